@@ -1,0 +1,18 @@
+#!/bin/sh
+# Install the benchmark's peers under .peers/, in environments of their own.
+# Needs micromamba and a C compiler; cmfrec builds for several minutes.
+set -eu
+cd "$(dirname "$0")/../.."
+
+if ! command -v micromamba >/dev/null; then
+    echo "R's softImpute comes from conda-forge: install micromamba first." >&2
+    exit 1
+fi
+[ -x .peers/r/bin/Rscript ] ||
+    micromamba create --yes --quiet --prefix "$PWD/.peers/r" \
+        --override-channels --channel conda-forge r-softimpute
+
+# cmfrec 3.5.1 needs NumPy 1, and imports threadpoolctl without declaring it.
+"${PYTHON:-python3}" -m venv .peers/python
+.peers/python/bin/python -m pip install --quiet \
+    "numpy<2" "pandas<3" "scipy<1.16" threadpoolctl cmfrec==3.5.1

@@ -1,0 +1,84 @@
+"""Array habits that the whole core shares: dtypes, precision and safe arithmetic."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def as_float(x: Any) -> Array:
+    """Convert to a float32 or float64 array; integers take JAX's default float."""
+    x = jnp.asarray(x)
+    if jnp.iscomplexobj(x):
+        raise TypeError("jaxmc works on real numbers, but got complex ones.")
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return x.astype(jnp.result_type(float))
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep accelerators from rounding float32 products to TF32 or bfloat16."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def divide(numerator: ArrayLike, denominator: Array) -> Array:
+    """The quotient, with value and derivative zero where the denominator is zero."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def root(x: Array) -> Array:
+    """The square root, with derivative zero at zero."""
+    zero = x == 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
+
+
+def magnitude(x: Array) -> Array:
+    """A power of two near the largest entry: dividing by it loses no digits."""
+    largest = jax.lax.stop_gradient(jnp.max(jnp.abs(x)))
+    limits = jnp.finfo(x.dtype)
+    exponent = jnp.clip(jnp.frexp(largest)[1], limits.minexp + 2, limits.maxexp - 2)
+    return jnp.ldexp(jnp.ones((), x.dtype), exponent)
+
+
+def norm(x: Array) -> Array:
+    """The Frobenius norm, without overflow or underflow in the squares."""
+    scale = magnitude(x)
+    return scale * root(jnp.sum((x / scale) ** 2))
+
+
+def thin_svd(x: Array) -> tuple[Array, Array, Array]:
+    """``u, s, vt`` of ``x``; ``s`` is NaN if ``x`` is not finite.
+
+    LAPACK never returns from a matrix that holds inf, so it is never given one.
+    """
+    finite = jnp.isfinite(x).all()
+    u, s, vt = jnp.linalg.svd(jnp.where(finite, x, 0), full_matrices=False)
+    return u, jnp.where(finite, s, jnp.nan), vt
+
+
+def select(condition: Array, if_true: T, if_false: T) -> T:
+    """``jnp.where`` over two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def fixed_noise(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:
+    """Gaussian start vectors that are the same on every call.
+
+    Drawn by NumPy while tracing, since compiling JAX's generator takes a while.
+    """
+    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)

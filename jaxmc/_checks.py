@@ -1,0 +1,82 @@
+"""Checks of input. Concrete values raise; traced ones are left to a status."""
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def concrete(x: Any) -> np.ndarray | None:
+    """The values of ``x``, or None while a JAX transformation hides them."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
+        return None
+    return np.asarray(x)
+
+
+def first(where: np.ndarray) -> tuple[int, ...]:
+    """The index of the first True."""
+    return tuple(int(i) for i in np.unravel_index(np.argmax(where), where.shape))
+
+
+def check_number(
+    name: str, x: Any, *, positive: bool = False, at_most: float = np.inf
+) -> None:
+    """Require one finite number that is not negative, or is above zero."""
+    if np.ndim(x) != 0:
+        raise ValueError(
+            f"{name} must be one number, but has shape {np.shape(x)}. "
+            "Use jax.vmap to run over several."
+        )
+    value = concrete(x)
+    if value is None:
+        return
+    if not (np.isfinite(value) and (value > 0 if positive else value >= 0)):
+        wanted = "positive" if positive else "not negative"
+        raise ValueError(f"{name} must be finite and {wanted}, but is {value}.")
+    if value > at_most:
+        raise ValueError(f"{name} must be at most {at_most:g}, but is {value}.")
+
+
+def check_vector(name: str, x: Any, length: int | None = None) -> None:
+    """Require a vector of finite numbers, none of them negative."""
+    shape = np.shape(x)
+    if len(shape) != 1 or length not in (None, shape[0]):
+        wanted = "a vector" if length is None else f"a vector of length {length}"
+        raise ValueError(f"{name} must be {wanted}, but the shape is {shape}.")
+    values = concrete(x)
+    if values is not None and (bad := ~(np.isfinite(values) & (values >= 0))).any():
+        (i,) = first(bad)
+        raise ValueError(
+            f"{name} must be finite and not negative, but entry {i} is {values[i]}."
+        )
+
+
+def check_indices(name: str, indices: Any, size: int) -> None:
+    """Require integers in ``range(size)``."""
+    values = concrete(indices)
+    dtype = jax.numpy.asarray(indices).dtype if values is None else values.dtype
+    if np.size(indices) and not np.issubdtype(dtype, np.integer):
+        raise TypeError(
+            f"{name} must be integer indices, but the dtype is {dtype}. "
+            "jaxmc.fit_entries takes ids of any type."
+        )
+    if values is not None and (bad := (values < 0) | (values >= size)).any():
+        raise ValueError(
+            f"{name} holds the index {values[first(bad)]}, which is out of range: "
+            f"indices run from 0 to {size - 1}."
+        )
+
+
+def static_count(name: str, x: Any, least: int = 1) -> int:
+    """Require an integer that is known while tracing, because it sets a shape."""
+    try:
+        count = operator.index(x)
+    except TypeError:
+        raise TypeError(
+            f"{name} sets the size of arrays, so it must be a Python integer "
+            f"(a static argument under jax.jit), but is {x!r}."
+        ) from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, but is {count}.")
+    return count

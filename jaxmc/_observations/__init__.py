@@ -1,0 +1,8 @@
+"""The observed cells of a matrix, on a dense or a sparse layout."""
+
+from jaxmc._observations.base import Observations
+from jaxmc._observations.dense import DenseObservations, observe
+from jaxmc._observations.sparse import observe_entries
+from jaxmc._observations.splitting import split
+
+__all__ = ["DenseObservations", "Observations", "observe", "observe_entries", "split"]

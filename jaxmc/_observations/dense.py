@@ -1,0 +1,92 @@
+"""The dense layout: a matrix and a mask."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._arrays import as_float
+from jaxmc._checks import concrete
+from jaxmc._observations.base import Observations
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class DenseObservations(Observations):
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[-2], self.values.shape[-1]
+
+    def _describe(self, index: tuple[int, ...]) -> str:
+        return f"cell {index}"
+
+    def _transpose(self) -> Self:
+        return self._replace(values=self.values.T, observed=self.observed.T)
+
+    def _spread(self, row: Array, col: Array) -> tuple[Array, Array]:
+        return row[:, None], col[None, :]
+
+    def _gather(self, matrix: Array) -> Array:
+        return matrix
+
+    def _sample(self, left: Array, right: Array) -> Array:
+        return left @ right.T
+
+    def _matmul(self, cells: Array, thin: Array) -> Array:
+        return cells @ thin
+
+    def _rmatmul(self, cells: Array, thin: Array) -> Array:
+        # Without the barrier XLA transposes the large operand, at twice the cost.
+        return (jax.lax.optimization_barrier(thin.T) @ cells).T
+
+    def _gram(self, cells: Array) -> Array:
+        return cells.T @ cells
+
+    def _row_sums(self, cells: Array) -> Array:
+        return cells.sum(axis=1)
+
+    def _col_sums(self, cells: Array) -> Array:
+        return cells.sum(axis=0)
+
+
+def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observations:
+    """Observations on the dense layout. Traceable.
+
+    Args:
+        matrix: The data. Without ``observed``, NaN marks a missing cell, and so
+            does the mask of a NumPy masked array.
+        observed: True marks an observed cell; the other cells are never read.
+
+    Example:
+        >>> obs = jaxmc.observe([[1.0, float("nan")], [2.0, 4.0]])
+        >>> obs.shape, int(obs.count)
+        ((2, 2), 3)
+    """
+    if isinstance(matrix, np.ma.MaskedArray):
+        matrix = np.where(matrix.mask, np.nan, matrix.data)
+    matrix = as_float(matrix)
+    if matrix.ndim != 2 or matrix.size == 0:
+        raise ValueError(
+            f"The matrix must have two axes, neither empty, but has shape "
+            f"{matrix.shape}. Use jax.vmap for a stack of matrices."
+        )
+    mask = ~jnp.isnan(matrix) if observed is None else jnp.asarray(observed)
+    if mask.shape != matrix.shape:
+        raise ValueError(
+            f"The mask has shape {mask.shape}, but the matrix has shape {matrix.shape}."
+        )
+    if mask.dtype != bool:
+        marks = concrete(mask)
+        if marks is not None and not np.isin(marks, (0, 1)).all():
+            raise ValueError(
+                "The mask must hold True and False, or 1 and 0. "
+                "For counts of draws, pass counts > 0."
+            )
+        mask = mask.astype(bool)
+    obs = DenseObservations(jnp.where(mask, matrix, 0), mask)
+    obs._check()
+    return obs

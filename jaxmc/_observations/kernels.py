@@ -1,0 +1,87 @@
+"""Products of a sparse pattern with thin matrices.
+
+The short sums here are unrolled in Python on purpose. XLA fuses an unrolled sum
+with its gathers, whereas a reduction first builds the whole entries x rank array
+and is ten to twenty times slower on a CPU.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+UNROLL = 8
+
+
+class Tiles(NamedTuple):
+    """Each row's entries, cut into tiles of ``UNROLL``.
+
+    Only a row's last tile is padded, so one long row costs the others nothing.
+    """
+
+    owner: Array  # (tiles,): the row, in ascending order
+    entry: Array  # (UNROLL, tiles): the position in the entry list; q for padding
+    partner: Array  # (UNROLL, tiles): the column
+
+
+def make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
+    """Group the entries by owner, on the host."""
+    order = np.lexsort((partners, owners))
+    counts = np.bincount(owners)
+    tiles = -(-counts // UNROLL)
+    padding = tiles * UNROLL - counts
+    slots = np.arange(order.size) + np.repeat(np.cumsum(padding) - padding, counts)
+    entry = np.full(tiles.sum() * UNROLL, order.size, np.int32)
+    entry[slots] = order
+    entry = entry.reshape(-1, UNROLL).T
+    owner = np.repeat(np.arange(counts.size, dtype=np.int32), tiles)
+    partner = np.append(partners, np.int32(0))[entry]
+    return Tiles(jnp.asarray(owner), jnp.asarray(entry), jnp.asarray(partner))
+
+
+def take(x: Array, indices: Array) -> Array:
+    """``x[indices]``, for indices known to be in range."""
+    return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _tiled(tiles: Tiles, cells: Array) -> Array:
+    return cells.at[tiles.entry].get(
+        mode="fill", fill_value=0, wrap_negative_indices=False
+    )
+
+
+def _by_owner(tiles: Tiles, parts: Array, size: int) -> Array:
+    return jax.ops.segment_sum(
+        parts, tiles.owner, size, indices_are_sorted=True, mode="promise_in_bounds"
+    )
+
+
+def tile_sums(tiles: Tiles, cells: Array, size: int) -> Array:
+    """The sum of each owner's cells."""
+    first, *rest = _tiled(tiles, cells)
+    return _by_owner(tiles, sum(rest, first), size)
+
+
+def tile_matmul(tiles: Tiles, cells: Array, thin: Array, size: int) -> Array:
+    """For each owner, the sum of its cells times their partners' rows of ``thin``."""
+    tiled = jax.lax.optimization_barrier(_tiled(tiles, cells))
+    terms = [tiled[i, :, None] * take(thin, tiles.partner[i]) for i in range(UNROLL)]
+    return _by_owner(tiles, sum(terms[1:], terms[0]), size)
+
+
+def sample_product(left: Array, right: Array, rows: Array, cols: Array) -> Array:
+    """``(left @ right.T)[rows, cols]`` in memory proportional to the entries."""
+
+    def slabs(factor: Array) -> Array:
+        padded = jnp.pad(factor, ((0, 0), (0, -factor.shape[1] % UNROLL)))
+        return padded.reshape(len(factor), -1, UNROLL).swapaxes(0, 1)
+
+    def add_slab(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        a, b = pair
+        terms = (take(a[:, i], rows) * take(b[:, i], cols) for i in range(UNROLL))
+        return sum(terms, total), None
+
+    zero = jnp.zeros(rows.shape, left.dtype)
+    return jax.lax.scan(add_slab, zero, (slabs(left), slabs(right)))[0]

@@ -1,0 +1,44 @@
+"""Random partitions of the observed cells. They change masks, never shapes."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._checks import check_number
+from jaxmc._observations.base import Observations
+
+
+@jax.jit
+def shuffled_positions(key: Array, obs: Observations) -> Array:
+    """Number the observed cells 0 to q - 1 at random, and the others after them."""
+    observed = obs.observed.ravel()
+    order = jax.random.permutation(key, observed.size)
+    positions = jnp.cumsum(observed[order]) - 1
+    positions = jnp.zeros_like(positions).at[order].set(positions)
+    return jnp.where(observed, positions, observed.size).reshape(obs.observed.shape)
+
+
+def partition(obs: Observations, held_out: Array) -> tuple[Observations, Observations]:
+    """The cells outside a mask, and those inside it."""
+    return obs._subset(~held_out), obs._subset(held_out)
+
+
+def split(
+    key: Array, obs: Observations, fraction: ArrayLike
+) -> tuple[Observations, Observations]:
+    """Hold out ``round(fraction * q)`` observed cells at random. Traceable.
+
+    Returns:
+        ``train, held_out``. Both have the arrays' shapes of ``obs``, so splits can
+        be vmapped over keys, and a solver compiled for one serves them all.
+
+    Example:
+        >>> obs = jaxmc.observe(jnp.ones((5, 4)))
+        >>> train, held_out = jaxmc.split(jax.random.key(0), obs, 0.25)
+        >>> int(train.count), int(held_out.count)
+        (15, 5)
+    """
+    check_number("The held-out fraction", fraction, at_most=1)
+    size = jnp.round(fraction * obs.count.astype(float)).astype(int)
+    return partition(obs, shuffled_positions(key, obs) < size)

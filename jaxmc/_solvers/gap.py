@@ -1,0 +1,89 @@
+"""The duality gap of an iterate: a cheap estimate, and a certificate."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._arrays import divide
+from jaxmc._solvers.admm import Iterate
+from jaxmc._solvers.objectives import Bounded, Bounds, Exact, Fit, Witness
+from jaxmc._solvers.problem import Problem
+from jaxmc._spectral import norm_on, upper_bound
+from jaxmc._weights import at_cells, inverse
+
+
+class Assessment(NamedTuple):
+    """A primal and a dual point, with all that the gap needs but one spectral norm."""
+
+    fit: Fit
+    y: Array
+    witness: Witness
+    norm: Array  # the larger of 1 and an underestimate of ‖R⁻¹yC⁻¹‖₂
+
+
+def measure(problem: Problem, x: Iterate) -> tuple[Fit, Array]:
+    """The sizes of the primal point, and its residual."""
+    obs = problem.obs
+    unweighted = obs._sample(x.left, x.basis) * at_cells(inverse(problem.weights), obs)
+    residual = obs.values - unweighted
+    penalty = repair = jnp.zeros_like(x.slack)
+    if problem.ridge is not None:
+        residual -= x.offsets.at_cells(obs)
+        penalty = x.offsets.penalty(problem.ridge)
+    residual = obs._restrict(residual)
+    if isinstance(problem.objective, Exact | Bounded):
+        # A matrix is the sum of its columns, each of rank one.
+        squares = (at_cells(problem.weights, obs) * residual) ** 2
+        repair = jnp.sqrt(obs._col_sums(squares)).sum()
+    fit = Fit(
+        count=obs.count.astype(residual.dtype),
+        data_norm=jnp.linalg.norm(obs.values),
+        residual=jnp.linalg.norm(residual),
+        misfit=jnp.sqrt(jnp.sum(residual**2) + penalty),
+        nuclear=jnp.linalg.norm(x.left, axis=0).sum(),
+        repair=repair,
+    )
+    return fit, residual
+
+
+def assess(problem: Problem, x: Iterate) -> Assessment:
+    obs = problem.obs
+    fit, residual = measure(problem, x)
+    y = x.multiplier * at_cells(problem.weights, obs)
+    # The residual is the dual point that a user can check without us. Where it
+    # agrees with the multiplier to rounding error, the multiplier has more digits.
+    slack = problem.objective.residual_slack(fit, x.slack)
+    noise = 64 * jnp.finfo(y.dtype).eps * fit.data_norm
+    differs = jnp.linalg.norm(residual - slack * y) > noise
+    y = jnp.where((slack > 0) & differs, residual * divide(1, slack), y)
+    square = jnp.zeros_like(slack)
+    if problem.ridge is not None:
+        y = obs._restrict(y - y.sum() / fit.count)
+        square += jnp.sum(obs._row_sums(y) ** 2) / problem.ridge[0]
+        square += jnp.sum(obs._col_sums(y) ** 2) / problem.ridge[1]
+    witness = Witness(jnp.sum(y * obs.values), jnp.sqrt(square + jnp.sum(y**2)))
+    norm = norm_on(obs, _unweighted(problem, y), x.basis)
+    return Assessment(fit, y, witness, jnp.maximum(norm, 1))
+
+
+def bounds(problem: Problem, seen: Assessment) -> Bounds:
+    """The gap, if ``seen.norm`` is no underestimate."""
+    feasible = Witness(*(size / seen.norm for size in seen.witness))
+    objective, gap, scale = problem.objective.bounds(seen.fit, feasible)
+    rounding = jnp.where(objective > 0, 8 * jnp.finfo(gap.dtype).eps, 0)
+    return Bounds(objective, jnp.maximum(gap, 0) + rounding, scale / seen.norm)
+
+
+def certify(problem: Problem, x: Iterate, seen: Assessment, tol: Array) -> Assessment:
+    """Replace the estimate of the spectral norm by an upper bound."""
+    # A relative error in the norm adds at most itself to the gap.
+    margin = jnp.maximum(bounds(problem, seen).gap, tol / 64) / 64
+    cells = _unweighted(problem, seen.y)
+    return seen._replace(
+        norm=upper_bound(problem.obs, cells, x.basis, seen.norm, margin)
+    )
+
+
+def _unweighted(problem: Problem, y: Array) -> Array:
+    return y * at_cells(inverse(problem.weights), problem.obs)

@@ -1,0 +1,181 @@
+"""What every solver returns."""
+
+import dataclasses
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._arrays import full_precision
+from jaxmc._checks import check_indices
+from jaxmc._observations import Observations
+from jaxmc._observations.kernels import sample_product
+from jaxmc._offsets import Offsets
+
+
+class Status(enum.IntEnum):
+    """Why a solver stopped. Compare with ``sol.status``, also under jit and vmap.
+
+    Example:
+        >>> jaxmc.Status.MAX_STEPS.message[:28]
+        'The solver ran out of steps.'
+    """
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    RANK_CAPPED = 2
+    PRECISION_FLOOR = 3
+    INVALID_INPUT = 4
+
+    @property
+    def message(self) -> str:
+        """The cause, and the remedy."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The duality gap is within tol.",
+    Status.MAX_STEPS: (
+        "The solver ran out of steps. Raise max_steps, or pass this solution as init "
+        "to go on from it."
+    ),
+    Status.RANK_CAPPED: (
+        "The rank cap binds, so this is not the optimum. Raise max_rank, or lower the "
+        "rank with a larger lam or delta."
+    ),
+    Status.PRECISION_FLOOR: (
+        "Rounding error keeps the gap above tol. Raise tol or, in float32, pass float64 "
+        'data after jax.config.update("jax_enable_x64", True).'
+    ),
+    Status.INVALID_INPUT: (
+        "The input is invalid, and the result is NaN. There must be an observation; "
+        "values and init must be finite; lam, delta, tol and weights finite and not "
+        "negative; offsets and the weights of observed rows and columns positive. "
+        "Call the solver outside jit and vmap for an error that names the fault."
+    ),
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Solution:
+    """The estimate ``left @ right.T + mean + row_offsets[:, None] + col_offsets``.
+
+    Attributes:
+        left, right: Balanced factors of X: R @ left and C @ right each have
+            orthogonal columns, of squared lengths ``singular_values``. Columns
+            beyond ``rank`` are zero.
+        singular_values: Those of RXC, in descending order.
+        mean, row_offsets, col_offsets: Zero unless ``offsets`` was given.
+        dual: The feasible dual point that proves the gap, shaped like ``obs.values``.
+        objective: The objective at this estimate.
+        gap: A bound on (objective − optimum) / objective.
+        sigma: The noise estimate σ̂ = ‖r‖/√q. For `solve_scaled` it is the σ of
+            the objective: it counts the offsets' penalty, and is 0 in collapse.
+        steps: The number of steps taken.
+        status: A `Status`, as an integer array.
+
+    Example:
+        >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
+        >>> bool(sol.converged), int(sol.rank), round(float(sol.predict(0, 1)), 3)
+        (True, 1, 0.5)
+    """
+
+    left: Array
+    right: Array
+    singular_values: Array
+    mean: Array
+    row_offsets: Array
+    col_offsets: Array
+    dual: Array
+    objective: Array
+    gap: Array
+    sigma: Array
+    steps: Array
+    status: Array
+    # The adapted τ relative to the data, which a warm start takes up again.
+    _pace: Array = dataclasses.field(repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.shape[-2], self.right.shape[-2]
+
+    @property
+    def rank(self) -> Array:
+        """The rank of X, without the offsets."""
+        return jnp.sum(self.singular_values > 0, axis=-1)
+
+    @property
+    def converged(self) -> Array:
+        """Whether ``gap <= tol`` for the convex problem."""
+        return self.status == Status.CONVERGED
+
+    @property
+    def collapsed(self) -> Array:
+        """Whether σ̂ is zero: the estimate interpolates the data."""
+        return self.sigma == 0
+
+    @property
+    def message(self) -> str:
+        """The message of each status that occurs. Not traceable."""
+        return " ".join(Status(code).message for code in np.unique(self.status))
+
+    @full_precision
+    def to_dense(self) -> Array:
+        """The whole estimated matrix, or a stack of them after vmap."""
+        rows = self.mean[..., None] + self.row_offsets
+        offsets = rows[..., :, None] + self.col_offsets[..., None, :]
+        return self.left @ self.right.mT + offsets
+
+    def predict(self, rows: ArrayLike, cols: ArrayLike) -> Array:
+        """The estimate at cells; NaN where a traced index is out of range."""
+        check_indices("rows", rows, self.shape[0])
+        check_indices("cols", cols, self.shape[1])
+        return _predict(self, jnp.asarray(rows, int), jnp.asarray(cols, int))
+
+    @property
+    def _offsets(self) -> Offsets:
+        return Offsets(self.mean, self.row_offsets, self.col_offsets)
+
+    @full_precision
+    def _at_cells(self, obs: Observations) -> Array:
+        return obs._sample(self.left, self.right) + self._offsets.at_cells(obs)
+
+    def _replace(self, **changes: Array) -> "Solution":
+        return dataclasses.replace(self, **changes)
+
+    def _resized(self, width: int) -> "Solution":
+        """With the factors cut, or padded with zeros, to a number of columns."""
+
+        def resize(x: Array) -> Array:
+            missing = max(width - x.shape[-1], 0)
+            return jnp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+
+        return self._replace(
+            left=resize(self.left),
+            right=resize(self.right),
+            singular_values=resize(self.singular_values),
+        )
+
+    def _transpose(self) -> "Solution":
+        return self._replace(
+            left=self.right,
+            right=self.left,
+            row_offsets=self.col_offsets,
+            col_offsets=self.row_offsets,
+            dual=self.dual.T,
+        )
+
+
+@jax.jit
+def _predict(sol: Solution, rows: Array, cols: Array) -> Array:
+    if sol.left.ndim > 2:
+        return jax.vmap(_predict, (0, None, None))(sol, rows, cols)
+    rows, cols = jnp.broadcast_arrays(rows, cols)
+    i, j = jnp.clip(rows, 0, sol.shape[0] - 1), jnp.clip(cols, 0, sol.shape[1] - 1)
+    offsets = sol.mean + sol.row_offsets[i] + sol.col_offsets[j]
+    estimate = sample_product(sol.left, sol.right, i, j) + offsets
+    return jnp.where((i == rows) & (j == cols), estimate, jnp.nan)

@@ -1,0 +1,160 @@
+"""The spectral norm of a matrix S that holds given cells: its value, and bounds.
+
+Everything works on G = SᵀS, so the columns should be the short side.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._arrays import divide, fixed_noise, magnitude, norm
+from jaxmc._observations import Observations
+
+# The longest short side on which a bound is proved by a Cholesky factorisation.
+RIGOROUS_SIZE = 2048
+# Beyond it, the chance that one Lanczos test passes a level that is too low.
+_FALSE_PASS = 1e-6
+_LANCZOS_STEPS = 1000
+_KRYLOV_SIZE = 24
+_RESTARTS = 200
+
+
+def gram_product(obs: Observations, cells: Array, thin: Array) -> Array:
+    """``G @ thin``."""
+    return obs._rmatmul(cells, obs._matmul(cells, thin))
+
+
+def spectral_norm(obs: Observations, cells: Array) -> Array:
+    """‖S‖₂ to rounding error, by restarted Lanczos. Differentiable."""
+    if obs.shape[0] < obs.shape[1]:
+        obs, cells = obs._transpose(), cells.T
+    scale = magnitude(cells)
+    cells = cells / scale
+    vector = _top_vector(*jax.lax.stop_gradient((obs, cells)))
+    return scale * norm(obs._matmul(cells, vector[:, None]))
+
+
+def _top_vector(obs: Observations, cells: Array) -> Array:
+    n, eps = obs.shape[1], jnp.finfo(cells.dtype).eps
+    size = min(n, _KRYLOV_SIZE)
+
+    def extend(carry: tuple[Array, Array], j: Array) -> tuple[tuple, Array]:
+        basis, vector = carry
+        basis = basis.at[j].set(vector)
+        image = rest = gram_product(obs, cells, vector[:, None])[:, 0]
+        for _ in range(2):
+            rest -= (basis @ rest) @ basis
+        length = jnp.linalg.norm(rest)
+        is_new = length > 16 * eps * jnp.linalg.norm(image)
+        return (basis, jnp.where(is_new, divide(rest, length), 0)), image
+
+    def restart(carry: tuple) -> tuple:
+        vector, value, _, count = carry
+        empty = jnp.zeros((size, n), cells.dtype)
+        (basis, _), images = jax.lax.scan(extend, (empty, vector), jnp.arange(size))
+        values, vectors = jnp.linalg.eigh(basis @ images.T)
+        best = vectors[:, -1] @ basis
+        return divide(best, jnp.linalg.norm(best)), values[-1], value, count + 1
+
+    def is_rising(carry: tuple) -> Array:
+        _, value, previous, count = carry
+        return (value > previous * (1 + 4 * eps)) & (count < _RESTARTS)
+
+    start, zero = fixed_noise((n,), cells.dtype), jnp.zeros((), cells.dtype)
+    first = (start / jnp.linalg.norm(start), zero, zero - 1, 0)
+    return jax.lax.while_loop(is_rising, restart, first)[0]
+
+
+def norm_on(obs: Observations, cells: Array, basis: Array) -> Array:
+    """‖S @ basis‖₂, which for orthonormal columns is at most ‖S‖₂."""
+    image = obs._matmul(cells, basis)
+    return jnp.sqrt(jnp.linalg.eigvalsh(image.T @ image)[-1])
+
+
+def upper_bound(
+    obs: Observations, cells: Array, basis: Array, guess: Array, margin: Array
+) -> Array:
+    """The first of guess · (1 + margin · 4ᵏ) that is shown to be above ‖S‖₂.
+
+    ``basis`` is orthonormal, and should nearly span the top right singular vectors.
+    """
+    n = obs.shape[1]
+    rounding = 2 * math.sqrt(n) * jnp.finfo(cells.dtype).eps
+    if n <= RIGOROUS_SIZE:
+        is_above = _cholesky_test(obs, cells)
+    else:
+        is_above = _lanczos_test(obs, cells, basis)
+    ceiling = jnp.linalg.norm(cells)
+
+    def climb(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        margin, _, _ = carry
+        level = guess * (1 + margin)
+        return 4 * margin, level, is_above(level**2) | ~(level < ceiling)
+
+    start = (jnp.maximum(margin, rounding), guess, jnp.array(False))
+    _, level, _ = jax.lax.while_loop(lambda carry: ~carry[2], climb, start)
+    return level * (1 + rounding)
+
+
+def _is_definite(matrix: Array) -> tuple[Array, Array]:
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jnp.all(jnp.diagonal(factor) > 0), factor
+
+
+def _cholesky_test(obs: Observations, cells: Array) -> Callable[[Array], Array]:
+    gram = obs._gram(cells)
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    return lambda level: _is_definite(level * identity - gram)[0]
+
+
+def _lanczos_test(
+    obs: Observations, cells: Array, basis: Array
+) -> Callable[[Array], Array]:
+    """Test level · I − G on the basis by Cholesky, and its Schur complement by Lanczos.
+
+    The j-th Lanczos vector is p_j(H) v, and has length 1. While p_0 … p_j are all
+    positive at the level, an eigenvector of H above the level therefore has an
+    overlap of at most 1 / p_j(level) with the start v. A random v has an overlap
+    below t with probability at most t √n.
+    """
+    n, width = basis.shape
+    image = gram_product(obs, cells, basis)
+    inside = basis.T @ image
+    coupling = image - basis @ inside
+    enough = math.sqrt(n) / _FALSE_PASS
+
+    def deflate(vector: Array) -> Array:
+        return vector - basis @ (vector @ basis)
+
+    start = deflate(fixed_noise((n,), cells.dtype, seed=1))
+    start = divide(start, jnp.linalg.norm(start))
+
+    def is_above(level: Array) -> Array:
+        identity = jnp.eye(width, dtype=cells.dtype)
+        definite, factor = _is_definite(level * identity - inside)
+        if width == n:
+            return definite
+        lifted = jax.scipy.linalg.solve_triangular(factor, coupling.T, lower=True)
+
+        def advance(carry: tuple) -> tuple:
+            vector, last_vector, last_beta, p, last_p, count = carry
+            image = gram_product(obs, cells, vector[:, None])[:, 0]
+            image += (lifted @ vector) @ lifted - last_beta * last_vector
+            alpha = image @ vector
+            rest = deflate(image - alpha * vector)
+            beta = jnp.linalg.norm(rest)
+            next_p = ((level - alpha) * p - last_beta * last_p) / beta
+            return divide(rest, beta), vector, beta, next_p, p, count + 1
+
+        def is_open(carry: tuple) -> Array:
+            p, count = carry[3], carry[5]
+            return definite & (p > 0) & (p < enough) & (count < _LANCZOS_STEPS)
+
+        zero = jnp.zeros((), cells.dtype)
+        first = (start, 0 * start, zero, zero + 1, zero, 0)
+        return jax.lax.while_loop(is_open, advance, first)[3] >= enough
+
+    return is_above
