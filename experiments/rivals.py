@@ -79,6 +79,8 @@ def textbook_exact(matrix, observed, row, col, error, boost):
         rank = np.count_nonzero(s > tau)
         estimate = (u[:, :rank] * (s[:rank] - tau)) @ vt[:rank]
         multiplier += observed * (data - estimate)
-        if np.linalg.norm(estimate / weights - matrix) <= error * np.linalg.norm(matrix):
+        if np.linalg.norm(estimate / weights - matrix) <= error * np.linalg.norm(
+            matrix
+        ):
             return time.perf_counter() - start, step
     raise RuntimeError("The textbook method did not reach the error in 1,000 steps.")

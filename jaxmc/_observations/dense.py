@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import optimization_barrier as barrier
 from jax.typing import ArrayLike
 
 from jaxmc._arrays import as_float
@@ -40,11 +41,11 @@ class DenseObservations(Observations):
         return cells @ thin
 
     def _rmatmul(self, cells: Array, thin: Array) -> Array:
-        # Without the barrier XLA transposes the large operand, at twice the cost.
-        return (jax.lax.optimization_barrier(thin.T) @ cells).T
+        # Without the barriers XLA transposes the large operand, at thrice the cost.
+        return barrier(barrier(thin.T) @ cells).T
 
     def _gram(self, cells: Array) -> Array:
-        return cells.T @ cells
+        return barrier(cells.T) @ cells
 
     def _row_sums(self, cells: Array) -> Array:
         return cells.sum(axis=1)
