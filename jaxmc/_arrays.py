@@ -55,10 +55,15 @@ def magnitude(x: Array) -> Array:
     return jnp.ldexp(jnp.ones((), x.dtype), exponent)
 
 
+def squared(x: Array) -> Array:
+    """The sum of squares, as a dot product: XLA would store the squares first."""
+    return jnp.vdot(x, x)
+
+
 def norm(x: Array) -> Array:
     """The Frobenius norm, without overflow or underflow in the squares."""
     scale = magnitude(x)
-    return scale * root(jnp.sum((x / scale) ** 2))
+    return scale * root(squared(x / scale))
 
 
 def thin_svd(x: Array) -> tuple[Array, Array, Array]:

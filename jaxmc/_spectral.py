@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise, magnitude, norm
+from jaxmc._arrays import divide, fixed_noise, magnitude, norm, squared
 from jaxmc._observations import Observations
 
 # The longest short side on which a bound is proved by a Cholesky factorisation.
@@ -75,11 +75,18 @@ def norm_on(obs: Observations, cells: Array, basis: Array) -> Array:
 
 
 def upper_bound(
-    obs: Observations, cells: Array, basis: Array, guess: Array, margin: Array
+    obs: Observations,
+    cells: Array,
+    basis: Array,
+    guess: Array,
+    margin: Array,
+    useful: Array | float = math.inf,
 ) -> Array:
     """The first of guess · (1 + margin · 4ᵏ) that is shown to be above ‖S‖₂.
 
     ``basis`` is orthonormal, and should nearly span the top right singular vectors.
+    If only a margin up to ``useful`` is of use, that is the second and last to be
+    tried, and the Frobenius norm stands in after it.
     """
     n = obs.shape[1]
     rounding = 2 * math.sqrt(n) * jnp.finfo(cells.dtype).eps
@@ -87,12 +94,16 @@ def upper_bound(
         is_above = _cholesky_test(obs, cells)
     else:
         is_above = _lanczos_test(obs, cells, basis)
-    ceiling = jnp.linalg.norm(cells)
+    ceiling = jnp.sqrt(squared(cells))
 
     def climb(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         margin, _, _ = carry
         level = guess * (1 + margin)
-        return 4 * margin, level, is_above(level**2) | ~(level < ceiling)
+        proved = is_above(level**2)
+        gives_up = (margin >= useful) | ~(level < ceiling)
+        level = jnp.where(proved, level, jnp.maximum(level, ceiling))
+        margin = jnp.where(useful < math.inf, useful, 4 * margin)
+        return margin, level, proved | gives_up
 
     start = (jnp.maximum(margin, rounding), guess, jnp.array(False))
     _, level, _ = jax.lax.while_loop(lambda carry: ~carry[2], climb, start)

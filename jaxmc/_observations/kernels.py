@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array
 
 UNROLL = 8
+# Beyond this many slabs of UNROLL columns a loop takes over, to bound compile time.
+_MAX_SLABS = 12
 
 
 class Tiles(NamedTuple):
@@ -72,16 +74,24 @@ def tile_matmul(tiles: Tiles, cells: Array, thin: Array, size: int) -> Array:
 
 
 def sample_product(left: Array, right: Array, rows: Array, cols: Array) -> Array:
-    """``(left @ right.T)[rows, cols]`` in memory proportional to the entries."""
+    """``(left @ right.T)[rows, cols]`` in memory proportional to the entries.
 
-    def slabs(factor: Array) -> Array:
-        padded = jnp.pad(factor, ((0, 0), (0, -factor.shape[1] % UNROLL)))
-        return padded.reshape(len(factor), -1, UNROLL).swapaxes(0, 1)
+    The sum runs in ``UNROLL`` lanes, which the processor takes as one vector.
+    """
+    slabs = -(-left.shape[1] // UNROLL)
+    groups = -(-slabs // _MAX_SLABS)
+    slabs = -(-slabs // groups)
 
-    def add_slab(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+    def cut(factor: Array) -> Array:
+        missing = groups * slabs * UNROLL - factor.shape[1]
+        padded = jnp.pad(factor, ((0, 0), (0, missing)))
+        return padded.reshape(len(factor), groups, slabs, UNROLL).swapaxes(0, 1)
+
+    def add_group(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
         a, b = pair
-        terms = (take(a[:, i], rows) * take(b[:, i], cols) for i in range(UNROLL))
-        return sum(terms, total), None
+        terms = [take(a[:, i], rows) * take(b[:, i], cols) for i in range(slabs)]
+        lanes = jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
+        return sum((lanes[..., i] for i in range(UNROLL)), total), None
 
     zero = jnp.zeros(rows.shape, left.dtype)
-    return jax.lax.scan(add_slab, zero, (slabs(left), slabs(right)))[0]
+    return jax.lax.scan(add_group, zero, (cut(left), cut(right)))[0]

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxmc._arrays import divide, thin_svd
+from jaxmc._arrays import divide, squared, thin_svd
 from jaxmc._observations import Observations
 from jaxmc._offsets import Offsets
 from jaxmc._solvers.objectives import Bounded, Response, Scaled
@@ -49,9 +49,9 @@ def step(problem: Problem, x: Iterate, tau: Array, max_rank: int) -> Iterate:
         pull = obs._restrict(pull - w * offsets.at_cells(obs))
     if isinstance(problem.objective, Bounded | Scaled):
         gain = w / (tau + slack * w**2)
-        y_squared = (gain * pull) ** 2
-        square += y_squared.sum()
-        decay += jnp.sum(y_squared * gain * w)
+        y = gain * pull
+        square += squared(y)
+        decay += jnp.vdot(y, y * gain * w)
         count = obs.count.astype(tau.dtype)
         response = Response(count, jnp.sqrt(square), divide(decay, square))
         slack = problem.objective.next_slack(slack, response)
@@ -66,8 +66,8 @@ def distance(old: Iterate, new: Iterate) -> tuple[Array, Array]:
     overlap = old.basis.T @ new.basis
     inside = new.left - old.left @ overlap
     outside = (old.basis - new.basis @ overlap.T) * jnp.linalg.norm(old.left, axis=0)
-    primal = jnp.sqrt(jnp.sum(inside**2) + jnp.sum(outside**2))
-    return primal, jnp.linalg.norm(new.multiplier - old.multiplier)
+    primal = jnp.sqrt(squared(inside) + squared(outside))
+    return primal, jnp.sqrt(squared(new.multiplier - old.multiplier))
 
 
 def _refit_offsets(
@@ -109,8 +109,10 @@ def _threshold(
     gram = image.T @ image
     back = obs._rmatmul(sparse, image)
     back += x.basis @ (gram - x.basis.T @ back)  # now Zᵀ @ image
-    # The shift keeps the basis whole when Z has a lower rank than the block.
-    basis = back + (tau / 64) ** 2 * x.basis
+    # Centring the spectrum beyond the block doubles the pace of the power steps. The
+    # opposite shift keeps the basis whole when Z has a lower rank than the block.
+    beyond = jnp.minimum(jnp.min(jnp.diagonal(gram)), tau**2)
+    basis = back + ((tau / 64) ** 2 - 0.45 * beyond) * x.basis
     basis /= jnp.max(jnp.abs(basis), axis=0)
     basis @= _whitening(basis.T @ basis)
     whiten = _whitening(gram)

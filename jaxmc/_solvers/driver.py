@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, full_precision, select
+from jaxmc._arrays import divide, full_precision, select, squared
 from jaxmc._solvers import admm, gap
 from jaxmc._solvers.objectives import Scaled
 from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
@@ -15,10 +15,13 @@ from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import data_size, first_iterate
 from jaxmc._weights import inverse
 
-# Columns of the block beyond max_rank. They speed the power steps, and show
-# whether the cap binds.
-SPARE = 6
+# The fewest columns of the block beyond max_rank. They speed the power steps, and
+# show whether the cap binds.
+_SPARE = 4
 _ROUND = 5
+# The most rounds between looks at the gap, and how early a look is hazarded.
+_BLIND_ROUNDS = 4
+_HOPE = 2
 # Rounds without a better gap after which a capped or rounded iteration is given up.
 _PATIENCE = 20
 _RUNNING = -1
@@ -31,14 +34,25 @@ class Limits(NamedTuple):
     provisional: Array
 
 
-class _State(NamedTuple):
+class _Walk(NamedTuple):
+    """The iteration, as of its last round of steps."""
+
     x: admm.Iterate
-    seen: gap.Assessment
     tau: Array
     steps: Array
     rounds: Array
-    target: Array  # the estimated gap at which to try for a certificate
-    best: Array  # the least estimated gap so far
+    movement: Array  # in that round
+    size: Array  # of the iterate, in the same norm
+
+
+class _State(NamedTuple):
+    """The iteration, as of the last look at its gap."""
+
+    walk: _Walk
+    seen: gap.Assessment
+    estimate: Array  # of the gap
+    target: Array  # the estimate at which to try for a certificate
+    best: Array  # the least estimate so far
     idle: Array  # rounds since then
     status: Array  # the reason to stop, should the certificate fail
 
@@ -56,10 +70,15 @@ def solve(problem: Problem, init: Solution, limits: Limits, max_rank: int) -> So
     # Invalid input is solved as zeros, which ends at once.
     inputs = (standard, standard_start(init, units))
     standard, init = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
-    x, tau = first_iterate(standard, init, min(max_rank + SPARE, n_cols))
+    x, tau = first_iterate(standard, init, min(_block_width(max_rank), n_cols))
     state = _iterate(standard, x, tau, limits, max_rank, valid)
     sol = restore(_solution(standard, state, max_rank), problem.objective, units)
     return select(valid, sol, _invalid(sol))
+
+
+def _block_width(max_rank: int) -> int:
+    """Multiples of 8 fill the processor's vectors."""
+    return -(-(max_rank + _SPARE) // 8) * 8
 
 
 def _iterate(
@@ -71,72 +90,107 @@ def _iterate(
     valid: Array,
 ) -> _State:
     def is_short(state: _State) -> Array:
-        estimate = gap.bounds(problem, state.seen).gap
-        return (state.status == _RUNNING) & ~(estimate <= state.target)
+        return (state.status == _RUNNING) & ~(state.estimate <= state.target)
 
     def attempt(state: _State) -> _State:
         state = jax.lax.while_loop(
-            is_short, lambda state: _round(problem, state, limits, max_rank), state
+            is_short, lambda state: _advance(problem, state, limits, max_rank), state
         )
-        estimate = gap.bounds(problem, state.seen).gap
-        seen = gap.certify(problem, state.x, state.seen, limits.tol)
+        is_last = state.status != _RUNNING
+        seen = gap.certify(problem, state.walk.x, state.seen, limits.tol, is_last)
         done = gap.bounds(problem, seen).gap <= limits.tol
         return state._replace(
             seen=seen,
-            target=jnp.minimum(state.target, estimate) / 2,
+            target=jnp.minimum(state.target, state.estimate) / 2,
             status=jnp.where(done, Status.CONVERGED, state.status),
         )
 
-    zero = jnp.zeros((), jnp.int32)
-    status = jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT)
-    seen = gap.assess(problem, x)
+    zero, unknown = jnp.zeros((), jnp.int32), jnp.full_like(tau, jnp.inf)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(gap.assess, problem, x))
     first = _State(
-        x, seen, tau, zero, zero, 0.9 * limits.tol, tau * jnp.inf, zero, status
+        walk=_Walk(x, tau, zero, zero, unknown, unknown),
+        seen=blank,
+        estimate=unknown,
+        target=0.9 * limits.tol,
+        best=unknown,
+        idle=zero,
+        status=jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
     )
     return jax.lax.while_loop(lambda state: state.status == _RUNNING, attempt, first)
 
 
-def _round(problem: Problem, state: _State, limits: Limits, max_rank: int) -> _State:
-    """A few steps, and then a look at the estimated gap."""
-    tau, rounds = state.tau, state.rounds + 1
-    length = jnp.where(rounds > 20, 2 * _ROUND, _ROUND)
-    length = jnp.clip(limits.max_steps - state.steps, 0, length)
-    x = jax.lax.fori_loop(
-        0, length, lambda _, x: admm.step(problem, x, tau, max_rank), state.x
-    )
-    seen = gap.assess(problem, x)
-    estimate = gap.bounds(problem, seen).gap
-    steps = state.steps + length
-    idle = jnp.where(estimate < 0.99 * state.best, 0, state.idle + 1)
+def _advance(problem: Problem, state: _State, limits: Limits, max_rank: int) -> _State:
+    """Step until the gap may have reached its target, and then look.
 
-    primal, dual = admm.distance(state.x, x)
-    movement = jnp.hypot(primal, tau * dual)
-    size = jnp.hypot(jnp.linalg.norm(x.left), tau * jnp.linalg.norm(x.multiplier))
-    at_floor = movement <= 256 * jnp.finfo(tau.dtype).eps * size
+    A look costs as much as three steps. The gap falls roughly as the movement does,
+    which is cheap to follow. The first look comes before any step.
+    """
+    last = state.walk
+    goal = jnp.where(
+        last.rounds > 0, last.movement * state.target / state.estimate, 0
+    )
+
+    def is_blind(walk: _Walk) -> Array:
+        taken = walk.rounds - last.rounds
+        is_far = walk.movement > _HOPE * jnp.maximum(goal, limits.tol * walk.size / 8)
+        goes_on = (taken == 0) | (is_far & (taken < _BLIND_ROUNDS))
+        return (state.best < jnp.inf) & (walk.steps < limits.max_steps) & goes_on
+
+    walk = jax.lax.while_loop(
+        is_blind, lambda walk: _round(problem, walk, limits, max_rank), last
+    )
+    seen = gap.assess(problem, walk.x)
+    estimate = gap.bounds(problem, seen).gap
+    improved = estimate < 0.99 * state.best
+    idle = jnp.where(improved, 0, state.idle + walk.rounds - last.rounds)
+    best = jnp.where(improved, estimate, state.best)
+    status = _reason_to_stop(walk, estimate, idle >= _PATIENCE, limits)
+    return _State(walk, seen, estimate, state.target, best, idle, status)
+
+
+def _round(problem: Problem, walk: _Walk, limits: Limits, max_rank: int) -> _Walk:
+    tau, rounds = walk.tau, walk.rounds + 1
+    length = jnp.where(rounds > 20, 2 * _ROUND, _ROUND)
+    length = jnp.minimum(limits.max_steps - walk.steps, length)
+    x = jax.lax.fori_loop(
+        0, length, lambda _, x: admm.step(problem, x, tau, max_rank), walk.x
+    )
+    primal, dual = admm.distance(walk.x, x)
+    size = jnp.sqrt(squared(x.left) + tau**2 * squared(x.multiplier))
+    walk = _Walk(
+        x, tau, walk.steps + length, rounds, jnp.hypot(primal, tau * dual), size
+    )
+    adapted = _adapted(tau, primal, dual, rounds)
+    return walk._replace(tau=jnp.where(_at_floor(walk), tau, adapted))
+
+
+def _at_floor(walk: _Walk) -> Array:
+    return walk.movement <= 256 * jnp.finfo(walk.tau.dtype).eps * walk.size
+
+
+def _reason_to_stop(
+    walk: _Walk, estimate: Array, stalled: Array, limits: Limits
+) -> Array:
+    overflow, spent = walk.x.overflow, walk.steps >= limits.max_steps
     # Early steps overshoot the rank, so a cap binds only once they have died down.
-    binds = x.overflow > movement / 4
-    settled = (movement <= limits.tol * size) | (idle >= _PATIENCE)
-    spent = steps >= limits.max_steps
-    status = jnp.select(
+    binds = overflow > walk.movement / 4
+    settled = (walk.movement <= limits.tol * walk.size) | stalled
+    lingers = (overflow > 0) & stalled & (limits.provisional | ~_at_floor(walk))
+    return jnp.select(
         [
-            jnp.isnan(estimate),
-            binds & (settled | spent | limits.provisional),
-            (x.overflow > 0) & (idle >= _PATIENCE) & (limits.provisional | ~at_floor),
-            at_floor & (idle >= _PATIENCE),
+            ~jnp.isfinite(estimate),
+            (binds & (settled | spent | limits.provisional)) | lingers,
+            _at_floor(walk) & stalled,
             spent,
         ],
         [
             Status.PRECISION_FLOOR,
             Status.RANK_CAPPED,
-            Status.RANK_CAPPED,
             Status.PRECISION_FLOOR,
             Status.MAX_STEPS,
         ],
         _RUNNING,
-    ).astype(state.status.dtype)
-    tau = jnp.where(at_floor, tau, _adapted(tau, primal, dual, rounds))
-    best = jnp.where(idle == 0, estimate, state.best)
-    return _State(x, seen, tau, steps, rounds, state.target, best, idle, status)
+    ).astype(jnp.int32)
 
 
 def _adapted(tau: Array, primal: Array, dual: Array, rounds: Array) -> Array:
@@ -148,7 +202,7 @@ def _adapted(tau: Array, primal: Array, dual: Array, rounds: Array) -> Array:
 
 
 def _solution(problem: Problem, state: _State, max_rank: int) -> Solution:
-    x, fit = state.x, state.seen.fit
+    x, fit = state.walk.x, state.seen.fit
     objective, certified, dual_scale = gap.bounds(problem, state.seen)
     values = jnp.linalg.norm(x.left, axis=0)
     root, unweight = jnp.sqrt(values), inverse(problem.weights)
@@ -166,9 +220,9 @@ def _solution(problem: Problem, state: _State, max_rank: int) -> Solution:
         objective=objective,
         gap=certified,
         sigma=misfit / jnp.sqrt(fit.count),
-        steps=state.steps,
+        steps=state.walk.steps,
         status=state.status,
-        _pace=divide(state.tau, data_size(problem)),
+        _pace=divide(state.walk.tau, data_size(problem)),
     )._resized(max_rank)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide
+from jaxmc._arrays import divide, squared
 from jaxmc._solvers.admm import Iterate
 from jaxmc._solvers.objectives import Bounded, Bounds, Exact, Fit, Witness
 from jaxmc._solvers.problem import Problem
@@ -38,9 +38,9 @@ def measure(problem: Problem, x: Iterate) -> tuple[Fit, Array]:
         repair = jnp.sqrt(obs._col_sums(squares)).sum()
     fit = Fit(
         count=obs.count.astype(residual.dtype),
-        data_norm=jnp.linalg.norm(obs.values),
-        residual=jnp.linalg.norm(residual),
-        misfit=jnp.sqrt(jnp.sum(residual**2) + penalty),
+        data_norm=jnp.sqrt(squared(obs.values)),
+        residual=jnp.sqrt(squared(residual)),
+        misfit=jnp.sqrt(squared(residual) + penalty),
         nuclear=jnp.linalg.norm(x.left, axis=0).sum(),
         repair=repair,
     )
@@ -55,14 +55,14 @@ def assess(problem: Problem, x: Iterate) -> Assessment:
     # agrees with the multiplier to rounding error, the multiplier has more digits.
     slack = problem.objective.residual_slack(fit, x.slack)
     noise = 64 * jnp.finfo(y.dtype).eps * fit.data_norm
-    differs = jnp.linalg.norm(residual - slack * y) > noise
+    differs = squared(residual - slack * y) > noise**2
     y = jnp.where((slack > 0) & differs, residual * divide(1, slack), y)
     square = jnp.zeros_like(slack)
     if problem.ridge is not None:
         y = obs._restrict(y - y.sum() / fit.count)
         square += jnp.sum(obs._row_sums(y) ** 2) / problem.ridge[0]
         square += jnp.sum(obs._col_sums(y) ** 2) / problem.ridge[1]
-    witness = Witness(jnp.sum(y * obs.values), jnp.sqrt(square + jnp.sum(y**2)))
+    witness = Witness(jnp.vdot(y, obs.values), jnp.sqrt(square + squared(y)))
     norm = norm_on(obs, _unweighted(problem, y), x.basis)
     return Assessment(fit, y, witness, jnp.maximum(norm, 1))
 
@@ -75,14 +75,20 @@ def bounds(problem: Problem, seen: Assessment) -> Bounds:
     return Bounds(objective, jnp.maximum(gap, 0) + rounding, scale / seen.norm)
 
 
-def certify(problem: Problem, x: Iterate, seen: Assessment, tol: Array) -> Assessment:
-    """Replace the estimate of the spectral norm by an upper bound."""
+def certify(
+    problem: Problem, x: Iterate, seen: Assessment, tol: Array, is_last: Array
+) -> Assessment:
+    """Replace the estimate of the spectral norm by an upper bound.
+
+    Unless this is the last try, the bound is tight only if it brings the gap to tol.
+    """
     # A relative error in the norm adds at most itself to the gap.
-    margin = jnp.maximum(bounds(problem, seen).gap, tol / 64) / 64
+    estimate = bounds(problem, seen).gap
+    margin = jnp.maximum(estimate, tol / 64) / 64
+    useful = jnp.where(is_last, jnp.inf, 0.9 * (tol - estimate))
     cells = _unweighted(problem, seen.y)
-    return seen._replace(
-        norm=upper_bound(problem.obs, cells, x.basis, seen.norm, margin)
-    )
+    norm = upper_bound(problem.obs, cells, x.basis, seen.norm, margin, useful)
+    return seen._replace(norm=norm)
 
 
 def _unweighted(problem: Problem, y: Array) -> Array:

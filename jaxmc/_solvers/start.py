@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise
+from jaxmc._arrays import divide, fixed_noise, squared
 from jaxmc._observations import Observations
 from jaxmc._offsets import zero_offsets
 from jaxmc._solvers.admm import Iterate
@@ -42,7 +42,7 @@ def zero_solution(obs: Observations, width: int) -> Solution:
 def data_size(problem: Problem) -> Array:
     """‖RMC‖ on the observed cells."""
     obs = problem.obs
-    return jnp.linalg.norm(at_cells(problem.weights, obs) * obs.values)
+    return jnp.sqrt(squared(at_cells(problem.weights, obs) * obs.values))
 
 
 def first_iterate(
@@ -76,6 +76,6 @@ def first_iterate(
         overflow=zero,
     )
     fit, _ = measure(problem, x)
-    slack = problem.objective.first_slack(fit, jnp.linalg.norm(w * direction))
+    slack = problem.objective.first_slack(fit, jnp.sqrt(squared(w * direction)))
     tau = jnp.where(is_cold, size / 2, init._pace * data_size(problem))
     return x._replace(slack=slack), jnp.where(tau > 0, tau, 1)
