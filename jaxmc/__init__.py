@@ -12,6 +12,10 @@ from jaxmc._penalties import (
 from jaxmc._prox import svt, weighted_prox
 from jaxmc._solvers.api import solve_bounded, solve_exact, solve_penalized, solve_scaled
 from jaxmc._solvers.solution import Solution, Status
+from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
+from jaxmc._tuning.tune import History, Tuned, tune
+from jaxmc._tuning.tuner import Tuner, TunerState
+from jaxmc._tuning.validation import Params, validation_loss
 from jaxmc._weights import (
     Marginals,
     Weights,

@@ -24,6 +24,10 @@ def as_float(x: Any) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def is_float(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jnp.floating))
+
+
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Keep accelerators from rounding float32 products to TF32 or bfloat16."""
 
@@ -79,6 +83,15 @@ def thin_svd(x: Array) -> tuple[Array, Array, Array]:
 def select(condition: Array, if_true: T, if_false: T) -> T:
     """``jnp.where`` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """``lax.cond`` that, under vmap, is skipped unless some member needs it."""
+    return jax.lax.while_loop(
+        lambda carry: carry[0],
+        lambda _: (jnp.zeros_like(condition), compute()),
+        (condition, otherwise),
+    )[1]
 
 
 def fixed_noise(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:

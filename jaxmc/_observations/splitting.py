@@ -5,8 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._checks import check_number
+from jaxmc._checks import check_number, concrete, static_count
 from jaxmc._observations.base import Observations
+
+Split = tuple[Observations, Observations]
 
 
 @jax.jit
@@ -19,14 +21,26 @@ def shuffled_positions(key: Array, obs: Observations) -> Array:
     return jnp.where(observed, positions, observed.size).reshape(obs.observed.shape)
 
 
-def partition(obs: Observations, held_out: Array) -> tuple[Observations, Observations]:
+def partition(obs: Observations, held_out: Array) -> Split:
     """The cells outside a mask, and those inside it."""
     return obs._subset(~held_out), obs._subset(held_out)
 
 
+def check_folds(folds: int, obs: Observations) -> int:
+    folds, count = static_count("folds", folds, least=2), concrete(obs.count)
+    if count is not None and count < folds:
+        raise ValueError(f"{count} observations are too few for {folds} folds.")
+    return folds
+
+
+def fold(obs: Observations, positions: Array, index: ArrayLike, folds: int) -> Split:
+    """One of ``folds`` equal parts held out, given `shuffled_positions`."""
+    return partition(obs, positions % folds == index)
+
+
 def split(
     key: Array, obs: Observations, fraction: ArrayLike
-) -> tuple[Observations, Observations]:
+) -> Split:
     """Hold out ``round(fraction * q)`` observed cells at random. Traceable.
 
     Returns:

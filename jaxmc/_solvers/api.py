@@ -5,15 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._checks import check_number, concrete, static_count
 from jaxmc._observations import Observations
 from jaxmc._offsets import checked_ridge
 from jaxmc._solvers import stages
+from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Bounded, Exact, Objective, Penalized, Scaled
 from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution, Status
+from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._weights import Weights, checked_weights
 
 MAX_STEPS = 20_000
@@ -152,28 +153,40 @@ def _solve(
     max_rank: int | None,
     init: Solution | None,
 ) -> Solution:
-    dtype = checked_observations(obs).values.dtype
-
-    def number(name: str, x: Any) -> Array:
-        check_number(name, x)
-        return jnp.asarray(x).astype(dtype)
-
-    objective = kind(*(number(name, parameter) for name in kind._fields))
-    problem = Problem(
-        obs, checked_weights(weights, obs), objective, checked_ridge(offsets, obs)
-    )
-    if tol is None:
-        tol = 1e-7 if dtype == jnp.float64 else 1e-4
+    problem = checked_problem(obs, kind, parameter, weights, offsets)
+    dtype = obs.values.dtype
+    tolerance = _number("tol", default_tol(dtype) if tol is None else tol, dtype)
     check_number("max_steps", max_steps, positive=True, at_most=2**31 - 1)
     if max_rank is not None:
         max_rank = static_count("max_rank", max_rank)
-    return stages.solve(
+    caps = stages.rank_caps(obs, max_rank)
+    start = None if init is None else _checked_start(init, obs)
+    return differentiable(
+        lambda problem, settings: stages.solve(problem, *settings, caps),
+        caps,
         problem,
-        None if init is None else _checked_start(init, obs),
-        number("tol", tol),
-        jnp.asarray(max_steps).astype(jnp.int32),
-        stages.rank_caps(obs, max_rank),
+        tolerance,
+        (start, tolerance, jnp.asarray(max_steps).astype(jnp.int32)),
     )
+
+
+def checked_problem(
+    obs: Observations,
+    kind: type[Objective],
+    parameter: Any,
+    weights: Weights | None,
+    offsets: Ridge,
+) -> Problem:
+    dtype = checked_observations(obs).values.dtype
+    objective = kind(*(_number(name, parameter, dtype) for name in kind._fields))
+    return Problem(
+        obs, checked_weights(weights, obs), objective, checked_ridge(offsets, obs)
+    )
+
+
+def _number(name: str, x: Any, dtype: DTypeLike) -> Array:
+    check_number(name, x)
+    return jnp.asarray(x).astype(dtype)
 
 
 def _checked_start(init: Solution, obs: Observations) -> Solution:

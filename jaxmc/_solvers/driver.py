@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, full_precision, select, squared
+from jaxmc._arrays import divide, full_precision, is_float, select, squared
 from jaxmc._solvers import admm, gap
 from jaxmc._solvers.objectives import Scaled
 from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
@@ -226,18 +226,14 @@ def _solution(problem: Problem, state: _State, max_rank: int) -> Solution:
     )._resized(max_rank)
 
 
-def _is_float(x: Array) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jnp.floating))
-
-
 def _is_finite(init: Solution) -> Array:
     used = (init.left, init.right, *init._offsets, init.dual)
     return jnp.all(jnp.stack([jnp.isfinite(x).all() for x in used]))
 
 
 def _zero_unless(valid: Array, x: Array) -> Array:
-    return jnp.where(valid, x, 0) if _is_float(x) else x
+    return jnp.where(valid, x, 0) if is_float(x) else x
 
 
 def _invalid(sol: Solution) -> Solution:
-    return jax.tree.map(lambda x: jnp.full_like(x, jnp.nan) if _is_float(x) else x, sol)
+    return jax.tree.map(lambda x: jnp.full_like(x, jnp.nan) if is_float(x) else x, sol)

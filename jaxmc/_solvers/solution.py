@@ -7,13 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxmc._arrays import full_precision
+from jaxmc._arrays import full_precision, select
 from jaxmc._checks import check_indices
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
 from jaxmc._offsets import Offsets
+
+
+def default_tol(dtype: DTypeLike) -> float:
+    return 1e-7 if dtype == jnp.float64 else 1e-4
 
 
 class Status(enum.IntEnum):
@@ -147,8 +151,14 @@ class Solution:
     def _replace(self, **changes: Array) -> "Solution":
         return dataclasses.replace(self, **changes)
 
+    def _or_else(self, other: "Solution") -> "Solution":
+        """Keep one invalid solve from spoiling the warm starts that follow it."""
+        return select(self.status == Status.INVALID_INPUT, other, self)
+
     def _resized(self, width: int) -> "Solution":
         """With the factors cut, or padded with zeros, to a number of columns."""
+        if width == self.left.shape[-1]:
+            return self
 
         def resize(x: Array) -> Array:
             missing = max(width - x.shape[-1], 0)

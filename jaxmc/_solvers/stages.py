@@ -1,9 +1,9 @@
 """Widen the block while the rank cap binds, so that a low rank is solved cheaply."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._arrays import when
 from jaxmc._checks import concrete
 from jaxmc._observations import DenseObservations, Observations
 from jaxmc._solvers import driver
@@ -12,17 +12,22 @@ from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import zero_solution
 
 SPARSE_MAX_RANK = 128
-_FIRST_RANK = 24
+_FIRST_RANK = 20
 
 
-def rank_caps(obs: Observations, max_rank: int | None) -> list[int]:
+def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     """The caps to try in turn. The last is the width of the solution's factors."""
     short = min(obs.shape)
     if max_rank is not None:
-        return [min(max_rank, short)]
+        return (min(max_rank, short),)
     dense = isinstance(obs, DenseObservations)
     last = short if dense else min(short, SPARSE_MAX_RANK)
-    return [cap for cap in (_FIRST_RANK, SPARSE_MAX_RANK) if 4 * cap <= last] + [last]
+    return *(cap for cap in (_FIRST_RANK, SPARSE_MAX_RANK) if 4 * cap <= last), last
+
+
+def cold_start(obs: Observations, max_rank: int | None) -> Solution:
+    """A start with the shapes of the solution, for a loop to carry."""
+    return zero_solution(obs, rank_caps(obs, max_rank)[-1])
 
 
 def solve(
@@ -30,7 +35,7 @@ def solve(
     init: Solution | None,
     tol: Array,
     max_steps: Array,
-    caps: list[int],
+    caps: tuple[int, ...],
 ) -> Solution:
     """Solve under each cap in turn, until one does not bind.
 
@@ -45,7 +50,7 @@ def solve(
     def run_if(needed: Array, sol: Solution, cap: int) -> Solution:
         if concrete(needed) is not None:
             return run(sol, cap) if needed else sol
-        return jax.lax.cond(needed, lambda: run(sol, cap), lambda: sol)
+        return when(needed, lambda: run(sol, cap), sol)
 
     if init is None:
         sol, caps_left = run(zero_solution(problem.obs, caps[0]), caps[0]), caps[1:]

@@ -1,0 +1,1 @@
+"""Choosing λ, the mix and the offsets' penalties by held-out error."""

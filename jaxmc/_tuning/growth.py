@@ -1,0 +1,34 @@
+"""Solving on the host, where the rank cap can grow until the gap certifies it."""
+
+import jax.numpy as jnp
+
+from jaxmc._observations import DenseObservations, Observations
+from jaxmc._solvers import driver
+from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.solution import Solution, Status
+
+_CAPS = (20, 60, 124, 252, 508)
+_SMALL_PROBLEM = 1_000_000
+
+
+def caps_for(obs: Observations, max_rank: int | None) -> list[int]:
+    """The caps to go through. Each costs a compilation, so cheap ones are skipped."""
+    dense = isinstance(obs, DenseObservations)
+    last = min(*obs.shape, max_rank or (max(obs.shape) if dense else _CAPS[-1]))
+    skips_first = not dense and obs.values.size <= _SMALL_PROBLEM
+    return [cap for cap in _CAPS[skips_first:] if 2 * cap <= last] + [last]
+
+
+def solve_growing(
+    problem: Problem, init: Solution, caps: list[int], tol: float, max_steps: int
+) -> Solution:
+    """Solve at the width of ``init``, and wider for as long as the cap binds."""
+    sol, steps = init, 0
+    tolerance = jnp.asarray(tol, problem.obs.values.dtype)
+    for cap in caps[caps.index(init.left.shape[1]) :]:
+        limits = driver.Limits(tolerance, jnp.int32(max_steps), jnp.array(cap < caps[-1]))
+        sol = driver.solve(problem, sol._resized(cap), limits, cap)
+        steps += int(sol.steps)
+        if int(sol.status) != Status.RANK_CAPPED:
+            break
+    return sol._replace(steps=jnp.int32(steps))

@@ -1,0 +1,156 @@
+"""Warm-started paths over λ, and cross-validation along them."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._arrays import as_float
+from jaxmc._checks import check_vector, static_count
+from jaxmc._observations import Observations
+from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
+from jaxmc._offsets import checked_ridge
+from jaxmc._penalties import sigma_update
+from jaxmc._solvers.api import (
+    MAX_STEPS,
+    Ridge,
+    checked_observations,
+    solve_penalized,
+    solve_scaled,
+)
+from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.stages import cold_start
+from jaxmc._tuning.validation import learned_weights
+from jaxmc._weights import Weights, checked_weights
+
+
+class CrossValidation(NamedTuple):
+    """The result of `cross_validate`.
+
+    Attributes:
+        lam: The λ of least mean error among those that converged in every fold;
+            NaN if there is none.
+        lams: The λs, as given.
+        errors: The held-out RMSE, by fold and λ.
+        status: The `Status` of each of those solves.
+    """
+
+    lam: Array
+    lams: Array
+    errors: Array
+    status: Array
+
+
+def lambda_path(
+    obs: Observations,
+    lams: ArrayLike,
+    *,
+    scaled: bool = False,
+    weights: Weights | None = None,
+    offsets: Ridge = None,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+    max_rank: int | None = None,
+) -> Solution:
+    """The solutions at each of ``lams``, stacked in that order. Traceable.
+
+    They are solved from the largest λ down, each starting from the last. For the
+    arguments, see `solve_penalized`; ``scaled`` picks `solve_scaled`.
+
+    Example:
+        >>> obs = jaxmc.observe(jnp.diag(jnp.arange(4.0)))
+        >>> print(jaxmc.lambda_path(obs, [2.5, 0.5, 1.5]).rank)
+        [1 3 2]
+    """
+    weights = checked_weights(weights, checked_observations(obs))
+    options = (checked_ridge(offsets, obs), tol, max_steps)
+    return _path(obs, _checked_lams(lams), weights, options, None, scaled, max_rank)
+
+
+def cross_validate(
+    key: Array,
+    obs: Observations,
+    lams: ArrayLike,
+    *,
+    folds: int = 5,
+    mix: ArrayLike = 0.0,
+    scaled: bool = False,
+    offsets: Ridge = None,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+    max_rank: int | None = None,
+) -> CrossValidation:
+    """K-fold cross-validation along `lambda_path`. Traceable.
+
+    Each fold takes its weights from its own training cells, smoothed by ``mix``.
+    The λs apply as given to (K − 1)/K of the data.
+
+    Example:
+        >>> obs = jaxmc.observe(jnp.ones((8, 8)))
+        >>> float(jaxmc.cross_validate(jax.random.key(0), obs, [4.0, 0.5, 2.0]).lam)
+        0.5
+    """
+    folds = check_folds(folds, checked_observations(obs))
+    lams = _checked_lams(lams)
+    learned_weights(obs, mix)  # for its checks
+    options = (checked_ridge(offsets, obs), tol, max_steps)
+    errors, status = _folds(key, obs, lams, mix, options, folds, scaled, max_rank)
+    means = jnp.where((status == 0).all(axis=0), errors.mean(axis=0), jnp.inf)
+    best = jnp.where(jnp.isfinite(means).any(), lams[means.argmin()], jnp.nan)
+    return CrossValidation(best, lams, errors, status)
+
+
+def _checked_lams(lams: ArrayLike) -> Array:
+    lams = as_float(lams)
+    check_vector("lams", lams)
+    static_count("The number of lams", lams.size)
+    return lams
+
+
+@functools.partial(jax.jit, static_argnames=("scaled", "max_rank"))
+def _path(
+    obs: Observations,
+    lams: Array,
+    weights: Weights,
+    options: tuple,
+    held_out: Observations | None,
+    scaled: bool,
+    max_rank: int | None,
+) -> Solution | tuple[Array, Array]:
+    """The solutions or, to save their memory, just held-out errors and statuses."""
+    solver = solve_scaled if scaled else solve_penalized
+    settings = dict(zip(("offsets", "tol", "max_steps"), options, strict=True))
+    cold = cold_start(obs, max_rank)
+
+    def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:
+        sol = solver(obs, lam, weights=weights, max_rank=max_rank, init=init, **settings)
+        kept = sol if held_out is None else (sigma_update(held_out, sol), sol.status)
+        return jax.lax.stop_gradient(sol._or_else(init)), kept
+
+    order = jnp.argsort(-lams)
+    results = jax.lax.scan(advance, cold, lams[order])[1]
+    return jax.tree.map(lambda x: x[jnp.argsort(order)], results)
+
+
+@functools.partial(jax.jit, static_argnames=("folds", "scaled", "max_rank"))
+def _folds(
+    key: Array,
+    obs: Observations,
+    lams: Array,
+    mix: Array,
+    options: tuple,
+    folds: int,
+    scaled: bool,
+    max_rank: int | None,
+) -> tuple[Array, Array]:
+    positions = shuffled_positions(key, obs)
+
+    def score(index: Array) -> tuple[Array, Array]:
+        train, held_out = fold(obs, positions, index, folds)
+        weights = learned_weights(train, mix)
+        return _path(train, lams, weights, options, held_out, scaled, max_rank)
+
+    return jax.lax.map(score, jnp.arange(folds))
