@@ -20,3 +20,28 @@ def noisy_square():
     rng = np.random.default_rng(0)
     matrix = planted(rng, (1000, 1000), 10) + 0.5 * rng.standard_normal((1000, 1000))
     return np.where(rng.random(matrix.shape) < 0.2, matrix, np.nan)
+
+
+def noisy_counts(seed, shape, rank, noise, exponent, rate):
+    """A planted matrix, and its noisy copy with NaN where no draw fell."""
+    rng = np.random.default_rng(seed)
+    truth = planted(rng, shape, rank)
+    seen = power_law_counts(rng, shape, exponent, rate) > 0
+    return truth, np.where(seen, truth + noise * rng.standard_normal(shape), np.nan)
+
+
+def tuning_problems():
+    """Ten 200 x 150 matrices of assorted rank, noise, skew and sampling rate."""
+    settings = [
+        (2, 0.1, 0.0, 0.2),
+        (2, 1.0, 0.0, 0.4),
+        (3, 0.3, 0.5, 0.3),
+        (3, 0.03, 0.5, 0.6),
+        (5, 0.5, 0.8, 0.5),
+        (5, 0.1, 0.8, 1.0),
+        (3, 0.5, 1.2, 1.0),
+        (8, 0.3, 1.2, 4.0),
+        (10, 0.7, 0.3, 1.0),
+        (2, 2.0, 1.0, 2.0),
+    ]
+    return [noisy_counts(i, (200, 150), *s)[1] for i, s in enumerate(settings)]

@@ -1,5 +1,8 @@
 """Fast, certified, weighted low-rank matrix completion in JAX."""
 
+import importlib
+import typing
+
 from jaxmc import theory
 from jaxmc._observations import Observations, observe, observe_entries, split
 from jaxmc._penalties import (
@@ -25,3 +28,68 @@ from jaxmc._weights import (
     uniform_weights,
 )
 from jaxmc.theory import hoeffding_samples
+
+if typing.TYPE_CHECKING:
+    from jaxmc._model.fitting import fit_entries
+    from jaxmc._model.model import Model
+    from jaxmc._model.report import Report
+
+__all__ = [
+    "CrossValidation",
+    "History",
+    "Marginals",
+    "Model",
+    "Observations",
+    "Params",
+    "Report",
+    "Solution",
+    "Status",
+    "Tuned",
+    "Tuner",
+    "TunerState",
+    "Weights",
+    "cross_validate",
+    "fit_entries",
+    "hoeffding_samples",
+    "lambda_max",
+    "lambda_path",
+    "marginals",
+    "marginals_from_draws",
+    "noise_free_lambda",
+    "observe",
+    "observe_entries",
+    "plain_lambda",
+    "scaled_lambda",
+    "sigma_update",
+    "smoothed_weights",
+    "solve_bounded",
+    "solve_exact",
+    "solve_penalized",
+    "solve_scaled",
+    "split",
+    "svt",
+    "theory",
+    "tune",
+    "uniform_weights",
+    "validation_loss",
+    "weighted_prox",
+]
+
+# These need pandas or matplotlib, which are loaded on first use.
+_LAZY = {
+    "Model": "_model.model",
+    "Report": "_model.report",
+    "fit_entries": "_model.fitting",
+}
+
+
+def __getattr__(name: str) -> typing.Any:
+    if name == "plots":
+        return importlib.import_module("jaxmc.plots")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"jaxmc.{_LAZY[name]}"), name)
+    raise AttributeError(f"module 'jaxmc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

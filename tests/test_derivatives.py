@@ -95,7 +95,9 @@ def test_solver_derivatives_match_differences(kind, layout, shape, offsets):
         assert np.allclose(jacobian(outputs)(X), expected, rtol=1e-4, atol=1e-7)
 
 
-@pytest.mark.parametrize(("kind", "layout"), [("penalized", "sparse"), ("scaled", "dense")])
+@pytest.mark.parametrize(
+    ("kind", "layout"), [("penalized", "sparse"), ("scaled", "dense")]
+)
 def test_float32_gradient_under_jit_and_vmap(kind, layout):
     c = case(noise=0.5)
     expected = differences(study(kind, layout, c, False))[0]

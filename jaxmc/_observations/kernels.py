@@ -2,9 +2,10 @@
 
 The short sums here are unrolled in Python on purpose. XLA fuses an unrolled sum
 with its gathers, whereas a reduction first builds the whole entries x rank array
-and is ten to twenty times slower on a CPU.
+and is ten to twenty times slower on a CPU. Each is jitted so that it is traced just once.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -60,12 +61,14 @@ def _by_owner(tiles: Tiles, parts: Array, size: int) -> Array:
     )
 
 
+@functools.partial(jax.jit, static_argnames="size")
 def tile_sums(tiles: Tiles, cells: Array, size: int) -> Array:
     """The sum of each owner's cells."""
     first, *rest = _tiled(tiles, cells)
     return _by_owner(tiles, sum(rest, first), size)
 
 
+@functools.partial(jax.jit, static_argnames="size")
 def tile_matmul(tiles: Tiles, cells: Array, thin: Array, size: int) -> Array:
     """For each owner, the sum of its cells times their partners' rows of ``thin``."""
     tiled = jax.lax.optimization_barrier(_tiled(tiles, cells))
@@ -73,6 +76,7 @@ def tile_matmul(tiles: Tiles, cells: Array, thin: Array, size: int) -> Array:
     return _by_owner(tiles, sum(terms[1:], terms[0]), size)
 
 
+@jax.jit
 def sample_product(left: Array, right: Array, rows: Array, cols: Array) -> Array:
     """``(left @ right.T)[rows, cols]`` in memory proportional to the entries.
 

@@ -38,9 +38,7 @@ def fold(obs: Observations, positions: Array, index: ArrayLike, folds: int) -> S
     return partition(obs, positions % folds == index)
 
 
-def split(
-    key: Array, obs: Observations, fraction: ArrayLike
-) -> Split:
+def split(key: Array, obs: Observations, fraction: ArrayLike) -> Split:
     """Hold out ``round(fraction * q)`` observed cells at random. Traceable.
 
     Returns:

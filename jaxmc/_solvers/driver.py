@@ -126,9 +126,7 @@ def _advance(problem: Problem, state: _State, limits: Limits, max_rank: int) -> 
     which is cheap to follow. The first look comes before any step.
     """
     last = state.walk
-    goal = jnp.where(
-        last.rounds > 0, last.movement * state.target / state.estimate, 0
-    )
+    goal = jnp.where(last.rounds > 0, last.movement * state.target / state.estimate, 0)
 
     def is_blind(walk: _Walk) -> Array:
         taken = walk.rounds - last.rounds

@@ -14,7 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._arrays import divide, full_precision, is_float, magnitude, root, squared, when
+from jaxmc._arrays import (
+    divide,
+    full_precision,
+    is_float,
+    magnitude,
+    root,
+    squared,
+    when,
+)
 from jaxmc._cg import conjugate_gradients
 from jaxmc._checks import concrete
 from jaxmc._offsets import Offsets
@@ -228,11 +236,13 @@ def _solve_at(
     size = magnitude(jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves(rhs)]))
     rhs = _Point(rhs.a * live, rhs.b * live, rhs.offsets)
     ease = jax.tree.map(jnp.reciprocal, _diagonal(problem, point))
+    floor = jnp.finfo(tol.dtype).eps ** 0.6
+    # 1e-3 at a gap of 1e-4, as tuning needs; 3e-8 at a gap of 1e-7.
     answer, solved = conjugate_gradients(
         _hessian(problem, point),
         jax.tree.map(lambda x: x / size, rhs),
         lambda x: jax.tree.map(jnp.multiply, x, ease),
-        tol=jnp.clip(10 * tol, 100 * jnp.finfo(tol.dtype).eps, 1e-2),
+        tol=jnp.clip(1e3 * tol**1.5, floor, 1e-2),
         max_steps=_MAX_STEPS,
     )
     size = jnp.where(solved, size, jnp.nan)
@@ -252,14 +262,18 @@ def _solution(
     else:
         objective, spread = still**2 / 2 + penalty, root(squared(fit.residual))
     offsets = point.offsets or jax.lax.stop_gradient(sol._offsets)
-    return jax.lax.stop_gradient(sol)._replace(
-        left=fit.left,
-        right=fit.right,
-        singular_values=jnp.sum(point.a**2, axis=0),
-        mean=offsets.mean,
-        row_offsets=offsets.row,
-        col_offsets=offsets.col,
-        dual=fit.gain * fit.residual,
-        objective=objective,
-        sigma=spread / jnp.sqrt(count),
-    )._resized(sol.left.shape[1])
+    return (
+        jax.lax.stop_gradient(sol)
+        ._replace(
+            left=fit.left,
+            right=fit.right,
+            singular_values=jnp.sum(point.a**2, axis=0),
+            mean=offsets.mean,
+            row_offsets=offsets.row,
+            col_offsets=offsets.col,
+            dual=fit.gain * fit.residual,
+            objective=objective,
+            sigma=spread / jnp.sqrt(count),
+        )
+        ._resized(sol.left.shape[1])
+    )

@@ -22,11 +22,13 @@ def caps_for(obs: Observations, max_rank: int | None) -> list[int]:
 def solve_growing(
     problem: Problem, init: Solution, caps: list[int], tol: float, max_steps: int
 ) -> Solution:
-    """Solve at the width of ``init``, and wider for as long as the cap binds."""
-    sol, steps = init, 0
+    """Solve under the first cap that holds ``init``, and the next while they bind."""
+    sol, steps, rank = init, 0, int(init.rank)
     tolerance = jnp.asarray(tol, problem.obs.values.dtype)
-    for cap in caps[caps.index(init.left.shape[1]) :]:
-        limits = driver.Limits(tolerance, jnp.int32(max_steps), jnp.array(cap < caps[-1]))
+    for cap in (cap for cap in caps if cap >= rank):
+        limits = driver.Limits(
+            tolerance, jnp.int32(max_steps), jnp.array(cap < caps[-1])
+        )
         sol = driver.solve(problem, sol._resized(cap), limits, cap)
         steps += int(sol.steps)
         if int(sol.status) != Status.RANK_CAPPED:

@@ -126,7 +126,9 @@ def _path(
     cold = cold_start(obs, max_rank)
 
     def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:
-        sol = solver(obs, lam, weights=weights, max_rank=max_rank, init=init, **settings)
+        sol = solver(
+            obs, lam, weights=weights, max_rank=max_rank, init=init, **settings
+        )
         kept = sol if held_out is None else (sigma_update(held_out, sol), sol.status)
         return jax.lax.stop_gradient(sol._or_else(init)), kept
 

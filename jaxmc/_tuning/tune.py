@@ -23,7 +23,8 @@ from jaxmc._tuning.growth import caps_for, solve_growing
 from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.validation import Loss, Params, check_held_out, problem_with
 
-_FIRST_RIDGE = 5.0
+FIRST_RIDGE = 5.0
+HELD_OUT = 0.2
 
 
 class History(NamedTuple):
@@ -71,7 +72,7 @@ def tune(
     *,
     validation: Observations | None = None,
     folds: int | None = None,
-    fraction: float = 0.2,
+    fraction: float = HELD_OUT,
     scaled: bool = False,
     lam: float | None = None,
     mix: float | None = None,
@@ -120,13 +121,17 @@ def tune(
     from tqdm.auto import tqdm
 
     splits = make_splits(key, checked_observations(obs), validation, folds, fraction)
-    growth = math.sqrt(int(obs.count) / int(splits[0][0].count)) ** (-1 if scaled else 1)
+    growth = math.sqrt(int(obs.count) / int(splits[0][0].count)) ** (
+        -1 if scaled else 1
+    )
     first, fixed = _start(start, lam, mix, offsets, growth)
     tuner = pure.Tuner(scaled, fixed, optimizer, loss)
     if tol is not None:
         check_number("tol", tol)
         tuner = dataclasses.replace(tuner, tol=tol)
-    caps = caps_for(obs, max_rank if max_rank is None else static_count("max_rank", max_rank))
+    caps = caps_for(
+        obs, max_rank if max_rank is None else static_count("max_rank", max_rank)
+    )
     limit = static_count("max_evaluations", max_evaluations)
 
     # BLAS threads that wait for work would take the cores from XLA's.
@@ -136,13 +141,17 @@ def tune(
     ):
         best, least, init, history = _search(tuner, splits, first, caps, limit, bar)
         bar.set_description("Refitting")
-        best = best._replace(lam=np.asarray(best.lam).item() * growth if lam is None else lam)
+        best = best._replace(
+            lam=np.asarray(best.lam).item() * growth if lam is None else lam
+        )
         final_tol = default_tol(obs.values.dtype) if tol is None else tol
         problem = problem_with(best, obs, scaled)
         sol = solve_growing(problem, init, caps, final_tol, MAX_STEPS)
     if not sol.converged:
         _warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
-    ridge: Any = None if best.offsets is None else tuple(np.asarray(best.offsets).tolist())
+    ridge: Any = (
+        None if best.offsets is None else tuple(np.asarray(best.offsets).tolist())
+    )
     chosen = float(np.asarray(best.mix if mix is None else mix))
     return Tuned(float(np.asarray(best.lam)), chosen, ridge, sol, least, history)
 
@@ -177,7 +186,7 @@ def _start(
     """The first parameters, and the names of those that stay."""
     first = pure.as_dict(start)
     if offsets is True and first.get("offsets") is None:
-        first["offsets"] = _FIRST_RIDGE
+        first["offsets"] = FIRST_RIDGE
     if lam is not None:
         check_number("lam", lam, positive=True)
     given = {
@@ -204,10 +213,8 @@ def _search(
     while not course.done and len(rows) < limit:
         params, seen = _params(space, course.point), []
         for i, pair in enumerate(splits):
-            # Folds share the widest cap so far, and so share one compiled solver.
-            init = sols[i]._resized(max(sol.left.shape[1] for sol in sols))
             problem = problem_with(params, pair[0], tuner.scaled)
-            sols[i] = solve_growing(problem, init, caps, tuner.tol, tuner.max_steps)
+            sols[i] = solve_growing(problem, sols[i], caps, tuner.tol, tuner.max_steps)
             arguments = (space, course.point, pair, sols[i], tuner.tol)
             seen.append(pure.evaluate(tuner.scaled, tuner.loss, *arguments))
         mean, least = _combined(seen), course.loss
@@ -217,7 +224,9 @@ def _search(
         rows.append((*params, mean.loss, mean.rank, status.max(), steps.sum()))
         bar.set_postfix(loss=f"{course.loss:.4g}", rank=int(mean.rank), refresh=False)
         bar.update()
-    columns: Any = (None if c[0] is None else np.array(c) for c in zip(*rows, strict=True))
+    columns: Any = (
+        None if c[0] is None else np.array(c) for c in zip(*rows, strict=True)
+    )
     history = History(*columns)
     _check_outcome(history, float(course.loss), bool(course.done))
     return _params(space, course.best), float(course.loss), best, history
@@ -240,7 +249,9 @@ def _check_outcome(history: History, least: float, done: bool) -> None:
     elif not done:
         _warn("Tuning stopped before it had settled. Raise max_evaluations.")
     elif failures and history.status[-3:].any():
-        _warn(f"Tuning was held back by fits that did not converge. {failures[-1].message}")
+        _warn(
+            f"Tuning was held back by fits that did not converge. {failures[-1].message}"
+        )
 
 
 def _warn(message: str) -> None:

@@ -205,7 +205,9 @@ def _update(
         init=state.solution,
     )
     split = (train, held_out)
-    seen = evaluate(tuner.scaled, tuner.loss, space, course.point, split, sol, tuner.tol)
+    seen = evaluate(
+        tuner.scaled, tuner.loss, space, course.point, split, sol, tuner.tol
+    )
     course = advance(tuner.scaled, tuner.optimizer, space, course, seen)
     new = _state(space, course, state.evaluations + 1, sol._or_else(state.solution))
     return select(state.done, state, new)

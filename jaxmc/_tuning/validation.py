@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike

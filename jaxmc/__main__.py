@@ -1,0 +1,3 @@
+from jaxmc._cli import main
+
+raise SystemExit(main())

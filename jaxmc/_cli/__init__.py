@@ -1,0 +1,34 @@
+"""The ``jaxmc`` command."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from jaxmc._cli import complete
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="jaxmc", description="Certified low-rank matrix completion."
+    )
+    parser.add_argument("--version", action="version", version=version("jaxmc"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    complete.add_to(commands)
+    args = parser.parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", RuntimeWarning)
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            args.run(args)
+        except (ValueError, OSError, MemoryError) as error:
+            _say("error", error)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"jaxmc: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

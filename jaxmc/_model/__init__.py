@@ -1,0 +1,1 @@
+"""Fitting on the host: ids of any type in, a model and a report out."""
