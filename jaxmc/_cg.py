@@ -13,8 +13,7 @@ T = TypeVar("T")
 
 
 def inner(a: Any, b: Any) -> Array:
-    first, *rest = jax.tree.leaves(jax.tree.map(jnp.vdot, a, b))
-    return sum(rest, first)
+    return jax.tree.reduce(jnp.add, jax.tree.map(jnp.vdot, a, b))
 
 
 def add(a: T, factor: Array | float, b: T) -> T:

@@ -69,3 +69,12 @@ def parameter_for(kind, c, strength=1.0):
 
 def relative_error(x, y):
     return np.linalg.norm(np.asarray(x, float) - y) / np.linalg.norm(y)
+
+
+def ratings():
+    """Users, films and values of 1,800 cells; one in six is to be held out."""
+    rng = np.random.default_rng(0)
+    values = case((60, 30)).data + 3 + rng.standard_normal((60, 1))
+    users = np.repeat([f"u{i}" for i in range(60)], 30)
+    films = np.tile([f"{j:03}" for j in range(30)], 60)
+    return users, films, values.ravel().round(2), rng.permutation(1800) < 300

@@ -1,7 +1,30 @@
+import os
+
 import jax
+import matplotlib
 import pytest
 
+# The problems are tiny, so the time goes to compiling, which these cut to a quarter.
+# Commands that the tests start run without them, as users' do.
+USER_ENVIRONMENT = dict(os.environ)
+if jax.__version_info__[:2] == (0, 10):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+jax.config.update("jax_disable_most_optimizations", True)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture
+def user_environment():
+    return {k: v for k, v in USER_ENVIRONMENT.items() if k != "XLA_FLAGS"}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_programs():
+    """Thousands of compiled kernels would exhaust the process's memory maps."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture

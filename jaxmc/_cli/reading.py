@@ -101,7 +101,7 @@ def numbers(table: Table, which: int, dialect: Dialect) -> pd.Series:
         elif "," in text[line]:
             remedy = "If the comma is a decimal mark, pass --decimal ','."
         raise ValueError(
-            f"{table.path}, line {line}: {text[line]!r} is not a finite number. {remedy}"
+            f"{table.path}, line {line}: {text[line]!r} is no finite number. {remedy}"
         )
     marks = pd.Series([marker.replace(",", ".") for marker in markers], dtype=str)
     return values.mask(values.isin(pd.to_numeric(marks, errors="coerce")))

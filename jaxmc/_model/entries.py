@@ -61,10 +61,10 @@ def number_entries(
     )
     rows, cols = np.divmod(cells, len(col_ids))
     if counts.max() > 1:
-        k = counts.argmax()
+        k = int(counts.argmax())
         warn(
             f"{np.sum(counts > 1):,} of the pairs, such as ({row_ids[rows[k]]}, "
-            f"{col_ids[cols[k]]}), occur more than once. Each got the mean of its values."
+            f"{col_ids[cols[k]]}), occur more than once. Each got its mean value."
         )
     means = np.bincount(which, values[given]) / counts
     return Entries(rows, cols, means, row_ids, col_ids)
@@ -92,4 +92,4 @@ def _as_values(values: Any) -> np.ndarray:
 def _number(ids: pd.Index, known: pd.Index | None) -> tuple[np.ndarray, pd.Index]:
     both = ids if known is None else known.append(ids)
     codes, distinct = both.factorize()
-    return codes[len(both) - len(ids) :].astype(np.int64), distinct
+    return codes[len(both) - len(ids) :].astype(np.int64), as_ids("ids", distinct)

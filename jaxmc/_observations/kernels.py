@@ -2,7 +2,7 @@
 
 The short sums here are unrolled in Python on purpose. XLA fuses an unrolled sum
 with its gathers, whereas a reduction first builds the whole entries x rank array
-and is ten to twenty times slower on a CPU. Each is jitted so that it is traced just once.
+and is ten to twenty times slower on a CPU. Each is jitted to be traced just once.
 """
 
 import functools

@@ -73,7 +73,7 @@ def distance(old: Iterate, new: Iterate) -> tuple[Array, Array]:
 def _refit_offsets(
     problem: Problem, pull: Array, w: Array, tau: Array, x: Iterate
 ) -> tuple[Offsets, Array, Array]:
-    """Solve the multiplier's update for the mean and rows, then the mean and columns."""
+    """Solve the multiplier's update for the mean and rows, then mean and columns."""
     obs, ridge, offsets = problem.obs, problem.ridge, x.offsets
     assert ridge is not None
     gain = w / (tau + x.slack * w**2)

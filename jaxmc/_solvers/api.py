@@ -162,7 +162,7 @@ def _solve(
     caps = stages.rank_caps(obs, max_rank)
     start = None if init is None else _checked_start(init, obs)
     return differentiable(
-        lambda problem, settings: stages.solve(problem, *settings, caps),
+        lambda problem, settings: stages.solve(caps, problem, *settings),
         caps,
         problem,
         tolerance,

@@ -217,7 +217,7 @@ def _solution(problem: Problem, state: _State, max_rank: int) -> Solution:
         dual=dual_scale * state.seen.y,
         objective=objective,
         gap=certified,
-        sigma=misfit / jnp.sqrt(fit.count),
+        sigma=misfit / jnp.sqrt(fit.q),
         steps=state.walk.steps,
         status=state.status,
         _pace=divide(state.walk.tau, data_size(problem)),

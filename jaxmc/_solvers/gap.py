@@ -37,7 +37,7 @@ def measure(problem: Problem, x: Iterate) -> tuple[Fit, Array]:
         squares = (at_cells(problem.weights, obs) * residual) ** 2
         repair = jnp.sqrt(obs._col_sums(squares)).sum()
     fit = Fit(
-        count=obs.count.astype(residual.dtype),
+        q=obs.count.astype(residual.dtype),
         data_norm=jnp.sqrt(squared(obs.values)),
         residual=jnp.sqrt(squared(residual)),
         misfit=jnp.sqrt(squared(residual) + penalty),
@@ -59,7 +59,7 @@ def assess(problem: Problem, x: Iterate) -> Assessment:
     y = jnp.where((slack > 0) & differs, residual * divide(1, slack), y)
     square = jnp.zeros_like(slack)
     if problem.ridge is not None:
-        y = obs._restrict(y - y.sum() / fit.count)
+        y = obs._restrict(y - y.sum() / fit.q)
         square += jnp.sum(obs._row_sums(y) ** 2) / problem.ridge[0]
         square += jnp.sum(obs._col_sums(y) ** 2) / problem.ridge[1]
     witness = Witness(jnp.vdot(y, obs.values), jnp.sqrt(square + squared(y)))

@@ -123,7 +123,7 @@ def _tangent(
         result = _solution(moved(floats), point_now, point, sol)
         return _floats(restore(result, problem.objective, units))
 
-    (lam,) = standard.objective
+    lam = _lam(standard)
     is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
     is_smooth = (lam > 0) & ~(isinstance(problem.objective, Scaled) & sol.collapsed)
     exists = is_optimal & is_smooth
@@ -148,6 +148,11 @@ def _tangent(
     return [x * jnp.where(exists, 1, jnp.nan).astype(x.dtype) for x in result]
 
 
+def _lam(problem: Problem) -> Array:
+    assert isinstance(problem.objective, Penalized | Scaled)
+    return problem.objective.lam
+
+
 def _fit(problem: Problem, point: _Point) -> _Fit:
     obs, undo = problem.obs, inverse(problem.weights)
     left, right = undo.row[:, None] * point.a, undo.col[:, None] * point.b
@@ -167,7 +172,7 @@ def _fit(problem: Problem, point: _Point) -> _Fit:
 def _gradient(problem: Problem, point: _Point) -> _Point:
     """By hand, since the layouts' products are faster than transposed gathers."""
     obs, undo, fit = problem.obs, inverse(problem.weights), _fit(problem, point)
-    (lam,), y = problem.objective, fit.gain * fit.residual
+    lam, y = _lam(problem), fit.gain * fit.residual
     offsets = None
     if point.offsets is not None and problem.ridge is not None:
         row, col = fit.gain * problem.ridge
@@ -186,7 +191,7 @@ def _gradient(problem: Problem, point: _Point) -> _Point:
 def _diagonal(problem: Problem, point: _Point) -> _Point:
     """The Hessian's diagonal, without the curvature of the scaled problem's root."""
     obs, undo, fit = problem.obs, inverse(problem.weights), _fit(problem, point)
-    (lam,), gain = problem.objective, obs._restrict(fit.gain)
+    lam, gain = _lam(problem), obs._restrict(fit.gain)
     offsets = None
     if problem.ridge is not None:
         row, col = fit.gain * problem.ridge
@@ -256,7 +261,7 @@ def _solution(
     fit, count = _fit(problem, point), problem.obs.count.astype(point.a.dtype)
     # The objective is stationary in the point, so it needs no linear solve.
     still = _fit(problem, optimum).misfit
-    penalty = sum(problem.objective) * (squared(optimum.a) + squared(optimum.b)) / 2
+    penalty = _lam(problem) * (squared(optimum.a) + squared(optimum.b)) / 2
     if isinstance(problem.objective, Scaled):
         objective, spread = 2 * still / jnp.sqrt(count) + penalty, fit.misfit
     else:

@@ -16,7 +16,7 @@ from jaxmc._arrays import divide
 class Fit(NamedTuple):
     """The sizes of a primal point."""
 
-    count: Array  # q
+    q: Array  # the number of observed cells
     data_norm: Array  # ‖M‖ on the observed cells
     residual: Array  # ‖r‖
     misfit: Array  # the root of ‖r‖² plus the offsets' penalty
@@ -40,7 +40,7 @@ class Bounds(NamedTuple):
 class Response(NamedTuple):
     """How the next multiplier depends on the slack."""
 
-    count: Array
+    q: Array
     length: Array
     decay: Array  # −d log(length) / d slack
 
@@ -129,21 +129,21 @@ class Scaled(NamedTuple):
         return data, jnp.ones_like(data)
 
     def first_slack(self, fit: Fit, length: Array) -> Array:
-        return self.lam * jnp.sqrt(fit.count) * fit.misfit / 2
+        return self.lam * jnp.sqrt(fit.q) * fit.misfit / 2
 
     def next_slack(self, slack: Array, y: Response) -> Array:
         """A Newton step on 1 / ‖y‖ = λ √q / 2. It ends at zero when σ̂ collapses."""
-        excess = y.length * self.lam * jnp.sqrt(y.count) / 2 - 1
+        excess = y.length * self.lam * jnp.sqrt(y.q) / 2 - 1
         return jnp.maximum(slack + divide(excess, y.decay), 0)
 
     def residual_slack(self, fit: Fit, slack: Array) -> Array:
         return jnp.where(slack > 0, self.first_slack(fit, slack), 0)
 
     def objective(self, fit: Fit) -> Array:
-        return 2 * fit.misfit / jnp.sqrt(fit.count) + self.lam * fit.nuclear
+        return 2 * fit.misfit / jnp.sqrt(fit.q) + self.lam * fit.nuclear
 
     def bounds(self, fit: Fit, y: Witness) -> Bounds:
-        scale = jnp.minimum(self.lam, 2 / (jnp.sqrt(fit.count) * y.length))
+        scale = jnp.minimum(self.lam, 2 / (jnp.sqrt(fit.q) * y.length))
         upper = self.objective(fit)
         return Bounds(
             upper, _relative_gap(upper, scale * y.value, self.lam, fit), scale

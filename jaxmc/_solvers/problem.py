@@ -1,4 +1,4 @@
-"""A problem in the units that the iteration works in, and the way in and out of them."""
+"""A problem in the units that the iteration works in, and the way in and out."""
 
 from typing import NamedTuple
 

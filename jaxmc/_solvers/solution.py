@@ -51,8 +51,8 @@ _MESSAGES = {
         "rank with a larger lam or delta."
     ),
     Status.PRECISION_FLOOR: (
-        "Rounding error keeps the gap above tol. Raise tol or, in float32, pass float64 "
-        'data after jax.config.update("jax_enable_x64", True).'
+        "Rounding error keeps the gap above tol. Raise tol or, in float32, pass "
+        'float64 data after jax.config.update("jax_enable_x64", True).'
     ),
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "

@@ -31,11 +31,11 @@ def cold_start(obs: Observations, max_rank: int | None) -> Solution:
 
 
 def solve(
+    caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
     tol: Array,
     max_steps: Array,
-    caps: tuple[int, ...],
 ) -> Solution:
     """Solve under each cap in turn, until one does not bind.
 

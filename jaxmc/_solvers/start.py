@@ -1,5 +1,7 @@
 """The first iterate, cold or from an earlier solution."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,22 +22,26 @@ _POWER_STEPS = 2
 
 def zero_solution(obs: Observations, width: int) -> Solution:
     """A cold start. It is a Solution so that cold and warm solves compile once."""
-    (n_rows, n_cols), dtype = obs.shape, obs.values.dtype
-    zero, code = np.zeros((), dtype), np.zeros((), np.int32)
+    n_rows, n_cols = obs.shape
+
+    # NumPy's zeros, since each new shape of JAX's would be compiled.
+    def zeros(*shape: int, dtype: Any = obs.values.dtype) -> Any:
+        return np.zeros(shape, dtype)
+
     return Solution(
-        left=np.zeros((n_rows, width), dtype),
-        right=np.zeros((n_cols, width), dtype),
-        singular_values=np.zeros(width, dtype),
-        mean=zero,
-        row_offsets=np.zeros(n_rows, dtype),
-        col_offsets=np.zeros(n_cols, dtype),
-        dual=np.zeros(obs.values.shape, dtype),
-        objective=zero,
-        gap=zero,
-        sigma=zero,
-        steps=code,
-        status=code,
-        _pace=zero,
+        left=zeros(n_rows, width),
+        right=zeros(n_cols, width),
+        singular_values=zeros(width),
+        mean=zeros(),
+        row_offsets=zeros(n_rows),
+        col_offsets=zeros(n_cols),
+        dual=zeros(*obs.values.shape),
+        objective=zeros(),
+        gap=zeros(),
+        sigma=zeros(),
+        steps=zeros(dtype=np.int32),
+        status=zeros(dtype=np.int32),
+        _pace=zeros(),
     )
 
 

@@ -20,17 +20,24 @@ def caps_for(obs: Observations, max_rank: int | None) -> list[int]:
 
 
 def solve_growing(
-    problem: Problem, init: Solution, caps: list[int], tol: float, max_steps: int
+    problem: Problem,
+    init: Solution,
+    caps: list[int],
+    tol: float,
+    max_steps: int,
+    thrifty: bool = False,
 ) -> Solution:
-    """Solve under the first cap that holds ``init``, and the next while they bind."""
+    """Solve under the first cap that holds ``init``, and the next while they bind.
+
+    A ``thrifty`` solve is a mere try, and gives up sooner than compile a wide solver.
+    """
     sol, steps, rank = init, 0, int(init.rank)
     tolerance = jnp.asarray(tol, problem.obs.values.dtype)
     for cap in (cap for cap in caps if cap >= rank):
-        limits = driver.Limits(
-            tolerance, jnp.int32(max_steps), jnp.array(cap < caps[-1])
-        )
+        provisional = jnp.array(cap < caps[-1])
+        limits = driver.Limits(tolerance, jnp.int32(max_steps), provisional)
         sol = driver.solve(problem, sol._resized(cap), limits, cap)
         steps += int(sol.steps)
-        if int(sol.status) != Status.RANK_CAPPED:
+        if int(sol.status) != Status.RANK_CAPPED or (thrifty and cap >= _CAPS[1]):
             break
     return sol._replace(steps=jnp.int32(steps))

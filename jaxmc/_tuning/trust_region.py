@@ -27,7 +27,7 @@ class _State(NamedTuple):
     slope: Array
     curvature: Array
     radius: Array
-    count: Array
+    seen: Array
 
 
 def trust_region(scale: Array) -> optax.GradientTransformationExtraArgs:
@@ -54,7 +54,7 @@ def trust_region(scale: Array) -> optax.GradientTransformationExtraArgs:
     ) -> tuple[Array, _State]:
         point, slope = params / scale, grads * scale
         state = select(
-            state.count == 0,
+            state.seen == 0,
             _first(state, point, value, slope),
             _learn(state, point, value, slope),
         )
@@ -62,8 +62,8 @@ def trust_region(scale: Array) -> optax.GradientTransformationExtraArgs:
         high = jnp.minimum(upper / scale - state.point, state.radius)
         step = _least_in_box(state, low, high)
         gain = -(state.slope @ step + step @ state.curvature @ step / 2)
-        # A long step for little gain may be the way off a flat stretch.
-        is_done = (gain < _ENOUGH) & (jnp.max(jnp.abs(step)) < 0.5) & (state.count > 1)
+        # In the first parameter, λ, a long step may be the way off a flat stretch.
+        is_done = (gain < _ENOUGH) & (jnp.abs(step[0]) < 0.5) & (state.seen > 1)
         is_done |= gain < _ENOUGH / 100
         return jnp.where(is_done, 0, (state.point + step) * scale - params), state
 
@@ -74,7 +74,7 @@ def _first(state: _State, point: Array, value: Array, slope: Array) -> _State:
     """A model whose minimum lies a fair step away in every parameter that matters."""
     steepness = jnp.maximum(jnp.abs(slope), jnp.max(jnp.abs(slope)) / 20)
     curvature = jnp.diag(steepness / _FIRST_STEP)
-    return _State(point, value, slope, curvature, state.radius, state.count + 1)
+    return _State(point, value, slope, curvature, state.radius, state.seen + 1)
 
 
 def _learn(state: _State, point: Array, value: Array, slope: Array) -> _State:
@@ -97,7 +97,7 @@ def _learn(state: _State, point: Array, value: Array, slope: Array) -> _State:
     grown = jnp.minimum(jnp.maximum(2 * length, state.radius), _LONGEST_STEP)
     radius = jnp.select([~is_better, is_trusted], [length / 2, grown], state.radius)
     best = select(is_better, (point, value, slope), state[:3])
-    return _State(*best, curvature, radius, state.count + 1)
+    return _State(*best, curvature, radius, state.seen + 1)
 
 
 def _least_in_box(model: _State, low: Array, high: Array) -> Array:

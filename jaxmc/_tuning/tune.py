@@ -140,7 +140,7 @@ def tune(
         tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
     ):
         best, least, init, history = _search(tuner, splits, first, caps, limit, bar)
-        bar.set_description("Refitting")
+        bar.set_description_str("Refitting")
         best = best._replace(
             lam=np.asarray(best.lam).item() * growth if lam is None else lam
         )
@@ -209,12 +209,15 @@ def _search(
     """The best parameters, their loss, the first fold's fit there, and the history."""
     space, course = pure.begin(tuner, splits[0][0], start)
     sols = [zero_solution(train, caps[0]) for train, _ in splits]
-    best, rows = sols[0], []
+    rows: list[tuple] = []
+    best, thrifty = sols[0], "lam" not in tuner.fixed
     while not course.done and len(rows) < limit:
         params, seen = _params(space, course.point), []
         for i, pair in enumerate(splits):
             problem = problem_with(params, pair[0], tuner.scaled)
-            sols[i] = solve_growing(problem, sols[i], caps, tuner.tol, tuner.max_steps)
+            sols[i] = solve_growing(
+                problem, sols[i], caps, tuner.tol, tuner.max_steps, thrifty
+            )
             arguments = (space, course.point, pair, sols[i], tuner.tol)
             seen.append(pure.evaluate(tuner.scaled, tuner.loss, *arguments))
         mean, least = _combined(seen), course.loss
@@ -222,7 +225,10 @@ def _search(
         best = sols[0] if float(course.loss) < float(least) else best
         status, steps = np.array([(sol.status, sol.steps) for sol in sols]).T
         rows.append((*params, mean.loss, mean.rank, status.max(), steps.sum()))
-        bar.set_postfix(loss=f"{course.loss:.4g}", rank=int(mean.rank), refresh=False)
+        # One step too far is answered by a larger λ; only then does the cap grow.
+        if status.max() == Status.RANK_CAPPED and np.isfinite(least):
+            thrifty = False
+        bar.set_postfix(rank=int(mean.rank), refresh=False)
         bar.update()
     columns: Any = (
         None if c[0] is None else np.array(c) for c in zip(*rows, strict=True)
@@ -248,9 +254,9 @@ def _check_outcome(history: History, least: float, done: bool) -> None:
         _warn(f"No fit could be scored, so the parameters are not tuned. {cause}")
     elif not done:
         _warn("Tuning stopped before it had settled. Raise max_evaluations.")
-    elif failures and history.status[-3:].any():
+    elif np.count_nonzero(history.status[-4:]) > 1:
         _warn(
-            f"Tuning was held back by fits that did not converge. {failures[-1].message}"
+            f"Fits that did not converge held the tuning back. {failures[-1].message}"
         )
 
 

@@ -129,7 +129,8 @@ def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Searc
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")
-    lam, mix, offsets = Params(**{"lam": None, "mix": _FIRST_MIX} | given)
+    defaults: dict[str, Any] = {"lam": None, "mix": _FIRST_MIX}
+    lam, mix, offsets = Params(**defaults | given)
     check_number("mix", mix, at_most=1)
     if lam is not None:
         check_number("lam", lam, positive=True)

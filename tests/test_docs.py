@@ -1,0 +1,50 @@
+"""Every example in the docstrings and the manual runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxmc
+
+pytestmark = pytest.mark.usefixtures("without_x64")
+
+ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [
+    importlib.import_module(found.name)
+    for found in pkgutil.walk_packages(jaxmc.__path__, "jaxmc.")
+    if not found.name.endswith("__main__")
+]
+DOCSTRINGS = [t for m in MODULES for t in doctest.DocTestFinder().find(m) if t.examples]
+
+
+@pytest.mark.parametrize("test", DOCSTRINGS, ids=lambda test: test.name)
+def test_docstring(test):
+    test.globs = {"jax": jax, "jnp": jax.numpy, "jaxmc": jaxmc}
+    assert not doctest.DocTestRunner().run(test).failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
+
+
+def test_import_is_light_and_changes_no_setting(user_environment):
+    program = (
+        "import sys, jax; before = dict(jax.config.values); import jaxmc;"
+        "assert all(jax.config.values[k] == v for k, v in before.items());"
+        "assert not {'pandas', 'matplotlib', 'tqdm'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True, env=user_environment)

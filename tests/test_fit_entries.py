@@ -1,0 +1,110 @@
+"""From ids to predictions, in JAX's default float32."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import ratings
+
+import jaxmc
+
+pytestmark = pytest.mark.usefixtures("without_x64")
+
+USERS, FILMS, VALUES, HIDDEN = ratings()
+TRAIN = USERS[~HIDDEN], FILMS[~HIDDEN], VALUES[~HIDDEN]
+PAIRS = USERS[HIDDEN], FILMS[HIDDEN]
+
+
+@functools.cache
+def model():
+    return jaxmc.fit_entries(*TRAIN)
+
+
+def test_predictions_reach_the_noise_and_the_report_says_so():
+    error = np.sqrt(np.mean((model().predict(*PAIRS) - VALUES[HIDDEN]) ** 2))
+    report = model().report
+    assert error < 0.14 and report.held_out_rmse == pytest.approx(error, rel=0.25)
+    assert report.baseline_rmse > 1 and report.converged and report.gap <= 1e-4
+    residual = model().predict(*TRAIN[:2]) - TRAIN[2]
+    assert report.sigma == pytest.approx(np.sqrt(np.mean(residual**2)), rel=1e-3)
+    assert "1,500 entries in 60 x 30" in str(report)
+
+
+def test_ids_may_be_of_any_type():
+    def exotic(users, films):
+        days = pd.Timestamp("2020-01-01") + pd.to_timedelta(films.astype(int), "D")
+        return [(user, 1) for user in users], pd.Series(days, dtype="category")
+
+    other = jaxmc.fit_entries(*exotic(*TRAIN[:2]), pd.array(TRAIN[2], "Float64"))
+    assert np.array_equal(other.predict(*exotic(*PAIRS)), model().predict(*PAIRS))
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-20, 0), (1e20, 0), (1, 1e9)])
+def test_units_do_not_matter(scale, shift):
+    other = jaxmc.fit_entries(*TRAIN[:2], TRAIN[2] * scale + shift)
+    predicted = (other.predict(*PAIRS) - shift) / scale
+    assert np.allclose(predicted, model().predict(*PAIRS), atol=0.02)
+
+
+def test_fixed_parameters_give_the_core_solution():
+    fixed = jaxmc.fit_entries(*TRAIN, lam=2.0, mix=0.5, offsets=(1.0, 4.0))
+    obs = jaxmc.observe(VALUES.reshape(60, 30), ~HIDDEN.reshape(60, 30))
+    weights = jaxmc.smoothed_weights(jaxmc.marginals(obs), 0.5)
+    sol = jaxmc.solve_penalized(obs, 2.0, weights=weights, offsets=(1.0, 4.0))
+    assert (fixed.report.lam, fixed.report.offsets) == (2.0, (1.0, 4.0))
+    assert np.allclose(fixed.predict(USERS, FILMS), sol.to_dense().ravel(), atol=0.01)
+
+
+def test_own_validation_set_is_scored_and_not_trained_on():
+    fitted = jaxmc.fit_entries(*TRAIN, validation=(*PAIRS, VALUES[HIDDEN]))
+    error = np.sqrt(np.mean((fitted.predict(*PAIRS) - VALUES[HIDDEN]) ** 2))
+    assert fitted.report.held_out_rmse == pytest.approx(error, rel=1e-2)
+
+
+def test_unknown_ids_fall_back_with_a_warning():
+    with pytest.warns(RuntimeWarning, match="1 of 1 row ids, such as 'new'"):
+        predicted = model().predict("new", FILMS[:30])
+    assert np.allclose(predicted, VALUES.reshape(60, 30).mean(0), atol=0.6)
+    numbered = jaxmc.fit_entries(TRAIN[0], TRAIN[1].astype(int), TRAIN[2])
+    with pytest.warns(RuntimeWarning, match="'7' is not 7"):
+        numbered.predict("u0", "7")
+
+
+def test_repeats_are_averaged_and_blanks_dropped():
+    users, films, values = (np.append(x, x[:2]) for x in TRAIN)
+    values[0], values[-2], values[-1] = values[0] + 1, values[0] - 1, np.nan
+    with pytest.warns(RuntimeWarning) as caught:
+        other = jaxmc.fit_entries(users, films, values)
+    assert "no value" in str(caught[0].message) and "mean" in str(caught[1].message)
+    assert np.allclose(other.predict(*PAIRS), model().predict(*PAIRS), atol=1e-3)
+
+
+def test_ratings_stay_on_their_scale():
+    stars = np.clip(TRAIN[2].round(), 1, 5)
+    predicted = jaxmc.fit_entries(*TRAIN[:2], stars).predict(USERS, FILMS)
+    assert (predicted.min(), predicted.max()) == (1, 5)
+    free = jaxmc.fit_entries(*TRAIN[:2], stars, bounds=(0.9, None))
+    assert (
+        free.predict(USERS, FILMS).min() == 0.9 < 5 < free.predict(USERS, FILMS).max()
+    )
+
+
+def test_constant_values_come_back():
+    assert (jaxmc.fit_entries(*TRAIN[:2], np.ones(1500)).predict(*PAIRS) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("message", "entries"),
+    [
+        ("one length", ([1, 2], [1], [1.0])),
+        (r"\(b, 2, inf\) is infinite", (["a", "b"], [1, 2], [1, np.inf])),
+        ("no row id", (["a", None], [1, 2], [1, 2])),
+        ("real numbers", ([1], [1], ["good"])),
+        ("no observations", ([], [], [])),
+        ("more observations", ([1], [1], [1.0])),
+    ],
+)
+def test_faults_are_named(message, entries):
+    with pytest.raises(ValueError, match=message):
+        jaxmc.fit_entries(*entries)

@@ -1,0 +1,163 @@
+"""Paths, cross-validation and the tuner, against plain loops and grids."""
+
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+from cases import case, relative_error
+
+import jaxmc
+from jaxmc import plots
+from jaxmc._observations.splitting import fold, shuffled_positions
+
+KEY = jax.random.key(0)
+C = case((40, 30), noise=0.4)
+C = C._replace(mask=C.mask & (np.add.outer(np.arange(40), np.arange(30)) % 47 < 38))
+OBS = C.obs()
+TRAIN, HELD_OUT = jaxmc.split(KEY, OBS, 0.2)
+GROWTH = float(OBS.count / TRAIN.count) ** 0.5
+
+
+def loss_at(lam, mix, **options):
+    params = {"lam": lam, "mix": mix}
+    return float(jaxmc.validation_loss(params, TRAIN, HELD_OUT, **options)[0])
+
+
+@functools.cache
+def grid_best():
+    lams, mixes = np.geomspace(0.3, 10, 15), np.linspace(0, 1, 7)
+    return min(loss_at(lam, mix) for lam in lams for mix in mixes)
+
+
+def tune(**options):
+    return jaxmc.tune(KEY, TRAIN, validation=HELD_OUT, **options)
+
+
+def test_path_matches_separate_solves_in_fewer_steps():
+    lams = np.array([2.0, 2.2, 100.0, 1.8, 2.1])
+    path = jaxmc.lambda_path(OBS, lams)
+    separate = [jaxmc.solve_penalized(OBS, lam) for lam in lams]
+    assert path.converged.all()
+    assert np.allclose(path.objective, [s.objective for s in separate], rtol=2e-7)
+    assert path.steps.sum() < sum(s.steps for s in separate)
+
+
+def test_cross_validation_matches_a_loop_over_folds():
+    lams = [20.0, 1.5, 0.05]
+    result = jaxmc.cross_validate(KEY, OBS, lams, folds=3, mix=0.5)
+    splits = [fold(OBS, shuffled_positions(KEY, OBS), k, 3) for k in range(3)]
+    assert (sum(held.observed.astype(int) for _, held in splits) == C.mask).all()
+    expected = [
+        [jaxmc.validation_loss(jaxmc.Params(lam, 0.5), *pair)[0] for lam in lams]
+        for pair in splits
+    ]
+    assert np.allclose(result.errors, expected, rtol=1e-4) and result.lam == 1.5
+
+
+def test_validation_loss_takes_its_weights_from_the_training_part():
+    weights = jaxmc.smoothed_weights(jaxmc.marginals(TRAIN), 0.7)
+    errors = (jaxmc.solve_penalized(TRAIN, 2.0, weights=weights).to_dense() - C.data)[
+        HELD_OUT.observed
+    ]
+    assert loss_at(2.0, 0.7) == pytest.approx(np.sqrt(np.mean(errors**2)))
+    absolute = loss_at(2.0, 0.7, loss=lambda a, b: abs(a - b))
+    assert absolute == pytest.approx(np.mean(np.abs(errors)))
+    with pytest.raises(ValueError, match="one loss for each cell"):
+        loss_at(2.0, 0.7, loss=lambda a, b: abs(a - b).mean())
+
+
+@pytest.mark.parametrize("factor", [None, 100, 0.01])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_tuner_matches_the_grid_from_any_start(scaled, factor):
+    start = factor and {"lam": factor * tune(scaled=scaled).lam}
+    tuned = tune(scaled=scaled, start=start)
+    assert tuned.loss <= 1.001 * grid_best() and len(tuned.history.loss) <= 20
+    again = loss_at(tuned.lam, tuned.mix, scaled=scaled)
+    assert again == pytest.approx(tuned.loss, rel=1e-3)
+
+
+def test_refit_uses_all_the_data_and_a_larger_lambda():
+    tuned = jaxmc.tune(KEY, OBS)
+    assert tuned.lam == pytest.approx(tune().lam * GROWTH)
+    weights = jaxmc.smoothed_weights(jaxmc.marginals(OBS), tuned.mix)
+    expected = jaxmc.solve_penalized(OBS, tuned.lam, weights=weights)
+    assert relative_error(tuned.solution.to_dense(), expected.to_dense()) < 1e-5
+
+
+def test_scaling_the_data_scales_the_answer():
+    plain = jaxmc.tune(KEY, OBS)
+    large = jaxmc.tune(KEY, OBS.with_values(1000 * OBS.values))
+    assert np.allclose(large.history.lam, 1000 * plain.history.lam, rtol=1e-6)
+    assert large.mix == pytest.approx(plain.mix, abs=1e-6)
+    estimate = large.solution.to_dense() / 1000
+    assert relative_error(estimate, plain.solution.to_dense()) < 1e-6
+
+
+def test_fixed_parameters_stay():
+    tuned = jaxmc.tune(KEY, OBS, lam=1.7)
+    assert tuned.lam == 1.7 and np.allclose(tuned.history.lam, 1.7 / GROWTH)
+    assert np.ptp(tuned.history.mix) > 0
+    tuned = tune(mix=0.1)
+    assert tuned.mix == 0.1 and (tuned.history.mix == 0.1).all()
+    assert tuned.loss <= 1.001 * min(loss_at(x, 0.1) for x in np.geomspace(0.5, 5, 15))
+
+
+def test_folds_average_their_losses():
+    tuned = jaxmc.tune(KEY, OBS, folds=3)
+    best = tuned.history.loss.argmin()
+    lam, mix = tuned.history.lam[best], tuned.history.mix[best]
+    errors = jaxmc.cross_validate(KEY, OBS, [lam] * 3, folds=3, mix=mix).errors
+    assert tuned.loss == pytest.approx(float(errors.mean()), rel=1e-3)
+    assert tuned.lam == pytest.approx(lam * 1.5**0.5, rel=1e-2)
+
+
+def test_own_optimiser_and_loss():
+    options = {"loss": optax.huber_loss}
+    tuned = tune(optimizer=optax.adam(0.2), max_evaluations=200, **options)
+    assert np.log(tuned.history.lam[0] / tuned.history.lam[1]) == pytest.approx(
+        0.2, 1e-3
+    )
+    least = min(loss_at(x, tuned.mix, **options) for x in np.geomspace(0.5, 5, 15))
+    assert tuned.loss <= 1.005 * least
+
+
+def test_offsets_penalties_follow_the_data():
+    rows = 3 * np.random.default_rng(0).standard_normal((40, 1))
+    noise = np.random.default_rng(1).standard_normal((40, 30))
+    tuned = jaxmc.tune(KEY, OBS.with_values(5 + rows + noise), offsets=True)
+    assert tuned.offsets[0] < 5 < tuned.offsets[1] and tuned.loss < 1.1
+
+
+def test_pure_noise_is_left_out():
+    noise = np.random.default_rng(0).standard_normal((40, 30))
+    assert abs(jaxmc.tune(KEY, OBS.with_values(noise)).solution.to_dense()).mean() < 0.1
+
+
+def test_stopping_early_warns():
+    with pytest.warns(RuntimeWarning, match="Raise max_evaluations"):
+        tune(max_evaluations=2)
+    with pytest.warns(RuntimeWarning, match="Raise max_rank"):
+        tune(max_rank=1)
+
+
+def test_a_study_runs_under_jit_and_vmap():
+    tuner, starts = jaxmc.Tuner(), np.array([0.02, 2.0, 200.0, -1.0])
+    study = jax.jit(jax.vmap(lambda lam: tuner.run(TRAIN, HELD_OUT, {"lam": lam})))
+    states = study(starts)
+    assert states.done[:3].all() and (states.loss[:3] <= 1.001 * grid_best()).all()
+    assert states.loss[3] == np.inf
+    assert states.params.lam[1] == pytest.approx(tune(start={"lam": 2.0}).lam, rel=1e-3)
+
+
+def test_plots_show_the_losses_and_the_path():
+    history = tune().history
+    ax = plots.validation_surface(
+        TRAIN, HELD_OUT, [0.3, 9], [0, 1], history=history
+    ).axes[0]
+    assert np.array_equal(ax.lines[0].get_xdata(), history.lam)
+    # The arrows point into the valley between the two λs.
+    assert np.sign(ax.collections[-1].U).tolist() == [1, -1, 1, -1]
+    drawn = plots.tuning_history(history).axes[0].lines[0].get_ydata()
+    assert np.array_equal(drawn, history.loss)
