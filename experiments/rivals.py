@@ -33,7 +33,7 @@ def penalized_gap(entries, lam, left, right):
 def run_peer(name, variant, entries, lam, rank, sweeps):
     """The seconds and the gap of a fixed number of sweeps."""
     *columns, shape = entries
-    # cmfrec has its own threads, and is several times slower if BLAS adds more.
+    # cmfrec's BLAS calls are too small to gain from threads.
     threads = {"OPENBLAS_NUM_THREADS": "1"} if name == "cmfrec" else {}
     with tempfile.TemporaryDirectory() as folder:
         np.array(columns, float).tofile(Path(folder, "entries.bin"))
@@ -47,20 +47,19 @@ def run_peer(name, variant, entries, lam, rank, sweeps):
 
 
 def peer_seconds(name, variant, entries, lam, rank, target, sweeps):
-    """The time of the fewest sweeps, to within 10%, that reach the target gap."""
-    failed, passed, seconds = 0, None, None
-    while passed is None or passed > 1.1 * failed + 1:
+    """The time to reach the target gap, between a run short of it and one past it.
+
+    The logarithm of the gap is taken to fall evenly between the two.
+    """
+    short = past = None
+    while not (short and past):
         took, gap = run_peer(name, variant, entries, lam, rank, sweeps)
         print(f"  {name}: {sweeps} sweeps, {took:.1f} s, gap {gap:.1e}", flush=True)
         if gap <= target:
-            passed, seconds = sweeps, took
+            past, sweeps = (np.log(gap), took), int(sweeps / 1.4)
         else:
-            failed = sweeps
-        if not failed:
-            sweeps = int(sweeps / 1.1)
-        else:
-            sweeps = (failed + passed) // 2 if passed else int(1.1 * sweeps) + 1
-    return seconds
+            short, sweeps = (np.log(gap), took), int(sweeps * 1.4) + 1
+    return np.interp(np.log(target), *zip(past, short, strict=True))
 
 
 def textbook_exact(matrix, observed, row, col, error, boost):

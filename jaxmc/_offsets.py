@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import as_float, magnitude
+from jaxmc._arrays import as_float, divide, magnitude
 from jaxmc._checks import check_number
 from jaxmc._observations import Observations
 
@@ -78,3 +78,20 @@ def fit_offsets(obs: Observations, ridge: Array) -> Offsets:
         tol=16 * float(jnp.finfo(values.dtype).eps),
     )
     return Offsets(middle + scale * fitted.mean, scale * fitted.row, scale * fitted.col)
+
+
+def likely_ridge(obs: Observations) -> Array:
+    """The variance of the residual over that of the row, and of the column, offsets.
+
+    These are the best penalties if the offsets are Gaussian. They come from one
+    expectation-maximisation step from penalties of 1.
+    """
+    values = obs._restrict(obs.values - centre(obs))
+    obs = obs._replace(values=values / magnitude(values))
+    fitted = fit_offsets(obs, jnp.ones(2, values.dtype))
+    noise = jnp.mean((obs.values - fitted.at_cells(obs)) ** 2, where=obs.observed)
+    spreads = [
+        jnp.mean(side**2 + noise / (count + 1), where=count > 0)
+        for side, count in zip(fitted[1:], obs._counts(), strict=True)
+    ]
+    return jnp.where(noise > 0, divide(noise, jnp.stack(spreads)), 1)

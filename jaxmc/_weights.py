@@ -43,8 +43,8 @@ def marginals(obs: Observations | ArrayLike) -> Marginals:
 
     Example:
         >>> p = jaxmc.marginals(jaxmc.observe([[1.0, float("nan")], [2.0, 4.0]]))
-        >>> print(p.row.round(2))
-        [0.33 0.67]
+        >>> [round(share, 2) for share in p.row.tolist()]
+        [0.33, 0.67]
     """
     if isinstance(obs, Observations):
         return normalised(Marginals(*obs._counts()))

@@ -4,7 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import TALL, WIDE, case, parameter_for, solve, with_empty_lines
+from cases import (
+    TALL,
+    WIDE,
+    case,
+    parameter_for,
+    relative_error,
+    solve,
+    with_empty_lines,
+)
 
 import jaxmc
 from jaxmc._solvers import implicit
@@ -90,9 +98,10 @@ def differences(outputs):
 def test_solver_derivatives_match_differences(kind, layout, shape, offsets):
     c = case(shape, noise=0.5)
     expected = differences(study(kind, layout, c, offsets))
-    outputs = study(kind, layout, c, offsets, tol=None)
+    tight, default = (study(kind, layout, c, offsets, tol=t) for t in (1e-9, None))
     for jacobian in (jax.jacfwd, jax.jacrev):
-        assert np.allclose(jacobian(outputs)(X), expected, rtol=1e-4, atol=1e-7)
+        assert np.allclose(jacobian(tight)(X), expected, rtol=1e-4, atol=1e-7)
+        assert max(map(relative_error, jacobian(default)(X), expected)) < 1e-4
 
 
 @pytest.mark.parametrize(

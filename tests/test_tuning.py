@@ -87,8 +87,8 @@ def test_refit_uses_all_the_data_and_a_larger_lambda():
 
 
 def test_scaling_the_data_scales_the_answer():
-    plain = jaxmc.tune(KEY, OBS)
-    large = jaxmc.tune(KEY, OBS.with_values(1000 * OBS.values))
+    plain = jaxmc.tune(KEY, OBS, tol=1e-9)
+    large = jaxmc.tune(KEY, OBS.with_values(1000 * OBS.values), tol=1e-9)
     assert np.allclose(large.history.lam, 1000 * plain.history.lam, rtol=1e-6)
     assert large.mix == pytest.approx(plain.mix, abs=1e-6)
     estimate = large.solution.to_dense() / 1000

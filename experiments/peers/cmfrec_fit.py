@@ -3,7 +3,6 @@
 Reads FOLDER/entries.bin, writes the factors beside it, and prints the seconds.
 """
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -27,7 +26,8 @@ model = cmfrec.CMF(
     item_bias=False,
     use_float=False,
     precompute_for_predictions=False,
-    nthreads=os.cpu_count(),
+    # Its fastest setting on two cores: a second thread made it three times slower.
+    nthreads=1,
     verbose=False,
 )
 start = time.perf_counter()

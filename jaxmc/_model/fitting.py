@@ -13,8 +13,8 @@ from jaxmc._model.entries import Entries, number_entries
 from jaxmc._model.model import Model, Side
 from jaxmc._model.report import Report
 from jaxmc._observations import Observations, observe_entries
-from jaxmc._offsets import fit_offsets
-from jaxmc._tuning.tune import FIRST_RIDGE, HELD_OUT, make_splits, tune
+from jaxmc._offsets import fit_offsets, likely_ridge
+from jaxmc._tuning.tune import HELD_OUT, make_splits, tune
 
 Bounds = tuple[float | None, float | None] | Literal["auto"] | None
 
@@ -98,7 +98,6 @@ def fit_entries(
     sol = jax.device_get(tuned.solution)
     rank = int(np.count_nonzero(sol.singular_values))
     splits = make_splits(key, obs, held_out, folds, HELD_OUT)
-    ridge = tuned.offsets or (FIRST_RIDGE, FIRST_RIDGE)
     report = Report(
         shape=(len(entries.row_ids), len(entries.col_ids)),
         count=len(entries.values),
@@ -110,7 +109,7 @@ def fit_entries(
         gap=float(sol.gap),
         converged=bool(sol.converged),
         held_out_rmse=tuned.loss * unit,
-        baseline_rmse=float(np.mean([_baseline(*s, ridge) for s in splits])) * unit,
+        baseline_rmse=float(np.mean([_baseline(*s) for s in splits])) * unit,
     )
 
     def side(ids: pd.Index, factors: Any, shifts: Any) -> Side:
@@ -141,10 +140,8 @@ def _limits(bounds: Bounds, values: np.ndarray) -> tuple[float, float]:
 
 
 @jax.jit
-def _baseline(
-    train: Observations, held_out: Observations, ridge: tuple[float, float]
-) -> jax.Array:
+def _baseline(train: Observations, held_out: Observations) -> jax.Array:
     """The held-out RMSE of a mean and offsets alone."""
-    fitted = fit_offsets(train, jnp.array(ridge, train.values.dtype))
+    fitted = fit_offsets(train, likely_ridge(train))
     errors = held_out.values - fitted.at_cells(held_out)
     return jnp.sqrt(jnp.mean(errors**2, where=held_out.observed))

@@ -23,7 +23,6 @@ from jaxmc._tuning.growth import caps_for, solve_growing
 from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.validation import Loss, Params, check_held_out, problem_with
 
-FIRST_RIDGE = 5.0
 HELD_OUT = 0.2
 
 
@@ -186,7 +185,7 @@ def _start(
     """The first parameters, and the names of those that stay."""
     first = pure.as_dict(start)
     if offsets is True and first.get("offsets") is None:
-        first["offsets"] = FIRST_RIDGE
+        first["offsets"] = True
     if lam is not None:
         check_number("lam", lam, positive=True)
     given = {

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxmc._arrays import select
 from jaxmc._checks import check_number
 from jaxmc._observations import Observations
-from jaxmc._offsets import checked_ridge
+from jaxmc._offsets import checked_ridge, likely_ridge
 from jaxmc._penalties import lambda_max, noise_free_lambda
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
@@ -96,7 +96,7 @@ class Tuner:
     def init(self, train: Observations, start: Start = None) -> TunerState:
         """Start from ``start``: a `Params`, or a dict with any of its keys.
 
-        Offsets are fitted only if it gives their penalty.
+        Offsets are fitted only if it gives their penalty, or True to have it guessed.
         """
         space, course = begin(self, train, start)
         cold = jax.tree.map(jnp.asarray, cold_start(train, self.max_rank))
@@ -134,18 +134,26 @@ def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Searc
     check_number("mix", mix, at_most=1)
     if lam is not None:
         check_number("lam", lam, positive=True)
-    start = Params(lam, mix, checked_ridge(offsets, train))
-    return _begin(train, start, tuner.scaled, tuner.fixed, tuner.optimizer)
+    guess = offsets is True
+    start = Params(lam, mix, None if guess else checked_ridge(offsets, train))
+    return _begin(train, start, guess, tuner.scaled, tuner.fixed, tuner.optimizer)
 
 
 def _optimiser(given: Any, scaled: bool, dtype: Any) -> optax.GradientTransformation:
     return search.default_optimiser(scaled, dtype) if given is None else given
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
 def _begin(
-    train: Observations, start: Params, scaled: bool, fixed: tuple, optimiser: Any
+    train: Observations,
+    start: Params,
+    guess_ridge: bool,
+    scaled: bool,
+    fixed: tuple,
+    optimiser: Any,
 ) -> tuple[Space, Search]:
+    if guess_ridge:
+        start = start._replace(offsets=likely_ridge(train))
     weights = learned_weights(train, start.mix)
     largest = lambda_max(train, weights=weights, offsets=start.offsets, scaled=scaled)
     lam = start.lam
