@@ -4,7 +4,8 @@ import instances
 import movielens
 import numpy as np
 import rivals
-from timing import publish, warm_seconds
+from output import publish
+from timing import warm_seconds
 
 import jaxmc
 

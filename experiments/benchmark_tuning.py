@@ -8,7 +8,8 @@ import movielens
 import numpy as np
 import optuna
 from threadpoolctl import threadpool_limits
-from timing import publish, seconds, warm_seconds
+from output import publish
+from timing import seconds, warm_seconds
 
 import jaxmc
 

@@ -45,7 +45,9 @@ def trial(key, noisy):
 
 
 if __name__ == "__main__":
-    data = [instances.noisy_counts(i, (100, 80), 3, 0.5, 0.8, 1)[1] for i in range(TRIALS)]
+    data = [
+        instances.noisy_counts(i, (100, 80), 3, 0.5, 0.8, 1)[1] for i in range(TRIALS)
+    ]
     keys = jax.random.split(jax.random.key(0), TRIALS)
     errors = np.array(jax.jit(jax.vmap(trial))(keys, np.stack(data)))
     assert np.isfinite(errors).all()

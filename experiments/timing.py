@@ -1,12 +1,8 @@
-"""Clocks and tables for the benchmarks."""
+"""Clocks for the benchmarks."""
 
 import time
-from pathlib import Path
 
 import jax
-import pandas as pd
-
-RESULTS = Path(__file__).parent / "results"
 
 
 def seconds(function):
@@ -21,12 +17,3 @@ def warm_seconds(function, repeats=5):
     first, result = seconds(function)
     warm = sorted(seconds(function)[0] for _ in range(repeats))[repeats // 2]
     return warm, max(first - warm, 0), result
-
-
-def publish(name, rows):
-    """Print a table, and keep it under results/."""
-    table = pd.DataFrame(rows)
-    print(table.to_string(index=False, float_format="{:.4g}".format), flush=True)
-    RESULTS.mkdir(exist_ok=True)
-    table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
-    return table

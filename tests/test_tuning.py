@@ -126,8 +126,12 @@ def test_own_optimiser_and_loss():
 def test_offsets_penalties_follow_the_data():
     rows = 3 * np.random.default_rng(0).standard_normal((40, 1))
     noise = np.random.default_rng(1).standard_normal((40, 30))
-    tuned = jaxmc.tune(KEY, OBS.with_values(5 + rows + noise), offsets=True)
-    assert tuned.offsets[0] < 5 < tuned.offsets[1] and tuned.loss < 1.1
+    data = 5 + rows + noise
+    train, held_out = TRAIN.with_values(data), HELD_OUT.with_values(data)
+    tuned = jaxmc.tune(KEY, train, validation=held_out, offsets=True)
+    row_means = np.mean(data, axis=1, where=np.array(train.observed), keepdims=True)
+    baseline = np.sqrt(np.mean((data - row_means)[np.array(held_out.observed)] ** 2))
+    assert tuned.offsets[0] < 1 < tuned.offsets[1] and tuned.loss < 1.01 * baseline
 
 
 def test_pure_noise_is_left_out():
