@@ -3,7 +3,7 @@
 import importlib
 import typing
 
-from jaxmc import theory
+from jaxmc import sampling, theory
 from jaxmc._observations import Observations, observe, observe_entries, split
 from jaxmc._penalties import (
     lambda_max,
@@ -13,6 +13,7 @@ from jaxmc._penalties import (
     sigma_update,
 )
 from jaxmc._prox import svt, weighted_prox
+from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
 from jaxmc._solvers.api import solve_bounded, solve_exact, solve_penalized, solve_scaled
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
@@ -36,6 +37,7 @@ if typing.TYPE_CHECKING:
 
 __all__ = [
     "CrossValidation",
+    "Evidence",
     "History",
     "Marginals",
     "Model",
@@ -47,7 +49,9 @@ __all__ = [
     "Tuned",
     "Tuner",
     "TunerState",
+    "Verdict",
     "Weights",
+    "certify_recovery",
     "cross_validate",
     "fit_entries",
     "hoeffding_samples",
@@ -59,6 +63,7 @@ __all__ = [
     "observe",
     "observe_entries",
     "plain_lambda",
+    "sampling",
     "scaled_lambda",
     "sigma_update",
     "smoothed_weights",
@@ -84,8 +89,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> typing.Any:
-    if name == "plots":
-        return importlib.import_module("jaxmc.plots")
+    if name in ("plots", "sweeps"):
+        return importlib.import_module(f"jaxmc.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(f"jaxmc.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'jaxmc' has no attribute {name!r}")

@@ -80,3 +80,14 @@ def static_count(name: str, x: Any, least: int = 1) -> int:
     if count < least:
         raise ValueError(f"{name} must be at least {least}, but is {count}.")
     return count
+
+
+def static_rank(rank: Any, shape: tuple[int, ...]) -> int:
+    """Require a rank that a matrix of this shape can have."""
+    count = static_count("The rank", rank)
+    if count > min(shape):
+        raise ValueError(
+            f"The rank {count} is above the size: a {shape[0]} x {shape[1]} matrix "
+            f"has a rank of at most {min(shape)}."
+        )
+    return count

@@ -124,24 +124,16 @@ def _cholesky_test(obs: Observations, cells: Array) -> Callable[[Array], Array]:
 def _lanczos_test(
     obs: Observations, cells: Array, basis: Array
 ) -> Callable[[Array], Array]:
-    """Test level · I − G on the basis by Cholesky, and its Schur complement by Lanczos.
-
-    The j-th Lanczos vector is p_j(H) v, and has length 1. While p_0 … p_j are all
-    positive at the level, an eigenvector of H above the level therefore has an
-    overlap of at most 1 / p_j(level) with the start v. A random v has an overlap
-    below t with probability at most t √n.
-    """
+    """Test level · I − G: on the basis by Cholesky, and beyond it by Lanczos."""
     n, width = basis.shape
     image = gram_product(obs, cells, basis)
     inside = basis.T @ image
     coupling = image - basis @ inside
-    enough = math.sqrt(n) / _FALSE_PASS
 
     def deflate(vector: Array) -> Array:
         return vector - basis @ (vector @ basis)
 
     start = deflate(fixed_noise((n,), cells.dtype, seed=1))
-    start = divide(start, jnp.linalg.norm(start))
 
     def is_above(level: Array) -> Array:
         identity = jnp.eye(width, dtype=cells.dtype)
@@ -150,22 +142,45 @@ def _lanczos_test(
             return definite
         lifted = jax.scipy.linalg.solve_triangular(factor, coupling.T, lower=True)
 
-        def advance(carry: tuple) -> tuple:
-            vector, last_vector, last_beta, p, last_p, count = carry
+        def complement(vector: Array) -> Array:
+            vector = deflate(vector)
             image = gram_product(obs, cells, vector[:, None])[:, 0]
-            image += (lifted @ vector) @ lifted - last_beta * last_vector
-            alpha = image @ vector
-            rest = deflate(image - alpha * vector)
-            beta = jnp.linalg.norm(rest)
-            next_p = ((level - alpha) * p - last_beta * last_p) / beta
-            return divide(rest, beta), vector, beta, next_p, p, count + 1
+            return deflate(image + (lifted @ vector) @ lifted)
 
-        def is_open(carry: tuple) -> Array:
-            p, count = carry[3], carry[5]
-            return definite & (p > 0) & (p < enough) & (count < _LANCZOS_STEPS)
-
-        zero = jnp.zeros((), cells.dtype)
-        first = (start, 0 * start, zero, zero + 1, zero, 0)
-        return jax.lax.while_loop(is_open, advance, first)[3] >= enough
+        return is_below(complement, start, level, _FALSE_PASS, definite)
 
     return is_above
+
+
+def is_below(
+    matvec: Callable[[Array], Array],
+    start: Array,
+    level: Array | float,
+    false_pass: float,
+    hopeful: Array,
+) -> Array:
+    """Whether Lanczos shows a symmetric H to be below the level; no, unless hopeful.
+
+    The j-th Lanczos vector is p_j(H) v, and has length 1. While p_0 … p_j are all
+    positive at the level, an eigenvector of H above the level therefore has an
+    overlap of at most 1 / p_j(level) with the start v. A random v has an overlap
+    below t with probability at most t √n.
+    """
+    enough = math.sqrt(start.size) / false_pass
+
+    def advance(carry: tuple) -> tuple:
+        vector, last_vector, last_beta, p, last_p, count = carry
+        image = matvec(vector) - last_beta * last_vector
+        alpha = image @ vector
+        rest = image - alpha * vector
+        beta = jnp.linalg.norm(rest)
+        next_p = ((level - alpha) * p - last_beta * last_p) / beta
+        return divide(rest, beta), vector, beta, next_p, p, count + 1
+
+    def is_open(carry: tuple) -> Array:
+        p, count = carry[3], carry[5]
+        return hopeful & (p > 0) & (p < enough) & (count < _LANCZOS_STEPS)
+
+    zero = jnp.zeros((), start.dtype)
+    first = (divide(start, jnp.linalg.norm(start)), 0 * start, zero, zero + 1, zero, 0)
+    return jax.lax.while_loop(is_open, advance, first)[3] >= enough

@@ -69,16 +69,29 @@ def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observation
     """
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.where(matrix.mask, np.nan, matrix.data)
+    matrix = checked_matrix(matrix)
+    mask = ~jnp.isnan(matrix) if observed is None else observed
+    mask = checked_mask(mask, matrix.shape)
+    obs = DenseObservations(jnp.where(mask, matrix, 0), mask)
+    obs._check()
+    return obs
+
+
+def checked_matrix(matrix: ArrayLike) -> Array:
     matrix = as_float(matrix)
     if matrix.ndim != 2 or matrix.size == 0:
         raise ValueError(
             f"The matrix must have two axes, neither empty, but has shape "
             f"{matrix.shape}. Use jax.vmap for a stack of matrices."
         )
-    mask = ~jnp.isnan(matrix) if observed is None else jnp.asarray(observed)
-    if mask.shape != matrix.shape:
+    return matrix
+
+
+def checked_mask(observed: ArrayLike, shape: tuple[int, ...]) -> Array:
+    mask = jnp.asarray(observed)
+    if mask.shape != shape:
         raise ValueError(
-            f"The mask has shape {mask.shape}, but the matrix has shape {matrix.shape}."
+            f"The mask has shape {mask.shape}, but the matrix has shape {shape}."
         )
     if mask.dtype != bool:
         marks = concrete(mask)
@@ -87,7 +100,4 @@ def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observation
                 "The mask must hold True and False, or 1 and 0. "
                 "For counts of draws, pass counts > 0."
             )
-        mask = mask.astype(bool)
-    obs = DenseObservations(jnp.where(mask, matrix, 0), mask)
-    obs._check()
-    return obs
+    return mask.astype(bool)

@@ -1,0 +1,204 @@
+"""`certify_recovery`: the tests in order of cost, and the verdict."""
+
+import dataclasses
+import enum
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._arrays import as_float, full_precision, magnitude, squared, when
+from jaxmc._checks import check_number, concrete, static_rank
+from jaxmc._observations import Observations
+from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
+from jaxmc._recovery import search, uniqueness
+from jaxmc._recovery.tangent import Factors, Tangent, factorise, tangent_space
+from jaxmc._weights import Weights, checked_weights, usable
+
+MAX_STEPS = 200
+# Singular values beyond the rank may add up to this many rounding errors.
+_TAIL = 128
+
+
+class Evidence(enum.IntEnum):
+    """What a `Verdict` rests on. Compare with ``verdict.evidence``.
+
+    Example:
+        >>> jaxmc.Evidence(1).name
+        'CERTIFICATE'
+    """
+
+    NONE = 0
+    CERTIFICATE = 1  # a dual point Y shows that M is the only optimum
+    LINE = 2  # one row or column can be changed to lower the norm
+    DESCENT = 3  # the unobserved cells can be changed to lower the norm
+    INVALID_INPUT = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Verdict:
+    """Whether exact completion returns M, with the proof. Let RMC = UΣVᵀ.
+
+    Attributes:
+        evidence: An `Evidence`, as an integer array.
+        margin: Between 0 and 1: by how much the proof clears its threshold, after
+            rounding is allowed for. It is zero if undecided.
+        witness: If recovered, a Y on the observed cells with YV = U, YᵀU = V and
+            ‖Y − UVᵀ‖₂ ≤ 1 − margin. If failed, an H that is zero on them, with
+            ‖RMC + εH‖* < ‖RMC‖* for small ε > 0. Otherwise zero.
+        steps: The steps of the search, which most trials do without.
+
+    Example:
+        >>> verdict = jaxmc.certify_recovery(jnp.ones((2, 2)), jnp.eye(2) > 2, rank=1)
+        >>> bool(verdict.failed), jaxmc.Evidence(verdict.evidence).name
+        (True, 'LINE')
+    """
+
+    evidence: Array
+    margin: Array
+    witness: Array
+    steps: Array
+
+    @property
+    def recovered(self) -> Array:
+        return self.evidence == Evidence.CERTIFICATE
+
+    @property
+    def failed(self) -> Array:
+        return (self.evidence == Evidence.LINE) | (self.evidence == Evidence.DESCENT)
+
+    @property
+    def decided(self) -> Array:
+        return self.recovered | self.failed
+
+
+def certify_recovery(
+    matrix: ArrayLike,
+    observed: ArrayLike,
+    *,
+    weights: Weights | None = None,
+    rank: int | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+) -> Verdict:
+    """Decide, without solving, whether M is the only optimum of `solve_exact`.
+
+    The verdict is undecided within rounding error of the boundary, when M is one
+    optimum of several, and when the search runs out of steps.
+
+    Args:
+        matrix: M, whole, and of exactly this rank to rounding error.
+        observed: True where a cell is revealed.
+        weights: The diagonals of R and C; all ones if left out.
+        rank: The rank of M. It is static, and needed if M is traced.
+        max_steps: The most steps of the search; each takes an eigendecomposition.
+
+    Example:
+        >>> seen = ~jnp.eye(4, dtype=bool)
+        >>> verdict = jaxmc.certify_recovery(jnp.ones((4, 4)), seen, rank=1)
+        >>> bool(verdict.recovered), round(float(verdict.margin), 2)
+        (True, 0.67)
+    """
+    matrix = checked_matrix(matrix)
+    obs = DenseObservations(matrix, checked_mask(observed, matrix.shape))
+    obs._check_finite()
+    check_number("max_steps", max_steps, at_most=2**31 - 1)
+    rank = _checked_rank(matrix, rank)
+    steps = jnp.asarray(max_steps).astype(jnp.int32)
+    inputs = jax.lax.stop_gradient((obs, checked_weights(weights, obs)))
+    return _certify(*inputs, steps, rank)
+
+
+def _checked_rank(matrix: Array, rank: int | None) -> int:
+    known = concrete(matrix)
+    if known is None:
+        return static_rank(rank, matrix.shape)
+    if not known.any():
+        raise ValueError("The matrix is zero, so there is nothing to recover.")
+    if rank is not None and _has_rank(matrix, static_rank(rank, matrix.shape)):
+        return static_rank(rank, matrix.shape)
+    values = np.linalg.svd(known.astype(float) / np.abs(known).max(), compute_uv=False)
+    tails = np.sqrt(np.cumsum(values[::-1] ** 2))
+    found = int(np.sum(tails > _TAIL * np.finfo(known.dtype).eps * tails[-1]))
+    if rank not in (None, found):
+        raise ValueError(
+            f"The matrix has rank {found} in {known.dtype}, but rank is {rank}. "
+            "Pass the whole noiseless matrix, in the precision that it was made in."
+        )
+    return found
+
+
+@functools.partial(jax.jit, static_argnames="rank")
+@full_precision
+def _has_rank(matrix: Array, rank: int) -> Array:
+    factors = factorise(matrix / magnitude(matrix), rank)
+    noise = _TAIL * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(factors.values)
+    return (factors.tail <= noise) & (factors.values[-1] > noise)
+
+
+@functools.partial(jax.jit, static_argnames="rank")
+@full_precision
+def _certify(
+    obs: Observations, weights: Weights, max_steps: Array, rank: int
+) -> Verdict:
+    if obs.shape[0] < obs.shape[1]:
+        verdict = _certify(obs._transpose(), Weights(*weights[::-1]), max_steps, rank)
+        return dataclasses.replace(verdict, witness=verdict.witness.T)
+    valid = jnp.isfinite(obs.values).all() & usable(weights, obs)
+    matrix = jnp.where(valid, obs.values / magnitude(obs.values), 0)
+    row, col = (jnp.where(valid, side / magnitude(side), 1) for side in weights)
+    # An unobserved line is lost whatever its weight, so a zero may as well be a one.
+    scale = jnp.outer(jnp.where(row > 0, row, 1), jnp.where(col > 0, col, 1))
+    weighted = scale * matrix
+    unit = magnitude(weighted)
+    factors = factorise(weighted / unit, rank)
+    valid &= _has_rank(matrix, rank)
+    space = tangent_space(obs, factors)
+
+    length, line = search.longest_line(space)
+    zero, no_steps = jnp.zeros_like(length), jnp.zeros((), jnp.int32)
+    # How close RXC must be to RMC for X to equal M, but for rounding.
+    reach = jnp.sqrt(squared(matrix)) * row.min() * col.min() / unit
+    reach *= jnp.finfo(matrix.dtype).eps ** (2 / 3)
+    verdict = when(
+        valid & (length <= 1),
+        lambda: _decide(space, factors, reach, jnp.where(length <= 1, max_steps, 0)),
+        Verdict(no_steps + Evidence.LINE, 1 - 1 / length, line, no_steps),
+    )
+    evidence = jnp.where(valid, verdict.evidence, Evidence.INVALID_INPUT)
+    verdict = dataclasses.replace(verdict, evidence=evidence.astype(jnp.int32))
+    return dataclasses.replace(
+        verdict,
+        margin=jnp.where(verdict.decided, verdict.margin, zero),
+        witness=jnp.where(verdict.decided, verdict.witness, zero),
+    )
+
+
+def _decide(
+    space: Tangent, factors: Factors, reach: Array, max_steps: Array
+) -> Verdict:
+    seen = search.bracket(space, max_steps)
+    y, upper = space.obs._restrict(seen.full), seen.norm + seen.repair
+    no = jnp.array(False)
+    unique = when(upper < 1, lambda: uniqueness.is_injective(space), no)
+
+    def is_pinned() -> Array:
+        rounding = 4 * jnp.finfo(y.dtype).eps
+        exact = space.obs._restrict(space.corrected(seen.full, rounding))
+        norm = seen.norm + jnp.sqrt(squared(exact - y))
+        return uniqueness.distance_to_optimum(space, factors, exact, norm) <= reach
+
+    if factors.values.size <= uniqueness.MAX_DEGENERATE_RANK:
+        unique |= when((upper < 1) & ~unique, is_pinned, no)
+    evidence = jnp.select(
+        [unique, seen.lower > 1], [Evidence.CERTIFICATE, Evidence.DESCENT], Evidence.NONE
+    )
+    return Verdict(
+        evidence.astype(jnp.int32),
+        jnp.where(unique, 1 - upper, 1 - 1 / seen.lower),
+        jnp.where(unique, y, y - seen.full),
+        seen.steps,
+    )
