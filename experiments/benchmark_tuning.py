@@ -7,8 +7,8 @@ import jax
 import movielens
 import numpy as np
 import optuna
-from threadpoolctl import threadpool_limits
 from output import publish
+from threadpoolctl import threadpool_limits
 from timing import seconds, warm_seconds
 
 import jaxmc

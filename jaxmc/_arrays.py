@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +24,13 @@ def as_float(x: Any) -> Array:
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x.astype(jnp.result_type(float))
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def float64() -> AbstractContextManager[Any]:
+    """A scope, for this thread alone, in which JAX computes in float64."""
+    # It left jax.experimental in version 0.8.
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    return home.enable_x64(True)
 
 
 def is_float(x: Any) -> bool:

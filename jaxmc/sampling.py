@@ -123,7 +123,9 @@ def _draw_counts(key: Array, rows: Array, cols: Array, total: Array) -> Array:
     block = min(_MAX_BLOCK, n_rows * n_cols)
 
     def add_block(index: Array, counts: Array) -> Array:
-        u, v = jax.random.uniform(jax.random.fold_in(key, index), (2, block), rows.dtype)
+        u, v = jax.random.uniform(
+            jax.random.fold_in(key, index), (2, block), rows.dtype
+        )
         i = _invert(rows, jnp.zeros(block, jnp.int32), u)
         j = _invert(cols, jnp.minimum(i, len(cols) - 1), v)
         is_drawn = jnp.arange(block, dtype=jnp.int32) < total - index * block
@@ -239,7 +241,9 @@ def _multinomial(key: Array, p: Array, total: Array) -> Array:
     for _ in range(levels):
         mass.append(mass[-1][::2] + mass[-1][1::2])
     half = max(size // 2, 1)
-    shares = [divide(below[::2], above) for below, above in zip(mass, mass[1:], strict=False)]
+    shares = [
+        divide(below[::2], above) for below, above in zip(mass, mass[1:], strict=False)
+    ]
     table = jnp.array([jnp.pad(x, (0, half - x.size)) for x in reversed(shares)])
 
     def halve(counts: Array, level: tuple[Array, Array]) -> tuple[Array, None]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from jaxmc._cli import complete
+from jaxmc._cli import complete, sweep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=version("jaxmc"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     complete.add_to(commands)
+    sweep.add_to(commands)
     args = parser.parse_args(argv)
     with warnings.catch_warnings():
         warnings.simplefilter("default", RuntimeWarning)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, full_precision, magnitude, squared, when
+from jaxmc._arrays import full_precision, magnitude, squared, when
 from jaxmc._checks import check_number, concrete, static_rank
 from jaxmc._observations import Observations
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
@@ -194,7 +194,9 @@ def _decide(
     if factors.values.size <= uniqueness.MAX_DEGENERATE_RANK:
         unique |= when((upper < 1) & ~unique, is_pinned, no)
     evidence = jnp.select(
-        [unique, seen.lower > 1], [Evidence.CERTIFICATE, Evidence.DESCENT], Evidence.NONE
+        [unique, seen.lower > 1],
+        [Evidence.CERTIFICATE, Evidence.DESCENT],
+        Evidence.NONE,
     )
     return Verdict(
         evidence.astype(jnp.int32),

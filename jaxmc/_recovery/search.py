@@ -79,7 +79,11 @@ def bracket(space: Tangent, max_steps: Array) -> Bracket:
         length = jnp.where(seen.steps < 0, 0, length)
         full, lead, basis = jax.lax.fori_loop(0, length, step, (seen.full, lead, basis))
         full = space.corrected(full, look_tol)
-        return _look(space, full, basis, jnp.maximum(seen.steps, 0) + length), lead, basis
+        return (
+            _look(space, full, basis, jnp.maximum(seen.steps, 0) + length),
+            lead,
+            basis,
+        )
 
     def is_open(carry: tuple) -> Array:
         seen = carry[0]

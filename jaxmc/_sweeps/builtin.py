@@ -1,0 +1,105 @@
+"""The paper's matrix, sampler and weightings, and the two ways to decide a trial."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc import sampling
+from jaxmc._arrays import norm, thin_svd
+from jaxmc._observations import observe
+from jaxmc._recovery.certify import Evidence, certify_recovery
+from jaxmc._solvers.api import solve_exact
+from jaxmc._solvers.solution import Status
+from jaxmc._solvers.stages import cold_start
+from jaxmc._weights import Weights, smoothed_weights, uniform_weights
+from jaxmc.sampling import Sample
+from jaxmc.theory import paper_smoothed_weights
+
+_ERROR = 1e-5
+_SOLVER_STEPS = 10_000
+_GAPS = (1e-2, 1e-10)
+
+
+def with_replacement(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Sample:
+    p = sampling.power_law((matrix.shape[0], matrix.shape[1]), exponent)
+    return sampling.with_replacement(key, p, rate * matrix.size)
+
+
+def certificate(
+    key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
+) -> dict[str, Array]:
+    verdict = certify_recovery(matrix, sample.observed, weights=weights, rank=rank)
+    return {
+        "recovered": verdict.recovered,
+        "failed": verdict.failed,
+        "invalid": verdict.evidence == Evidence.INVALID_INPUT,
+        "evidence": verdict.evidence,
+        "margin": verdict.margin,
+        "steps": verdict.steps,
+    }
+
+
+def solve(
+    key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
+) -> dict[str, Array]:
+    """Tighten the gap until X is M, or a feasible X has a lower norm than M."""
+    obs = observe(matrix, sample.observed)
+    # X is zero on an unobserved line whatever its weight, and a weight of zero
+    # would hide that loss from the norm.
+    weights = Weights(
+        *(
+            jnp.where((side == 0) & (count == 0), side.max(), side)
+            for side, count in zip(weights, obs._counts(), strict=True)
+        )
+    )
+
+    def nuclear(x: Array) -> Array:
+        return thin_svd(weights.row[:, None] * x * weights.col)[1].sum()
+
+    rounding = 64 * max(matrix.shape) * jnp.finfo(matrix.dtype).eps
+    to_beat = (1 - rounding) * nuclear(matrix)
+
+    def tighten(carry: tuple) -> tuple:
+        sol, tol, found = carry
+        steps_left = _SOLVER_STEPS - found["steps"]
+        sol = solve_exact(obs, weights=weights, tol=tol, max_steps=steps_left, init=sol)
+        estimate = sol.to_dense()
+        error = norm(estimate - matrix) / norm(matrix)
+        failed = nuclear(jnp.where(obs.observed, matrix, estimate)) < to_beat
+        found = {
+            "recovered": (error <= _ERROR) & ~failed,
+            "failed": failed,
+            "invalid": sol.status == Status.INVALID_INPUT,
+            "error": error,
+            "steps": found["steps"] + sol.steps,
+        }
+        return sol, tol / 10, found
+
+    def is_open(carry: tuple) -> Array:
+        sol, tol, found = carry
+        goes_on = sol.converged & (tol >= _GAPS[1]) & (found["steps"] < _SOLVER_STEPS)
+        return goes_on & ~found["recovered"] & ~found["failed"]
+
+    no, tol = jnp.array(False), jnp.asarray(_GAPS[0], matrix.dtype)
+    nothing = {"recovered": no, "failed": no, "invalid": no}
+    nothing |= {"error": tol, "steps": jnp.int32(0)}
+    first = (cold_start(obs, None), tol, nothing)
+    return jax.lax.while_loop(is_open, tighten, first)[2]
+
+
+BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {
+    "matrix": {"gaussian": sampling.planted},
+    "sampler": {"with-replacement": with_replacement},
+    "weights": {
+        "uniform": lambda sample: uniform_weights(sample.observed.shape),
+        "true": lambda sample: smoothed_weights(sample.true),
+        "empirical": lambda sample: smoothed_weights(sample.empirical),
+        "paper-smoothed": lambda sample: paper_smoothed_weights(sample.empirical),
+    },
+    "method": {"certificate": certificate, "solve": solve},
+}
