@@ -79,16 +79,6 @@ def norm(x: Array) -> Array:
     return scale * root(squared(x / scale))
 
 
-def thin_svd(x: Array) -> tuple[Array, Array, Array]:
-    """``u, s, vt`` of ``x``; ``s`` is NaN if ``x`` is not finite.
-
-    LAPACK never returns from a matrix that holds inf, so it is never given one.
-    """
-    finite = jnp.isfinite(x).all()
-    u, s, vt = jnp.linalg.svd(jnp.where(finite, x, 0), full_matrices=False)
-    return u, jnp.where(finite, s, jnp.nan), vt
-
-
 def select(condition: Array, if_true: T, if_false: T) -> T:
     """``jnp.where`` over two pytrees of one structure."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

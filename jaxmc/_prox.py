@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, divide, full_precision, thin_svd
+from jaxmc._arrays import as_float, divide, full_precision
 from jaxmc._checks import check_number, check_vector, concrete
+from jaxmc._linalg import thin_svd
 from jaxmc._weights import Weights, inverse
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._arrays import divide, fixed_noise, magnitude, norm, squared
+from jaxmc._linalg import eigh, inverse_factor, is_definite
 from jaxmc._observations import Observations
 
 # The longest short side on which a bound is proved by a Cholesky factorisation.
@@ -55,7 +56,7 @@ def _top_vector(obs: Observations, cells: Array) -> Array:
         vector, value, _, count = carry
         empty = jnp.zeros((size, n), cells.dtype)
         (basis, _), images = jax.lax.scan(extend, (empty, vector), jnp.arange(size))
-        values, vectors = jnp.linalg.eigh(basis @ images.T)
+        values, vectors = eigh(basis @ images.T)
         best = vectors[:, -1] @ basis
         return divide(best, jnp.linalg.norm(best)), values[-1], value, count + 1
 
@@ -71,7 +72,7 @@ def _top_vector(obs: Observations, cells: Array) -> Array:
 def norm_on(obs: Observations, cells: Array, basis: Array) -> Array:
     """‖S @ basis‖₂, which for orthonormal columns is at most ‖S‖₂."""
     image = obs._matmul(cells, basis)
-    return jnp.sqrt(jnp.linalg.eigvalsh(image.T @ image)[-1])
+    return jnp.sqrt(eigh(image.T @ image)[0][-1])
 
 
 def upper_bound(
@@ -110,15 +111,10 @@ def upper_bound(
     return level * (1 + rounding)
 
 
-def _is_definite(matrix: Array) -> tuple[Array, Array]:
-    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return jnp.all(jnp.diagonal(factor) > 0), factor
-
-
 def _cholesky_test(obs: Observations, cells: Array) -> Callable[[Array], Array]:
     gram = obs._gram(cells)
     identity = jnp.eye(len(gram), dtype=gram.dtype)
-    return lambda level: _is_definite(level * identity - gram)[0]
+    return lambda level: is_definite(level * identity - gram)
 
 
 def _lanczos_test(
@@ -137,10 +133,11 @@ def _lanczos_test(
 
     def is_above(level: Array) -> Array:
         identity = jnp.eye(width, dtype=cells.dtype)
-        definite, factor = _is_definite(level * identity - inside)
+        whiten = inverse_factor(level * identity - inside)
+        definite = jnp.isfinite(whiten).all()
         if width == n:
             return definite
-        lifted = jax.scipy.linalg.solve_triangular(factor, coupling.T, lower=True)
+        lifted = whiten @ coupling.T
 
         def complement(vector: Array) -> Array:
             vector = deflate(vector)

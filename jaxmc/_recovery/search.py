@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._arrays import divide, squared
+from jaxmc._linalg import eigh
 from jaxmc._recovery.tangent import Side, Tangent
 from jaxmc._recovery.uniqueness import repair_cost
 
@@ -103,8 +104,8 @@ def _excess(x: Array, total: float) -> tuple[Array, Array]:
 
     It only steers the search, so float32 will do.
     """
-    single = _finite(x.astype(jnp.float32))
-    squares, basis = jnp.linalg.eigh(_finite(single.T @ single), symmetrize_input=False)
+    single = x.astype(jnp.float32)
+    squares, basis = eigh(single.T @ single)
     values = jnp.sqrt(jnp.maximum(squares, 0))
     levels = (jnp.cumsum(values[::-1]) - total) / jnp.arange(1, values.size + 1)
     level = jnp.maximum(levels.max(), 0).astype(jnp.float32)
@@ -116,9 +117,8 @@ def _look(space: Tangent, full: Array, basis: Array, steps: Array) -> Bracket:
     y, polar = space.obs._restrict(full), space.polar
     n, eps = len(full), jnp.finfo(full.dtype).eps
     gram = space.obs._gram(y - polar)
-    top = jnp.linalg.eigvalsh(_finite(gram), symmetrize_input=False)[-1]
+    top = eigh(gram)[0][-1]
     norm = jnp.sqrt(jnp.maximum(top, 0)) * (1 + 4 * n * eps) + 2 * space.doubt
-    norm = jnp.where(jnp.isfinite(gram).all(), norm, jnp.nan)
 
     descent = y - full
     blur = (4 * space.doubt + 4 * n**0.5 * eps) * jnp.sqrt(squared(descent))
@@ -128,8 +128,3 @@ def _look(space: Tangent, full: Array, basis: Array, steps: Array) -> Bracket:
     nuclear *= 1 + (len(basis) + 16) * float(jnp.finfo(basis.dtype).eps)
     lower = divide(-jnp.vdot(polar, descent) - blur, nuclear + blur)
     return Bracket(full, lower, norm, repair_cost(space, y), steps)
-
-
-def _finite(x: Array) -> Array:
-    """LAPACK may never return from a matrix that holds inf."""
-    return jnp.where(jnp.isfinite(x), x, 0)

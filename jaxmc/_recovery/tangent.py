@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise, squared, thin_svd
+from jaxmc._arrays import divide, fixed_noise, squared
 from jaxmc._cg import conjugate_gradients
+from jaxmc._linalg import inverse_factor, qr, thin_svd
 from jaxmc._observations import Observations
 
 _CG_STEPS = 200
@@ -103,8 +104,8 @@ def factorise(matrix: Array, rank: int) -> Factors:
     """The thin SVD of a matrix of this rank, from products with thin matrices."""
     v = fixed_noise((matrix.shape[1], rank), matrix.dtype)
     for _ in range(2):
-        u = jnp.linalg.qr(matrix @ v)[0]
-        v, core = jnp.linalg.qr((u.T @ matrix).T)
+        u = qr(matrix @ v)[0]
+        v, core = qr((u.T @ matrix).T)
     turn_right, values, turn_left = thin_svd(core)
     u, v = u @ turn_left.T, v @ turn_right
     return Factors(u, values, v, jnp.sqrt(squared(matrix - (u * values) @ v.T)))
@@ -129,10 +130,5 @@ def _side(basis: Array, grams: Array) -> Side:
     # The ridge covers the rounding in G_i, and keeps a singular one invertible.
     ridge = 8 * eps * jnp.where(trace > 0, trace, 1)
     identity = jnp.eye(rank, dtype=basis.dtype)
-    factor = jax.lax.linalg.cholesky(
-        grams + ridge[:, None, None] * identity, symmetrize_input=False
-    )
-    whitener = jax.scipy.linalg.solve_triangular(
-        factor, jnp.broadcast_to(identity, factor.shape), lower=True
-    )
+    whitener = jax.vmap(inverse_factor)(grams + ridge[:, None, None] * identity)
     return Side(basis, whitener, trace, ridge)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._arrays import fixed_noise, squared
+from jaxmc._linalg import eigh, qr
 from jaxmc._recovery.tangent import Factors, Tangent, outer_rows
 from jaxmc._spectral import is_below
 
@@ -26,7 +27,7 @@ def is_injective(space: Tangent) -> Array:
     term here need only be near the projection on those pairs.
     """
     floor, cols = _least_eigenvalue(space), space.cols
-    pairs = jnp.linalg.qr(jnp.sqrt(cols.trace)[:, None] * cols.basis)[0]
+    pairs = qr(jnp.sqrt(cols.trace)[:, None] * cols.basis)[0]
 
     def deflated(flat: Array) -> Array:
         b = flat.reshape(pairs.shape)
@@ -66,7 +67,7 @@ def distance_to_optimum(
     i, j = jnp.triu_indices(rank)
     unit = jnp.where(i == j, 0.5, 0.5**0.5).astype(u.dtype)
     symmetric = gram[i, j][:, i, j] * unit[:, None] * unit
-    kept = jnp.linalg.eigvalsh(symmetric)[0] - 4 * rank * space.doubt
+    kept = eigh(symmetric)[0][0] - 4 * rank * space.doubt
     residual = jnp.sqrt(sum(map(squared, space.residuals(y)))) + 2 * space.doubt
     bound = 2 * factors.values.sum() * (1 + 1 / kept) * residual / (1 - norm)
     return jnp.where((kept > 0) & (norm < 1), bound, jnp.inf)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
-from jaxmc._arrays import divide, squared, thin_svd
+from jaxmc._arrays import divide, squared
+from jaxmc._linalg import inverse_factor, thin_svd
 from jaxmc._observations import Observations
 from jaxmc._offsets import Offsets
 from jaxmc._solvers.objectives import Bounded, Response, Scaled
@@ -133,8 +133,7 @@ def _whitening(gram: Array) -> Array:
     unit = divide(1, jnp.sqrt(jnp.diagonal(gram)))
     gram = gram * unit[:, None] * unit
     jitter = 4 * (len(gram) + 8) * jnp.finfo(gram.dtype).eps
-    factor = jnp.linalg.cholesky(gram + jitter * identity)
-    inverse = solve_triangular(factor, identity, lower=True)
+    inverse = inverse_factor(gram + jitter * identity)
     # A Newton–Schulz step takes the jitter out again.
     correction = identity + jitter / 2 * inverse @ inverse.T
     return unit[:, None] * (inverse.T @ correction)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxmc._arrays import divide, fixed_noise, squared
+from jaxmc._linalg import qr
 from jaxmc._observations import Observations
 from jaxmc._offsets import zero_offsets
 from jaxmc._solvers.admm import Iterate
@@ -66,7 +67,7 @@ def first_iterate(
 
     def refine(_: Array, basis: Array) -> Array:
         spare = gram_product(obs, direction, basis)
-        return jnp.linalg.qr(jnp.where(is_live, right, spare))[0]
+        return qr(jnp.where(is_live, right, spare))[0]
 
     noise = fixed_noise(right.shape, right.dtype)
     basis = jax.lax.fori_loop(0, _POWER_STEPS, refine, noise)

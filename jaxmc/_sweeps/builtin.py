@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc import sampling
-from jaxmc._arrays import norm, thin_svd
+from jaxmc._arrays import norm
+from jaxmc._linalg import thin_svd
 from jaxmc._observations import observe
 from jaxmc._recovery.certify import Evidence, certify_recovery
 from jaxmc._solvers.api import solve_exact

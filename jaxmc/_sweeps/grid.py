@@ -47,7 +47,7 @@ class Grid(NamedTuple):
 
     def size(self) -> int:
         """The number of points, with each weighting counted."""
-        return math.prod(map(len, (*self[:4], self.weights)))
+        return math.prod(len(axis) for axis in self[:4]) * len(self.weights)
 
     def settings(self) -> dict[str, Any]:
         """What must match for stored trials to belong to this grid, as JSON."""

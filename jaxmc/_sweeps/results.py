@@ -15,7 +15,7 @@ CURVE = [name for name in POINT if name != "rate"]
 def tidy(trials: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     """Each trial once, in an order that does not depend on how they were run."""
     trials = trials.drop_duplicates(TRIAL).sort_values(TRIAL, ignore_index=True)
-    trials.attrs = settings
+    trials.attrs = dict(settings.items())
     return trials
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -84,7 +85,8 @@ def run(
     trials = check_trials(grid, trials)
     is_first = jax.process_index() == 0
     path = Path(folder) if folder is not None and is_first else None
-    rows, error = [], None
+    rows: list[Any] = []
+    error = None
     try:
         if path is not None:
             rows = disk.claim(path, grid.settings()).to_dict("records")
@@ -106,6 +108,7 @@ def run(
         initial=len(rows),
         unit=" trials",
         smoothing=0,
+        mininterval=_TICK if sys.stderr.isatty() else 10,
         disable=not (progress and is_first),
     )
     with bar, working(jobs, work) as collect:
