@@ -78,7 +78,9 @@ def bracket(space: Tangent, max_steps: Array) -> Bracket:
         length = jnp.where(seen.steps < 8 * _ROUND, _ROUND, 2 * _ROUND)
         length = jnp.minimum(length, max_steps - seen.steps)
         length = jnp.where(seen.steps < 0, 0, length)
-        full, lead, basis = jax.lax.fori_loop(0, length, step, (seen.full, lead, basis))
+        # H is the search's multiplier, and has no use for that of least squares.
+        full = jnp.where(seen.steps == 0, obs._restrict(seen.full), seen.full)
+        full, lead, basis = jax.lax.fori_loop(0, length, step, (full, lead, basis))
         full = space.corrected(full, look_tol)
         return (
             _look(space, full, basis, jnp.maximum(seen.steps, 0) + length),
