@@ -1,4 +1,7 @@
 import os
+import socket
+import subprocess
+import sys
 
 import jax
 import matplotlib
@@ -18,6 +21,30 @@ jax.config.update("jax_enable_x64", True)
 @pytest.fixture
 def user_environment():
     return {k: v for k, v in USER_ENVIRONMENT.items() if k != "XLA_FLAGS"}
+
+
+@pytest.fixture
+def on_two_hosts():
+    """Runs a program in two processes that `jax.distributed` joins on loopback."""
+
+    def run(program):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        start = (
+            "import sys, jax, jaxmc\n"
+            f"jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), "
+            f"coordinator_bind_address={address!r}, "
+            "cluster_detection_method='deactivate')\n"
+        )
+        command = [sys.executable, "-c", start + program]
+        hosts = [subprocess.Popen([*command, i]) for i in "01"]
+        try:
+            assert [host.wait(200) for host in hosts] == [0, 0]
+        finally:
+            for host in hosts:
+                host.kill()
+
+    return run
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 
 
-def optimum(kind, c, parameter, ridge=None):
+def optimum(kind, c, parameter, ridge=None, eps=1e-9):
     """The optimal value and estimate."""
     n_rows, n_cols = c.data.shape
     scale = np.outer(*c.weights)
@@ -26,7 +26,7 @@ def optimum(kind, c, parameter, ridge=None):
     else:
         goal = 2 * cp.norm(r) / np.sqrt(c.mask.sum()) + parameter * nuclear
     problem = cp.Problem(cp.Minimize(goal), constraints)
-    problem.solve(solver="SCS", eps=1e-9, max_iters=500_000)
+    problem.solve(solver="SCS", eps=eps, max_iters=500_000)
     assert problem.status == "optimal"
     return problem.value, estimate.value
 

@@ -90,9 +90,7 @@ def _instances(
         # Not the rate: a trial's draws at one rate extend those at the rate below.
         place = jnp.array([*shape, rank, trial], jnp.uint32)
         root = jax.random.key(seed, impl="threefry2x32")
-        key = jax.lax.scan(lambda k, x: (jax.random.fold_in(k, x), None), root, place)[
-            0
-        ]
+        key, _ = jax.lax.scan(lambda k, x: (jax.random.fold_in(k, x), ()), root, place)
         matrix_key, sample_key, trial_key = jax.random.split(key, 3)
         planted = matrix(matrix_key, shape, rank)
         if jnp.shape(planted) != shape:

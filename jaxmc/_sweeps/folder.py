@@ -1,5 +1,6 @@
 """A sweep on disk: settings.json, trials.csv and summary.csv."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -92,14 +93,12 @@ def _read_trials(folder: Path) -> pd.DataFrame:
     path = folder / TRIALS
     if not path.exists():
         return pd.DataFrame(columns=[*TRIAL, "revealed"])
+    read = functools.partial(pd.read_csv, keep_default_na=False, na_values=[""])
     try:
-        table = pd.read_csv(
-            path,
-            dtype={"weights": str, "trial": int},
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-        )
+        table = read(path, dtype={"weights": str, "trial": int})
+        # Python reads back each float exactly; not every version of pandas does.
+        floats = list(table.select_dtypes(float))
+        table[floats] = read(path, usecols=floats, dtype=object)[floats].astype(float)
         verdicts = table.filter(["recovered", "failed"])
         if table[TRIAL].isna().any(axis=None) or verdicts.isna().any(axis=None):
             raise ValueError("a row is incomplete")

@@ -46,11 +46,8 @@ def summarize(trials: pd.DataFrame) -> pd.DataFrame:
         )
     others = trials.columns.difference([*TRIAL, *summary, "evidence"], sort=False)
     # A NaN in one trial should show in the mean, not drop out of it.
-    means = (
-        groups[list(others)]
-        .mean()
-        .where(groups[list(others)].count().eq(groups.size(), axis=0))
-    )
+    rest = groups[list(others)]
+    means = rest.mean().where(rest.count().eq(groups.size(), axis=0))
     return summary.join(means).reset_index()
 
 

@@ -1,0 +1,1 @@
+"""Formulas from Jo, *Learning Parameters for Weighted Matrix Completion*."""

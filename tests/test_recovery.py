@@ -1,0 +1,125 @@
+"""Verdicts against their own witnesses, against solving, and against cvxpy."""
+
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracle
+import pytest
+
+import jaxmc
+from jaxmc import Evidence, sampling, sweeps
+
+SHAPE, RANK = (18, 14), 2
+
+
+def coherent(key, shape, rank):
+    """Half of the trials are incoherent, and half have a decay of up to 1."""
+    first, second = jax.random.split(key)
+    decay = jnp.maximum(jax.random.uniform(first, minval=-1), 0)
+    return sampling.planted(second, shape, rank, decay=decay)
+
+
+GRID = {"exponents": 0.6, "weights": ["uniform", "empirical"], "matrix": coherent}
+GRID |= {"size": SHAPE, "ranks": RANK, "rates": [1, 1.5, 2.2, 3.3], "trials": 64}
+
+
+@pytest.fixture(scope="module")
+def certified():
+    return sweeps.run(**GRID)
+
+
+def case(row):
+    matrix, sample = sweeps.instance(
+        SHAPE, RANK, row.rate, row.trial, exponent=0.6, matrix=coherent
+    )
+    weights = jaxmc.smoothed_weights(sample.empirical, float(row.weights != "uniform"))
+    return types.SimpleNamespace(data=matrix, mask=sample.observed, weights=weights)
+
+
+def examples(trials, count):
+    """Of each kind of proof, with the searched certificates apart."""
+    kinds = trials[trials.evidence > 0].groupby(["evidence", trials.steps > 0])
+    assert len(kinds) >= 4
+    return kinds.tail(count).itertuples()
+
+
+def test_the_two_methods_never_disagree(certified):
+    solved = sweeps.run(**GRID, method="solve")
+    assert len(solved) == 512 and 0.25 < certified.recovered.mean() < 0.75
+    assert not (certified.recovered & solved.failed).any()
+    assert not (certified.failed & solved.recovered).any()
+    assert (certified.recovered | certified.failed).mean() > 0.98
+    assert (solved.recovered | solved.failed).mean() > 0.95
+
+
+def test_cvxpy_agrees(certified):
+    for row in examples(certified[certified.margin > 0.01], 3):
+        c = case(row)
+        value, estimate = oracle.optimum("exact", c, None)
+        planted = np.linalg.norm(np.outer(*c.weights) * c.data, "nuc")
+        assert (np.linalg.norm(estimate - c.data) < 1e-6) == row.recovered
+        assert (value < planted * (1 - 1e-8)) == row.failed
+
+
+def test_witnesses_prove_what_they_claim(certified):
+    for row in examples(certified, 6):
+        c = case(row)
+        verdict = jaxmc.certify_recovery(c.data, c.mask, weights=c.weights)
+        assert verdict.evidence == row.evidence
+        u, _, vt = np.linalg.svd(np.outer(*c.weights) * c.data)
+        polar, witness = u[:, :RANK] @ vt[:RANK], np.asarray(verdict.witness)
+        normal = u[:, RANK:].T @ witness @ vt[RANK:].T
+        if verdict.recovered:
+            assert not witness[~c.mask].any()
+            assert np.linalg.norm(witness - polar, 2) <= 1 - verdict.margin
+            assert np.linalg.norm(witness @ vt[:RANK].T - u[:, :RANK]) < 1e-5
+        else:
+            assert not witness[c.mask].any()
+            assert np.sum(polar * witness) + np.linalg.norm(normal, "nuc") < 0
+
+
+def test_float32_and_transposes_never_contradict_float64(certified):
+    rows = certified[certified.weights == "uniform"].iloc[::4]
+    cases = [case(row) for row in rows.itertuples()]
+    matrices = np.array([c.data.T for c in cases], np.float32)
+    decide = jax.jit(jax.vmap(lambda m, s: jaxmc.certify_recovery(m, s, rank=RANK)))
+    single = decide(matrices, np.array([c.mask.T for c in cases]))
+    assert not (np.asarray(single.recovered) & rows.failed).any()
+    assert not (np.asarray(single.failed) & rows.recovered).any()
+    assert single.decided.mean() > 0.8
+
+
+def test_a_row_with_fewer_cells_than_the_rank_can_be_recovered():
+    matrix = np.kron(np.diag([1.0, 2, 3, 4]), np.ones((3, 3)))
+    seen = np.ones(matrix.shape, bool)
+    seen[0, 3:] = False
+    assert jaxmc.certify_recovery(matrix, seen).recovered
+
+
+def test_a_perfect_dual_point_does_not_prove_uniqueness():
+    matrix = np.kron(np.eye(2), np.ones((6, 6)))
+    assert not jaxmc.certify_recovery(matrix, matrix > 0).decided
+
+
+@pytest.mark.parametrize("corner", [0.9, 1 - 1e-15, 1, 1 + 1e-15, 1.1])
+def test_the_boundary_of_a_closed_form_is_undecided(corner):
+    """[[1, b], [b, ?]] is completed by min(b², 1)."""
+    matrix, seen = np.outer([1, corner], [1, corner]), np.array([[1, 1], [1, 0]]) > 0
+    verdict = jaxmc.certify_recovery(matrix, seen, rank=1)
+    assert (verdict.recovered, verdict.failed) == (corner < 0.99, corner > 1.01)
+
+
+def test_bad_input_is_an_error_or_under_jit_a_status():
+    ones, seen = np.ones((4, 4)), ~np.eye(4, dtype=bool)
+    traced = jax.jit(lambda m: jaxmc.certify_recovery(m, seen, rank=1))
+    for matrix, cause in [
+        (np.eye(4), "rank 4"),
+        (0 * ones, "zero"),
+        (ones * np.inf, "inf"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            jaxmc.certify_recovery(matrix, seen, rank=1)
+        assert traced(matrix).evidence == Evidence.INVALID_INPUT
+    assert traced(1e-200 * ones).recovered and traced(1e200 * ones).recovered

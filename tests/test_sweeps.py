@@ -1,0 +1,122 @@
+"""Sweeps as users run them: interrupted, extended, plugged into and spread out."""
+
+import json
+import subprocess
+import sys
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jaxmc
+from jaxmc import plots, sampling, sweeps
+from jaxmc._cli import main
+
+GRID = {"size": (16, 12), "ranks": 1, "rates": [0.5, 2, 8], "trials": 16}
+GRID |= {"weights": ["uniform", "empirical"]}
+FLAGS = "--size 16x12 --ranks 1 --rates 0.5,2,8 --weights uniform,empirical"
+VERDICTS = ["rate", "weights", "trial", "revealed", "recovered", "failed"]
+
+
+@pytest.fixture(scope="module")
+def trials():
+    return sweeps.run(**GRID)
+
+
+def test_a_trial_depends_on_its_own_coordinates_alone(trials):
+    alone = sweeps.run((16, 12), 1, 2, trials=5, chunk=1)
+    among = trials.query("rate == 2 and weights == 'empirical' and trial < 5")
+    assert alone[VERDICTS].equals(among[VERDICTS].reset_index(drop=True))
+    assert trials.groupby(["rate", "trial"]).revealed.nunique().eq(1).all()
+    assert not sweeps.run(**GRID, seed=1).revealed.equals(trials.revealed)
+
+
+def test_a_folder_is_extended_and_refuses_other_settings(trials, tmp_path):
+    sweeps.run(**GRID | {"trials": 3}, folder=tmp_path)
+    pd.testing.assert_frame_equal(sweeps.run(**GRID, folder=tmp_path), trials)
+    with pytest.raises(ValueError, match="seed is 0 there and 1 here"):
+        sweeps.run(**GRID, seed=1, folder=tmp_path)
+    pd.testing.assert_frame_equal(sweeps.load(tmp_path), trials)
+    summary = pd.read_csv(tmp_path / "summary.csv")
+    assert (summary.recovered + summary.failed + summary.undecided == 16).all()
+    settings = tmp_path / "settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"version": 2}))
+    with pytest.raises(ValueError, match="Upgrade"):
+        sweeps.load(tmp_path)
+
+
+def test_two_devices_survive_a_kill_and_match_one(tmp_path):
+    command = [sys.executable, "-m", "jaxmc", "sweep", *FLAGS.split(), "--quiet"]
+    command += ["--trials", "400", "--workers", "2", "-o", tmp_path]
+    with subprocess.Popen(command) as first:
+        while not (tmp_path / "trials.csv").exists() and first.poll() is None:
+            time.sleep(0.01)
+        first.kill()
+    assert 0 < len(sweeps.load(tmp_path)) < 2400
+    subprocess.run(command, check=True)
+    whole = sweeps.run(**GRID | {"trials": 400})
+    pd.testing.assert_frame_equal(sweeps.load(tmp_path), whole)
+
+
+def test_two_processes_match_one(trials, tmp_path, on_two_hosts):
+    on_two_hosts(f"""
+trials = jaxmc.sweeps.run(**{GRID}, folder={str(tmp_path)!r})
+assert len(trials) == {len(trials)}
+""")
+    pd.testing.assert_frame_equal(sweeps.load(tmp_path), trials)
+
+
+def test_a_noisy_study_uses_the_same_engine(tmp_path):
+    def noisy(key, shape, rank):
+        return sampling.planted(key, shape, rank, noise=0.1)
+
+    def bernoulli(key, matrix, rank, rate, exponent):
+        return sampling.bernoulli(key, jnp.ones(matrix.shape), rate * matrix.size)
+
+    def zero_fill(key, matrix, sample, weights, rank):
+        return {"lost": jnp.sum(matrix**2, where=~sample.observed), "w": weights.row[0]}
+
+    twos = {"twos": lambda s: jaxmc.Weights(jnp.full(30, 2.0), jnp.ones(30))}
+    plugins = {"matrix": noisy, "sampler": bernoulli, "method": zero_fill}
+    sweeps.run(30, 2, [0.25, 0.75], weights=twos, folder=tmp_path, **plugins)
+    stored = sweeps.load(tmp_path)
+    assert (stored.attrs["method"], stored.attrs["weights"]) == ("zero_fill", ["twos"])
+    summary = sweeps.summarize(stored)
+    np.testing.assert_allclose(summary.lost, [0.7575, 0.2525], atol=0.02)
+    assert (summary.w == 2).all()
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--rates 0", "rate"),
+        ("--ranks 13", "above the size"),
+        ("--size 200000", "memory"),
+        ("--trials 99999999", "memory"),
+        ("--weights emprical", "Choose from"),
+    ],
+)
+def test_a_hopeless_grid_is_refused_at_once(flags, cause, tmp_path, capsys):
+    assert main(["sweep", *f"{FLAGS} {flags}".split(), "-o", str(tmp_path / "r")]) == 1
+    assert cause in capsys.readouterr().err and not (tmp_path / "r").exists()
+
+
+def test_intervals_and_the_half_point_are_what_is_drawn():
+    place = {"n_rows": 9, "n_cols": 9, "rank": 1, "exponent": 1.0, "weights": "true"}
+    trials = pd.DataFrame(
+        place | {"rate": rate, "trial": t, "revealed": rate / 10, "recovered": t < k}
+        for rate, k in [(1, 2), (4, 8)]
+        for t in range(10)
+    )
+    interval = stats.binomtest(2, 10).proportion_ci()
+    assert tuple(sweeps.summarize(trials).loc[0, ["low", "high"]]) == pytest.approx(
+        tuple(interval)
+    )
+    assert sweeps.transitions(trials).rate[0] == pytest.approx(2)
+    curve = plots.recovery_curves(trials).axes[0].lines[0]
+    np.testing.assert_allclose(curve.get_xydata(), [[1, 0.2], [4, 0.8]])
+    contour = plots.phase_diagram(trials).axes[0].lines[0]
+    np.testing.assert_allclose(contour.get_xydata(), [[2, 1]])
