@@ -31,13 +31,14 @@ from jaxmc._weights import (
 from jaxmc.theory import hoeffding_samples
 
 if typing.TYPE_CHECKING:
-    from jaxmc._model.fitting import fit_entries
-    from jaxmc._model.model import Model
+    from jaxmc._model.fitting import complete, fit, fit_entries
+    from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
 
 __all__ = [
     "CrossValidation",
     "Evidence",
+    "Factors",
     "History",
     "Marginals",
     "Model",
@@ -52,11 +53,14 @@ __all__ = [
     "Verdict",
     "Weights",
     "certify_recovery",
+    "complete",
     "cross_validate",
+    "fit",
     "fit_entries",
     "hoeffding_samples",
     "lambda_max",
     "lambda_path",
+    "load",
     "marginals",
     "marginals_from_draws",
     "noise_free_lambda",
@@ -82,8 +86,12 @@ __all__ = [
 
 # These need pandas or matplotlib, which are loaded on first use.
 _LAZY = {
+    "Factors": "_model.model",
     "Model": "_model.model",
+    "load": "_model.model",
     "Report": "_model.report",
+    "complete": "_model.fitting",
+    "fit": "_model.fitting",
     "fit_entries": "_model.fitting",
 }
 

@@ -8,8 +8,12 @@ import numpy as np
 
 
 def concrete(x: Any) -> np.ndarray | None:
-    """The values of ``x``, or None while a JAX transformation hides them."""
+    """The values of ``x``, or None if a JAX transformation or other hosts hide them."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
+        return None
+    if isinstance(x, jax.Array) and not (
+        x.is_fully_addressable or x.is_fully_replicated
+    ):
         return None
     return np.asarray(x)
 

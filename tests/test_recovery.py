@@ -57,7 +57,7 @@ def test_the_two_methods_never_disagree(certified):
 def test_cvxpy_agrees(certified):
     for row in examples(certified[certified.margin > 0.01], 3):
         c = case(row)
-        value, estimate = oracle.optimum("exact", c, None)
+        value, estimate = oracle.optimum("exact", c, None, eps=1e-8)
         planted = np.linalg.norm(np.outer(*c.weights) * c.data, "nuc")
         assert (np.linalg.norm(estimate - c.data) < 1e-6) == row.recovered
         assert (value < planted * (1 - 1e-8)) == row.failed

@@ -5,17 +5,22 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import NoReturn
 
-from jaxmc._cli import complete, sweep
+from jaxmc._cli import complete_flags, sweep
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _say("error", f"{message}. See {self.prog} --help.")
+        sys.exit(2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="jaxmc", description="Certified low-rank matrix completion."
-    )
+    parser = _Parser(prog="jaxmc", description="Certified low-rank matrix completion.")
     parser.add_argument("--version", action="version", version=version("jaxmc"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    complete.add_to(commands)
+    complete_flags.add_to(commands)
     sweep.add_to(commands)
     args = parser.parse_args(argv)
     with warnings.catch_warnings():
@@ -23,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
         try:
             args.run(args)
-        except (ValueError, OSError, MemoryError) as error:
+        except (ValueError, OSError, MemoryError, ImportError) as error:
             _say("error", error)
             return 1
         except KeyboardInterrupt:

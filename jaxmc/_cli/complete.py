@@ -1,7 +1,6 @@
-"""``jaxmc complete``: fit a file of entries, and predict a file of pairs."""
+"""``jaxmc complete``: fill a table, or fit entries and predict pairs."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,151 +8,173 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._atomic import replacing
-from jaxmc._cli.reading import Dialect, Table, ids, numbers, read_table
-from jaxmc._model.fitting import fit_entries
+from jaxmc._checks import static_count
+from jaxmc._cli.entries import read_entries, read_pairs
+from jaxmc._cli.sheets import Dialect, Sheet
+from jaxmc._cli.wide import read_wide
+from jaxmc._cli.writing import check_outputs, write_all
+from jaxmc._model.fitting import fit, fit_entries
+from jaxmc._model.intervals import check_level
+from jaxmc._model.model import Model, load
+from jaxmc._model.tables import require_dense
 
-
-def add_to(commands: Any) -> None:
-    summary = "fit a list of entries, such as ratings, and predict other pairs"
-    parser = commands.add_parser(
-        "complete", help=summary, description=summary, allow_abbrev=False
-    )
-    parser.set_defaults(run=run)
-    add = parser.add_argument
-    add("file", type=Path, help="a delimited text file with one entry a line")
-    add(
-        "--entries",
-        required=True,
-        type=_three_names,
-        metavar="ROW,COLUMN,VALUE",
-        help="names in the header or, without one, column numbers from 1",
-    )
-    add("--predict", type=Path, metavar="FILE", help="pairs, in the same columns")
-    add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
-    add("--quiet", action="store_true", help="show no progress bar or report")
-
-    add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
-    add("--lam", type=float, help="fix lambda")
-    add("--mix", type=float, help="fix the mix: 0 is no weighting, 1 fully empirical")
-    add(
-        "--offsets",
-        type=_penalties,
-        default=True,
-        metavar="PENALTY[,PENALTY]",
-        help="fix the penalties of row and column offsets; 'none' fits none",
-    )
-    add("--validation", type=Path, metavar="FILE", help="entries to tune on")
-    add("--folds", type=int, metavar="K", help="tune by K-fold cross-validation")
-    add(
-        "--bounds",
-        type=_bounds,
-        default="auto",
-        metavar="LOW,HIGH",
-        help="clip predictions (either may be empty), or 'none'; by default ratings "
-        "stay within their range",
-    )
-    add("--max-rank", type=int, help="default: 508")
-    add("--tol", type=float, default=1e-4, help="the duality gap (default: 1e-4)")
-    add("--seed", type=int, default=0, help="draws the held-out entries")
-
-    add = parser.add_argument_group("reading").add_argument
-    add("--separator", type=_separator, help="one character, 'tab' or 'space'")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--encoding", default=Dialect().encoding, help="default: UTF-8")
-    add("--skip-rows", type=int, default=0, metavar="N", help="at the top of FILE")
-    add("--missing", action="append", default=[], metavar="MARKER", help="such as -99")
+_OPTIONS = (
+    "lam",
+    "mix",
+    "offsets",
+    "folds",
+    "bounds",
+    "max_rank",
+    "tol",
+    "seed",
+    "scale",
+)
+_ARRAYS = (".npy", ".mtx")
 
 
 def run(args: argparse.Namespace) -> None:
-    _check_output(args)
+    static_count("--min-count", args.min_count, least=0)
+    static_count("--skip-rows", args.skip_rows, least=0)
+    if args.interval is not None:
+        check_level(args.interval)
+    given = [
+        name for name in (*_OPTIONS, "validation") if getattr(args, name) is not None
+    ]
+    if args.model and given:
+        raise ValueError(f"--model is not fitted again, so --{given[0]} cannot apply.")
+    if not (args.file or (args.model and args.predict)):
+        raise ValueError("Give a FILE, or --model with --predict.")
+    if (
+        args.file
+        and args.file.suffix.lower() == ".mtx"
+        and (args.predict or not args.output)
+    ):
+        args.entries = args.entries or ["1", "2", "3"]
     dialect = Dialect(
         args.separator, args.decimal, args.encoding, 0, tuple(args.missing)
     )
-    entries = _entries(
-        args.file, args.entries, dialect._replace(skip_rows=args.skip_rows)
-    )
-    validation = args.validation and _entries(args.validation, args.entries, dialect)
-    # Read before the fit, so that a fault in it costs no waiting.
-    pairs = args.predict and read_table(args.predict, args.entries[:2], dialect)
-    wanted = pairs and (ids(pairs, 0), ids(pairs, 1))
-    if pairs and "prediction" in (pairs.header or ()):
-        raise ValueError(f"{args.predict} has a column prediction already. Rename it.")
-    options = ("lam", "mix", "offsets", "folds", "bounds", "max_rank", "tol", "seed")
-    model = fit_entries(
-        *entries,
-        validation=validation,
-        progress=not args.quiet,
-        **{name: getattr(args, name) for name in options},
-    )
-    if not args.quiet:
-        print(
-            model.report, file=sys.stderr if pairs and not args.output else sys.stdout
-        )
-    if pairs:
-        _write(pairs, model.predict(*wanted), args.output)
+    if args.entries or args.predict:
+        _run_entries(args, dialect)
+    else:
+        _run_table(args, dialect)
 
 
-def _entries(
-    path: Path, names: list[str], dialect: Dialect
-) -> tuple[pd.Series, pd.Series, pd.Series]:
-    table = read_table(path, names, dialect)
-    values = numbers(table, 2, dialect)
-    return ids(table, 0), ids(table, 1), values
-
-
-def _check_output(args: argparse.Namespace) -> None:
-    output = args.output
-    if output is None:
-        return
-    if args.predict is None:
+def _run_entries(args: argparse.Namespace, dialect: Dialect) -> None:
+    if len(args.entries or ()) < (3 if args.file else 2):
+        raise ValueError("Name the columns with --entries, such as user,item,rating.")
+    if not args.predict and (args.output or args.interval or args.status):
         raise ValueError("There is nothing to write: name the pairs with --predict.")
-    if output.is_dir() or not os.access(output.parent, os.W_OK):
-        raise ValueError(f"{output} must be a file in a folder that can be written to.")
-    for source in filter(None, (args.file, args.predict, args.validation)):
-        if output.exists() and output.samefile(source):
-            raise ValueError(f"The output would replace {source}. Choose another name.")
+    _check_outputs(args, [args.output])
+    entries = args.file and read_entries(
+        args.file, args.entries, _of_file(args, dialect)
+    )
+    validation = args.validation and read_entries(
+        args.validation, args.entries, dialect
+    )
+    # Read before the fit, so that a fault in it costs no waiting.
+    if args.predict:
+        pairs, *wanted = read_pairs(args.predict, args.entries, dialect)
+        added = ["prediction", *_extras(args)]
+        if clash := set(added) & set(pairs.header or ()):
+            raise ValueError(f"{args.predict} has a column {min(clash)}. Rename it.")
+    if args.model:
+        model = load(args.model)._with_text_ids()
+        model = model.with_rows(entries) if entries else model
+    else:
+        model = fit_entries(*entries, validation=validation, **_options(args))
+    _report_and_save(args, model, is_piping=args.predict and not args.output)
+    if args.predict:
+        columns = _results(args, model, "predict", *wanted)
+        cells = np.arange(len(columns)) + pairs.cells.shape[1]
+        new = pd.DataFrame(dict(zip(cells, columns, strict=True)), pairs.cells.index)
+        header = pairs.header and [*pairs.header, *added]
+        write_all({args.output: Sheet(pairs.path, header, pairs.cells.join(new))})
 
 
-def _write(pairs: Table, predictions: np.ndarray, output: Path | None) -> None:
-    table = pairs.cells.assign(prediction=predictions)
-    header: Any = False if pairs.header is None else [*pairs.header, "prediction"]
-    if output is None:
-        table.to_csv(sys.stdout, header=header, index=False)
-        return
-    separator = "\t" if output.suffix.lower() == ".tsv" else ","
-    with replacing(output) as draft:
-        table.to_csv(draft, sep=separator, header=header, index=False)
+def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
+    if args.validation:
+        raise ValueError(
+            "--validation is for lists of entries. For a table, see --folds."
+        )
+    if _extras(args) and not args.output:
+        raise ValueError("--interval and --status write files beside -o. Give -o.")
+    paths = [args.output, *(_beside(args.output, name) for name in _extras(args))]
+    _check_outputs(args, paths)
+    saved = args.model and load(args.model)._with_text_ids()
+    known = saved.factors.columns.index if saved else ()
+    dialect = _of_file(args, dialect)
+    sheet, table = read_wide(args.file, dialect, args.header, args.labels, known)
+    require_dense(table.shape)
+    if saved and sheet.header is None:
+        table = _named_like(known, table)
+    model = saved or fit(table, **_options(args))
+    is_piping = not (args.output or args.save)
+    _report_and_save(args, model, is_piping)
+    if args.output or is_piping:
+        results = _results(args, model, "transform", table)
+        write_all(
+            {p: _around(sheet, table, x) for p, x in zip(paths, results, strict=True)}
+        )
 
 
-def _three_names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if len(set(names)) != 3 or len(names) != 3 or not all(names):
-        raise argparse.ArgumentTypeError("give three columns, such as user,item,rating")
-    return names
+def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
+    """Without a header, the numeric columns are the model's, in order."""
+    names = table.columns.to_numpy(object, copy=True)
+    is_numeric = (table.dtypes == "float64").to_numpy()
+    if is_numeric.sum() != len(known):
+        raise ValueError(
+            f"The file has {is_numeric.sum()} numeric columns and no header, but the "
+            f"model has {len(known)}."
+        )
+    names[is_numeric], names[~is_numeric] = known, None
+    return table.set_axis(list(names), axis=1)
 
 
-def _penalties(text: str) -> bool | float | tuple[float, ...]:
-    if text.lower() == "none":
-        return False
-    try:
-        return tuple(map(float, text.split(","))) if "," in text else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError("give one or two numbers, or none") from None
+def _results(args: argparse.Namespace, model: Model, verb: str, *cells: Any) -> list:
+    """The estimates, and then what `_extras` names."""
+    least = {"min_count": args.min_count}
+    results = [getattr(model, verb)(*cells, **least)]
+    if args.interval:
+        results += getattr(model, f"{verb}_interval")(*cells, args.interval, **least)
+    if args.status:
+        results.append(getattr(model, f"{verb}_status")(*cells, **least))
+    return results
 
 
-def _bounds(text: str) -> Any:
-    if text.lower() in ("auto", "none"):
-        return {"auto": "auto", "none": None}[text.lower()]
-    try:
-        low, high = (float(end) if end else None for end in text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError("give LOW,HIGH such as 1,5 or 0,") from None
-    return low, high
+def _extras(args: argparse.Namespace) -> list[str]:
+    return ["low", "high"] * bool(args.interval) + ["status"] * args.status
 
 
-def _separator(text: str) -> str:
-    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(text.lower(), text)
-    if len(separator) != 1:
-        raise argparse.ArgumentTypeError("give one character, tab or space")
-    return separator
+def _beside(output: Path, name: str) -> Path:
+    is_text = name == "status" and output.suffix.lower() in _ARRAYS
+    return output.with_suffix(f".{name}{'.csv' if is_text else output.suffix}")
+
+
+def _around(sheet: Sheet, table: pd.DataFrame, result: pd.DataFrame) -> Sheet:
+    """The file's labels as they were typed, around the result."""
+    columns = {
+        k: result.iloc[:, k].to_numpy() if dtype == "float64" else sheet.cells[k]
+        for k, dtype in enumerate(table.dtypes)
+    }
+    return sheet._replace(cells=pd.DataFrame(columns, sheet.cells.index))
+
+
+def _of_file(args: argparse.Namespace, dialect: Dialect) -> Dialect:
+    return dialect._replace(skip_rows=args.skip_rows, sheet=args.sheet)
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    given = {name: x for name in _OPTIONS if (x := getattr(args, name)) is not None}
+    return given | {"progress": not args.quiet}
+
+
+def _check_outputs(args: argparse.Namespace, paths: list[Path | None]) -> None:
+    sources = args.file, args.predict, args.validation, args.model
+    check_outputs([path for path in (*paths, args.save) if path], sources)
+
+
+def _report_and_save(args: argparse.Namespace, model: Model, is_piping: bool) -> None:
+    if not args.quiet:
+        print(model.report, file=sys.stderr if is_piping else sys.stdout)
+    if args.save:
+        model.save(args.save)

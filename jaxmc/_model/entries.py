@@ -1,20 +1,36 @@
 """Labelled entries, checked and numbered."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxmc._warnings import warn
+
 
 class Entries(NamedTuple):
-    """Distinct cells, as positions in ``row_ids`` and ``col_ids``."""
+    """Distinct cells in order, as positions in ``row_ids`` and ``col_ids``."""
 
     rows: np.ndarray
     cols: np.ndarray
     values: np.ndarray
     row_ids: pd.Index
     col_ids: pd.Index
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_ids), len(self.col_ids)
+
+    def subset(self, keep: np.ndarray) -> "Entries":
+        if keep.all():
+            return self
+        return Entries(self.rows[keep], self.cols[keep], self.values[keep], *self[3:])
+
+    def counts(self) -> tuple[np.ndarray, np.ndarray]:
+        return (
+            np.bincount(self.rows, minlength=len(self.row_ids)),
+            np.bincount(self.cols, minlength=len(self.col_ids)),
+        )
 
 
 def as_ids(name: str, ids: Any) -> pd.Index:
@@ -28,9 +44,12 @@ def as_ids(name: str, ids: Any) -> pd.Index:
 
 
 def number_entries(
-    row_ids: Any, col_ids: Any, values: Any, known: Entries | None = None
+    row_ids: Any,
+    col_ids: Any,
+    values: Any,
+    known: tuple[pd.Index | None, pd.Index | None] = (None, None),
 ) -> Entries:
-    """Drop missing values and average repeats. Ids in ``known`` keep their numbers."""
+    """Number the ids, after the ``known`` ones."""
     row_ids, col_ids = as_ids("row_ids", row_ids), as_ids("col_ids", col_ids)
     values = _as_values(values)
     if not len(row_ids) == len(col_ids) == len(values):
@@ -38,29 +57,40 @@ def number_entries(
             "row_ids, col_ids and values must have one length, but have "
             f"{len(row_ids)}, {len(col_ids)} and {len(values)}."
         )
-    for fault, where in (
-        ("has no row id", row_ids.isna()),
-        ("has no column id", col_ids.isna()),
-        ("is infinite", np.isinf(values)),
-    ):
-        if where.any():
+    for name, ids in (("row", row_ids), ("column", col_ids)):
+        if (where := ids.isna()).any():
             k = int(where.argmax())
             raise ValueError(
-                f"The entry ({row_ids[k]}, {col_ids[k]}, {values[k]}) {fault} "
+                f"The entry ({row_ids[k]}, {col_ids[k]}, {values[k]}) has no {name} id "
                 f"({where.sum():,} in all). Correct it, or leave it out."
             )
+    rows, row_ids = _number(row_ids, known[0])
+    cols, col_ids = _number(col_ids, known[1])
+    return checked_cells(rows, cols, values, row_ids, col_ids)
+
+
+def checked_cells(
+    rows: np.ndarray,
+    cols: np.ndarray,
+    values: Any,
+    row_ids: pd.Index,
+    col_ids: pd.Index,
+) -> Entries:
+    """Refuse infinite values, drop missing ones, and average repeats."""
+    values = _as_values(values)
+    if (where := np.isinf(values)).any():
+        k = int(where.argmax())
+        raise ValueError(
+            f"The cell ({row_ids[rows[k]]}, {col_ids[cols[k]]}, {values[k]}) is "
+            f"infinite ({where.sum():,} in all). Correct it, or mark it as missing."
+        )
     given = ~np.isnan(values)
-    if not given.any():
-        raise ValueError("There are no observations: at least one value is needed.")
     if not given.all():
         warn(f"{np.sum(~given):,} of the entries have no value, and were left out.")
-    rows, row_ids = _number(row_ids[given], known and known.row_ids)
-    cols, col_ids = _number(col_ids[given], known and known.col_ids)
-    cells, which, counts = np.unique(
-        rows * len(col_ids) + cols, return_inverse=True, return_counts=True
-    )
-    rows, cols = np.divmod(cells, len(col_ids))
-    if counts.max() > 1:
+    keys = (rows.astype(np.int64) * len(col_ids) + cols)[given]
+    cells, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    rows, cols = np.divmod(cells, max(len(col_ids), 1))
+    if counts.max(initial=0) > 1:
         k = int(counts.argmax())
         warn(
             f"{np.sum(counts > 1):,} of the pairs, such as ({row_ids[rows[k]]}, "
@@ -68,11 +98,6 @@ def number_entries(
         )
     means = np.bincount(which, values[given]) / counts
     return Entries(rows, cols, means, row_ids, col_ids)
-
-
-def warn(message: str) -> None:
-    """Warn at the line that called the public function."""
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _as_values(values: Any) -> np.ndarray:

@@ -1,25 +1,89 @@
-"""From labelled entries to a tuned model."""
+"""`fit`, `fit_entries` and `complete`."""
 
-import math
+import inspect
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
+import scipy.sparse
 
-from jaxmc._checks import check_number
+from jaxmc._checks import static_count
 from jaxmc._model.entries import Entries, number_entries
-from jaxmc._model.model import Model, Side
-from jaxmc._model.report import Report
-from jaxmc._observations import Observations, observe_entries
-from jaxmc._offsets import fit_offsets, likely_ridge
-from jaxmc._tuning.tune import HELD_OUT, make_splits, tune
+from jaxmc._model.model import Model
+from jaxmc._model.tables import Table, as_table, filled_like, require_dense
+from jaxmc._model.training import train
+from jaxmc._model.units import Bounds, wants_scaling
 
-Bounds = tuple[float | None, float | None] | Literal["auto"] | None
 
-# Data with no more distinct values than this, each seen often, are on a scale.
-_SCALE_STEPS, _OFTEN = 21, 10
+def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
+    """The table with its holes filled, and all else as it was.
+
+    Args:
+        table: As in `fit`. A sparse matrix comes back as an array.
+        min_count: If positive, leave undetermined cells empty: see `Model`.
+        options: Those of `fit`, such as ``seed`` and ``bounds``.
+
+    Example:
+        >>> table = jnp.outer(jnp.arange(1.0, 13), jnp.arange(1.0, 9))
+        >>> round(float(jaxmc.complete(table.at[2, 4].set(jnp.nan))[2, 4]))
+        15
+    """
+    static_count("min_count", min_count, least=0)
+    settings = inspect.signature(fit).bind(table, **options)
+    settings.apply_defaults()
+    if scipy.sparse.issparse(table):
+        require_dense(table.shape)
+    read = as_table(table)
+    n_rows, n_cols = shape = read.entries.shape
+    if len(read.entries.values) == n_rows * n_cols:
+        return filled_like(read, np.empty(shape))
+    state = _fit_table(read, **settings.kwargs)._state
+    cells = np.arange(n_rows)[:, None], np.arange(n_cols)
+    return filled_like(read, state.estimate(*cells, min_count))
+
+
+def fit(
+    table: Any,
+    *,
+    scale: bool | Literal["auto"] = "auto",
+    lam: float | None = None,
+    mix: float | None = None,
+    offsets: bool | float | tuple[float, float] = True,
+    validation: tuple[Any, Any, Any] | None = None,
+    folds: int | None = None,
+    bounds: Bounds = "auto",
+    max_rank: int | None = None,
+    tol: float = 1e-4,
+    seed: int = 0,
+    progress: bool = False,
+) -> Model:
+    """Fit a table as `fit_entries` does its entries. The ids are its labels.
+
+    Args:
+        table: A DataFrame, or a NumPy, JAX or masked array, with NaN, NA or a mask
+            on the holes; or a scipy sparse matrix, whose stored cells, zeros
+            included, are the observed ones. Columns that are not numeric are left out.
+        scale: Whether to give each column mean 0 and standard deviation 1 first. By
+            default it is done, except to ratings and to sparse matrices.
+
+    Example:
+        >>> model = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9)))
+        >>> model.report.scaled, model.report.converged
+        (True, True)
+    """
+    return _fit_table(
+        as_table(table),
+        scale=scale,
+        lam=lam,
+        mix=mix,
+        offsets=offsets,
+        validation=validation,
+        folds=folds,
+        bounds=bounds,
+        max_rank=max_rank,
+        tol=tol,
+        seed=seed,
+        progress=progress,
+    )
 
 
 def fit_entries(
@@ -27,6 +91,7 @@ def fit_entries(
     col_ids: Any,
     values: Any,
     *,
+    scale: bool = False,
     lam: float | None = None,
     mix: float | None = None,
     offsets: bool | float | tuple[float, float] = True,
@@ -47,101 +112,63 @@ def fit_entries(
     Args:
         row_ids, col_ids: Sequences of hashable ids, one for each value.
         values: The observed numbers.
+        scale: Whether to give each column mean 0 and standard deviation 1 first.
         lam, mix: Fix that parameter.
         offsets: A penalty or a pair of them fixes it; False fits no mean or offsets.
-        validation: Your own ``(row_ids, col_ids, values)`` to tune on, in place of a
-            random fifth of the entries. They are never trained on.
-        folds: Tune by K-fold cross-validation.
-        bounds: ``(low, high)`` for the predictions; either may be None. By default
-            ratings (at most 21 distinct values) are kept within their range.
-        max_rank: The most that the rank may grow to; 508 by default.
+        validation: Your own ``(row_ids, col_ids, values)`` to tune on. They are never
+            trained on.
+        folds: Tune by K-fold cross-validation. By default K is 5 for up to 5,000
+            entries, and beyond that a random fifth is held out.
+        bounds: ``(low, high)`` for the estimates, where either may be None, or a dict
+            of those by column. By default ratings (at most 21 distinct values) are
+            kept within their range.
+        max_rank: The most that the rank may grow to; 508 by default on sparse data.
         tol: The relative duality gap to reach.
         seed: Draws the held-out entries.
         progress: Whether to show a progress bar.
 
     Example:
-        >>> users, films = (x.ravel().tolist() for x in jnp.indices((12, 10)))
+        >>> users, films = (x.ravel().tolist() for x in jnp.indices((12, 8)))
         >>> stars = [1 + u % 3 + f % 2 for u, f in zip(users, films)]
         >>> model = jaxmc.fit_entries(users[:-1], films[:-1], stars[:-1])
-        >>> print(model.predict([11], [9]).round(1))
+        >>> print(model.predict([11], [7]).round(1))
         [4.]
     """
     entries = number_entries(row_ids, col_ids, values)
-    limits = _limits(bounds, entries.values)
-    extra = None if validation is None else number_entries(*validation, known=entries)
-    # JAX may be in float32, so the data go to it near zero and near size 1.
-    centre = float(np.median(entries.values)) if offsets not in (False, None) else 0.0
-    unit = 2.0 ** math.frexp(np.abs(entries.values - centre).max())[1]
-    shape = len((extra or entries).row_ids), len((extra or entries).col_ids)
-
-    def observed(part: Entries) -> Observations:
-        return observe_entries(
-            part.rows, part.cols, (part.values - centre) / unit, shape
-        )
-
-    if lam is not None:
-        check_number("lam", lam, positive=True)
-    key, obs = jax.random.key(seed), observed(entries)
-    held_out = None if extra is None else observed(extra)
-    tuned = tune(
-        key,
-        obs,
-        validation=held_out,
-        folds=folds,
-        lam=None if lam is None else lam / unit,
+    return _fit_table(
+        Table(None, entries, np.ones(len(entries.col_ids), bool)),
+        scale=scale,
+        lam=lam,
         mix=mix,
         offsets=offsets,
-        tol=tol,
+        validation=validation,
+        folds=folds,
+        bounds=bounds,
         max_rank=max_rank,
+        tol=tol,
+        seed=seed,
         progress=progress,
     )
-    sol = jax.device_get(tuned.solution)
-    rank = int(np.count_nonzero(sol.singular_values))
-    splits = make_splits(key, obs, held_out, folds, HELD_OUT)
-    report = Report(
-        shape=(len(entries.row_ids), len(entries.col_ids)),
-        count=len(entries.values),
-        lam=tuned.lam * unit,
-        mix=tuned.mix,
-        offsets=tuned.offsets,
-        rank=rank,
-        sigma=float(sol.sigma) * unit,
-        gap=float(sol.gap),
-        converged=bool(sol.converged),
-        held_out_rmse=tuned.loss * unit,
-        baseline_rmse=float(np.mean([_baseline(*s) for s in splits])) * unit,
-    )
-
-    def side(ids: pd.Index, factors: Any, shifts: Any) -> Side:
-        factors = factors[: len(ids), :rank].astype(float) * math.sqrt(unit)
-        return Side(ids, factors, shifts[: len(ids)].astype(float) * unit)
-
-    return Model(
-        report,
-        limits,
-        centre + float(sol.mean) * unit,
-        side(entries.row_ids, sol.left, sol.row_offsets),
-        side(entries.col_ids, sol.right, sol.col_offsets),
-    )
 
 
-def _limits(bounds: Bounds, values: np.ndarray) -> tuple[float, float]:
-    if isinstance(bounds, str):
-        if bounds != "auto":
-            raise ValueError(f'bounds must be "auto", None or a pair, not {bounds!r}.')
-        steps = len(pd.unique(values))
-        is_scale = steps <= min(_SCALE_STEPS, len(values) / _OFTEN)
-        bounds = (values.min(), values.max()) if is_scale else None
-    low, high = (None, None) if bounds is None else bounds
-    low, high = -math.inf if low is None else low, math.inf if high is None else high
-    if not low <= high:
-        raise ValueError(f"bounds must be (low, high), but is {bounds}.")
-    return float(low), float(high)
+def _fit_table(table: Table, *, scale: Any, validation: Any, **options: Any) -> Model:
+    entries = _not_empty(table.entries)
+    is_wide = not (table.source is None or scipy.sparse.issparse(table.source))
+    if scale not in (True, False, "auto"):
+        raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
+    if scale == "auto":
+        scale = is_wide and wants_scaling(entries)
+    if validation is not None:
+        known = entries.row_ids, entries.col_ids
+        if not (known[0].is_unique and known[1].is_unique):
+            raise ValueError("A validation set needs a table with distinct labels.")
+        row_ids, col_ids, values = validation
+        validation = _not_empty(number_entries(row_ids, col_ids, values, known))
+    text_columns = table.text_columns if is_wide else None
+    return train(entries, validation, text_columns, scaled=bool(scale), **options)
 
 
-@jax.jit
-def _baseline(train: Observations, held_out: Observations) -> jax.Array:
-    """The held-out RMSE of a mean and offsets alone."""
-    fitted = fit_offsets(train, likely_ridge(train))
-    errors = held_out.values - fitted.at_cells(held_out)
-    return jnp.sqrt(jnp.mean(errors**2, where=held_out.observed))
+def _not_empty(entries: Entries) -> Entries:
+    if not len(entries.values):
+        raise ValueError("There are no observations: every value is missing.")
+    return entries

@@ -1,25 +1,41 @@
-"""What a fit chose, and how good it is."""
+"""What a fit chose, how good it is, and what it could not know."""
 
 import dataclasses
 
+THIN = 3
+_NAMED = 5
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """The figures of a fit, in the units of the data. ``print`` it for a summary.
+    """The figures of a fit. ``print`` it for a summary.
+
+    λ, σ̂ and the errors are in the units of the data or, if the columns were
+    ``scaled``, in their standard deviations.
 
     Attributes:
-        shape, count: The numbers of row and column ids, and of observed cells.
+        shape, count: The numbers of rows and numeric columns, and of observed cells.
         lam, mix, offsets: The hyperparameters of the final fit.
         rank: That of the low-rank part.
         sigma: σ̂, the root mean square residual on the observed cells.
         gap, converged: The relative duality gap, and whether it is within ``tol``.
         held_out_rmse: The error on cells held out while tuning. The parameters were
             chosen on those cells, so it is slightly optimistic.
-        baseline_rmse: The error there of a mean and offsets alone.
+        baselines: The error there of each simple guess, by name.
+        text_columns: Those that were passed through.
+        empty_rows, empty_columns: The ids without an observation.
+        thin_rows, thin_columns: Those with holes, and one or two observations.
+        blocks: The shapes of the parts that share no row or column, largest first.
+
+    Example:
+        >>> report = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9))).report
+        >>> report.blocks, report.held_out_rmse < report.baselines["column means"]
+        (((12, 8),), True)
     """
 
     shape: tuple[int, int]
     count: int
+    scaled: bool
     lam: float
     mix: float
     offsets: tuple[float, float] | None
@@ -28,25 +44,47 @@ class Report:
     gap: float
     converged: bool
     held_out_rmse: float
-    baseline_rmse: float
+    baselines: dict[str, float]
+    text_columns: tuple
+    empty_rows: tuple
+    empty_columns: tuple
+    thin_rows: tuple
+    thin_columns: tuple
+    blocks: tuple[tuple[int, int], ...]
 
-    def __str__(self) -> str:
-        penalties = "not fitted"
-        if self.offsets is not None:
-            penalties = "penalties {:.3g} (rows), {:.3g} (columns)".format(
-                *self.offsets
-            )
+    def __repr__(self) -> str:
+        penalties = "penalties {:.3g} (rows), {:.3g} (columns)"
         verdict = "certified" if self.converged else "NOT converged"
+        unit = " standard deviations" if self.scaled else ""
         lines = {
-            "data": "{:,} entries in {:,} x {:,}".format(self.count, *self.shape),
+            "data": "{:,} entries in {:,} x {:,}".format(self.count, *self.shape)
+            + (", columns scaled" if self.scaled else ""),
             "lambda": f"{self.lam:.4g}",
             "mix": f"{self.mix:.2f}",
-            "offsets": penalties,
+            "offsets": penalties.format(*self.offsets) if self.offsets else "none",
             "rank": f"{self.rank}",
             "sigma": f"{self.sigma:.4g}",
             "gap": f"{self.gap:.1e} ({verdict})",
-            "held-out RMSE": (
-                f"{self.held_out_rmse:.4g} (offsets alone: {self.baseline_rmse:.4g})"
-            ),
+            "held-out RMSE": f"{self.held_out_rmse:.4g}{unit}",
         }
+        for name, error in self.baselines.items():
+            note = "  (better than the fit)" if error < self.held_out_rmse else ""
+            lines["held-out RMSE"] += f"\n{'':<15}{error:.4g} by {name}{note}"
+        for name in (
+            "text_columns",
+            "empty_rows",
+            "empty_columns",
+            "thin_rows",
+            "thin_columns",
+        ):
+            if ids := getattr(self, name):
+                lines[name.replace("_", " ")] = _some(ids)
+        if len(self.blocks) > 1:
+            shapes = tuple("{:,} x {:,}".format(*shape) for shape in self.blocks)
+            lines["disconnected"] = f"blocks of {_some(shapes)}"
         return "\n".join(f"{name:<15}{text}" for name, text in lines.items())
+
+
+def _some(items: tuple) -> str:
+    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return ", ".join(map(str, items[:_NAMED])) + more

@@ -2,7 +2,7 @@
 
 from jaxmc._observations.base import Observations
 from jaxmc._observations.dense import DenseObservations, observe
-from jaxmc._observations.sparse import observe_entries
+from jaxmc._observations.entries import observe_entries
 from jaxmc._observations.splitting import split
 
 __all__ = ["DenseObservations", "Observations", "observe", "observe_entries", "split"]

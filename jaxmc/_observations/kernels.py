@@ -31,7 +31,7 @@ class Tiles(NamedTuple):
 
 def make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
     """Group the entries by owner, on the host."""
-    order = np.lexsort((partners, owners))
+    order = np.argsort(owners.astype(np.int64) << 31 | partners, kind="stable")
     counts = np.bincount(owners)
     tiles = -(-counts // UNROLL)
     padding = tiles * UNROLL - counts
@@ -41,7 +41,7 @@ def make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
     entry = entry.reshape(-1, UNROLL).T
     owner = np.repeat(np.arange(counts.size, dtype=np.int32), tiles)
     partner = np.append(partners, np.int32(0))[entry]
-    return Tiles(jnp.asarray(owner), jnp.asarray(entry), jnp.asarray(partner))
+    return Tiles._make((owner, np.ascontiguousarray(entry), partner))
 
 
 def take(x: Array, indices: Array) -> Array:

@@ -93,7 +93,7 @@ def _read_trials(folder: Path) -> pd.DataFrame:
     path = folder / TRIALS
     if not path.exists():
         return pd.DataFrame(columns=[*TRIAL, "revealed"])
-    read = functools.partial(pd.read_csv, keep_default_na=False, na_values=[""])
+    read: Any = functools.partial(pd.read_csv, keep_default_na=False, na_values=[""])
     try:
         table = read(path, dtype={"weights": str, "trial": int})
         # Python reads back each float exactly; not every version of pandas does.

@@ -5,7 +5,6 @@ import itertools
 import os
 import sys
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from jaxmc._sweeps.batch import Batch, chunk_length, instances, run_batch
 from jaxmc._sweeps.grid import TRIAL, Grid, Plugin, Shape, check_trials, make_grid
 from jaxmc._sweeps.results import tidy
 from jaxmc._sweeps.workers import working
+from jaxmc._warnings import warn
 from jaxmc.sampling import Sample
 
 Row = dict[str, Any]
@@ -115,12 +115,10 @@ def run(
         _gather(rows, functools.partial(collect, _TICK), path, bar)
     table = tidy(pd.DataFrame(rows), grid.settings())
     if "invalid" in table and table.invalid.any():
-        warnings.warn(
+        warn(
             f"{table.invalid.sum():,} trials had invalid input, and are undecided. "
             "Weights must be finite, and positive on every observed row and column; "
-            "a certificate needs a noiseless matrix of exactly the given rank.",
-            RuntimeWarning,
-            stacklevel=2,
+            "a certificate needs a noiseless matrix of exactly the given rank."
         )
     return table
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from jaxmc._tuning import tuner as pure
 from jaxmc._tuning.growth import caps_for, solve_growing
 from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.validation import Loss, Params, check_held_out, problem_with
+from jaxmc._warnings import warn
 
 HELD_OUT = 0.2
 
@@ -63,6 +63,7 @@ class Tuned:
     solution: Solution = dataclasses.field(repr=False)
     loss: float
     history: History = dataclasses.field(repr=False)
+    _fits: list[Solution] = dataclasses.field(repr=False)  # to each training part
 
 
 def tune(
@@ -120,9 +121,7 @@ def tune(
     from tqdm.auto import tqdm
 
     splits = make_splits(key, checked_observations(obs), validation, folds, fraction)
-    growth = math.sqrt(int(obs.count) / int(splits[0][0].count)) ** (
-        -1 if scaled else 1
-    )
+    growth = (int(obs.count) / int(splits[0][0].count)) ** (-0.5 if scaled else 0.5)
     first, fixed = _start(start, lam, mix, offsets, growth)
     tuner = pure.Tuner(scaled, fixed, optimizer, loss)
     if tol is not None:
@@ -138,21 +137,21 @@ def tune(
         threadpool_limits(1, "blas"),
         tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
     ):
-        best, least, init, history = _search(tuner, splits, first, caps, limit, bar)
+        best, least, fits, history = _search(tuner, splits, first, caps, limit, bar)
         bar.set_description_str("Refitting")
         best = best._replace(
             lam=np.asarray(best.lam).item() * growth if lam is None else lam
         )
         final_tol = default_tol(obs.values.dtype) if tol is None else tol
         problem = problem_with(best, obs, scaled)
-        sol = solve_growing(problem, init, caps, final_tol, MAX_STEPS)
+        sol = solve_growing(problem, fits[0], caps, final_tol, MAX_STEPS)
     if not sol.converged:
-        _warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
+        warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
     ridge: Any = (
         None if best.offsets is None else tuple(np.asarray(best.offsets).tolist())
     )
     chosen = float(np.asarray(best.mix if mix is None else mix))
-    return Tuned(float(np.asarray(best.lam)), chosen, ridge, sol, least, history)
+    return Tuned(float(np.asarray(best.lam)), chosen, ridge, sol, least, history, fits)
 
 
 def make_splits(
@@ -204,12 +203,12 @@ def _search(
     caps: list[int],
     limit: int,
     bar: Any,
-) -> tuple[Params, float, Solution, History]:
-    """The best parameters, their loss, the first fold's fit there, and the history."""
+) -> tuple[Params, float, list[Solution], History]:
+    """The best parameters, their loss, each fold's fit there, and the history."""
     space, course = pure.begin(tuner, splits[0][0], start)
     sols = [zero_solution(train, caps[0]) for train, _ in splits]
     rows: list[tuple] = []
-    best, thrifty = sols[0], "lam" not in tuner.fixed
+    best, thrifty = sols, "lam" not in tuner.fixed
     while not course.done and len(rows) < limit:
         params, seen = _params(space, course.point), []
         for i, pair in enumerate(splits):
@@ -221,7 +220,7 @@ def _search(
             seen.append(pure.evaluate(tuner.scaled, tuner.loss, *arguments))
         mean, least = _combined(seen), course.loss
         course = pure.advance(tuner.scaled, tuner.optimizer, space, course, mean)
-        best = sols[0] if float(course.loss) < float(least) else best
+        best = list(sols) if float(course.loss) < float(least) else best
         status, steps = np.array([(sol.status, sol.steps) for sol in sols]).T
         rows.append((*params, mean.loss, mean.rank, status.max(), steps.sum()))
         # One step too far is answered by a larger λ; only then does the cap grow.
@@ -250,14 +249,8 @@ def _check_outcome(history: History, least: float, done: bool) -> None:
     failures = [Status(code) for code in history.status if code != Status.CONVERGED]
     if not math.isfinite(least):
         cause = failures[-1].message if failures else "The loss was never finite."
-        _warn(f"No fit could be scored, so the parameters are not tuned. {cause}")
+        warn(f"No fit could be scored, so the parameters are not tuned. {cause}")
     elif not done:
-        _warn("Tuning stopped before it had settled. Raise max_evaluations.")
+        warn("Tuning stopped before it had settled. Raise max_evaluations.")
     elif np.count_nonzero(history.status[-4:]) > 1:
-        _warn(
-            f"Fits that did not converge held the tuning back. {failures[-1].message}"
-        )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(f"Fits that did not converge held the tuning back. {failures[-1].message}")

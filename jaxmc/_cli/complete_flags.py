@@ -1,0 +1,117 @@
+"""The flags of ``jaxmc complete``."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxmc._cli import complete
+from jaxmc._cli.sheets import Dialect
+
+
+def add_to(commands: Any) -> None:
+    summary = "fill the holes of a table, or fit a list of entries and predict pairs"
+    parser = commands.add_parser(
+        "complete", help=summary, description=summary, allow_abbrev=False
+    )
+    parser.set_defaults(run=complete.run)
+    add = parser.add_argument
+    add(
+        "file", type=Path, nargs="?", help="delimited text, .xlsx, .parquet, .npy, .mtx"
+    )
+    add(
+        "--entries",
+        type=_entry_names,
+        metavar="ROW,COLUMN,VALUE",
+        help="the file has one entry a line: give names in the header or, without "
+        "one, column numbers from 1",
+    )
+    add("--predict", type=Path, metavar="FILE", help="pairs, in the same columns")
+    add("--model", type=Path, metavar="FILE", help="use a saved model, with no refit")
+
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    add("--save", type=Path, metavar="FILE", help="save the model")
+    add("--interval", type=float, metavar="LEVEL", help="add intervals, such as 0.9")
+    add("--status", action="store_true", help="add observed, filled or undetermined")
+    add(
+        "--min-count",
+        type=int,
+        default=0,
+        metavar="N",
+        help="leave undetermined cells empty, and rows and columns with fewer entries",
+    )
+    add("--quiet", action="store_true", help="show no progress bar or report")
+
+    add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
+    add("--scale", action=argparse.BooleanOptionalAction, help="standardise columns")
+    add("--lam", type=float, help="fix lambda")
+    add("--mix", type=float, help="fix the mix: 0 is no weighting, 1 fully empirical")
+    add(
+        "--offsets",
+        type=_penalties,
+        metavar="PENALTY[,PENALTY]",
+        help="fix the penalties of row and column offsets; 'none' fits none",
+    )
+    add("--validation", type=Path, metavar="FILE", help="entries to tune on")
+    add("--folds", type=int, metavar="K", help="tune by K-fold cross-validation")
+    add(
+        "--bounds",
+        type=_bounds,
+        metavar="LOW,HIGH",
+        help="clip predictions (either may be empty), or 'none'; by default ratings "
+        "stay within their range",
+    )
+    add("--max-rank", type=int, help="the most that the rank may grow to")
+    add("--tol", type=float, help="the duality gap (default: 1e-4)")
+    add("--seed", type=int, help="draws the held-out entries")
+
+    add = parser.add_argument_group("reading").add_argument
+    add("--separator", type=_separator, help="one character, 'tab' or 'space'")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--encoding", default=Dialect().encoding, help="default: UTF-8")
+    add("--skip-rows", type=int, default=0, metavar="N", help="at the top of FILE")
+    add("--missing", action="append", default=[], metavar="MARKER", help="such as -99")
+    add("--labels", type=_names, metavar="COLUMNS", help="numbers that are labels")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether a table has one",
+    )
+    add("--sheet", metavar="NAME", help="of an .xlsx FILE (default: the first)")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _entry_names(text: str) -> list[str]:
+    names = _names(text)
+    if len(names) not in (2, 3) or len(set(names)) != len(names):
+        raise argparse.ArgumentTypeError("give three columns, such as user,item,rating")
+    return names
+
+
+def _penalties(text: str) -> bool | float | tuple[float, ...]:
+    if text.lower() == "none":
+        return False
+    try:
+        return tuple(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give one or two numbers, or none") from None
+
+
+def _bounds(text: str) -> Any:
+    if text.lower() in ("auto", "none"):
+        return {"auto": "auto", "none": (None, None)}[text.lower()]
+    try:
+        low, high = (float(end) if end else None for end in text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError("give LOW,HIGH such as 1,5 or 0,") from None
+    return low, high
+
+
+def _separator(text: str) -> str:
+    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(text.lower(), text)
+    if len(separator) != 1:
+        raise argparse.ArgumentTypeError("give one character, tab or space")
+    return separator

@@ -1,0 +1,75 @@
+"""What a model knows of its rows, and of its columns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from jaxmc._model.entries import Entries, as_ids
+from jaxmc._warnings import warn
+
+NO_BLOCK = -1
+
+
+class Side(NamedTuple):
+    """Each array has one line more than there are ids: position −1, an unknown id."""
+
+    ids: pd.Index
+    factors: np.ndarray
+    offsets: np.ndarray
+    counts: np.ndarray
+    blocks: np.ndarray  # the connected block, from the largest down; or NO_BLOCK
+
+    def positions(self, name: str, wanted: Any) -> np.ndarray:
+        """The position of each id; −1, with a warning, if it is not there."""
+        ids = as_ids(f"The {name} ids", wanted)
+        if not self.ids.is_unique:
+            raise ValueError(
+                f"The {name} label {self.ids[self.ids.duplicated()][0]!r} is repeated "
+                "in the data, so labels cannot name cells. Fit with distinct ones."
+            )
+        positions = self.ids.get_indexer(ids)
+        if len(unknown := ids[positions < 0]):
+            example = unknown[:1].tolist()[0]
+            message = (
+                f"{len(unknown):,} of {len(ids):,} {name} ids, such as {example!r}, "
+                "were not in the data. Their estimates come from the mean and offsets "
+                "alone."
+            )
+            if str(example) in self.ids.astype(str):
+                message += " Ids match by type too: '7' is not 7."
+            warn(message)
+        return positions
+
+
+def make_side(
+    ids: pd.Index, factors: Any, offsets: Any, counts: np.ndarray, blocks: np.ndarray
+) -> Side:
+    def ending(lines: Any, unknown: int = 0) -> np.ndarray:
+        last = np.full((1, *lines.shape[1:]), unknown, lines.dtype)
+        return np.concatenate([lines[: len(ids)], last])
+
+    lines = map(ending, (factors, offsets, counts))
+    return Side._make((ids, *lines, ending(blocks, NO_BLOCK)))
+
+
+def joined(old: Side, kept: np.ndarray, new: Side) -> Side:
+    """The lines of ``old`` at these positions, and then all of ``new``."""
+    arrays = (
+        np.concatenate([a[kept], b]) for a, b in zip(old[1:], new[1:], strict=True)
+    )
+    return Side(as_ids("ids", old.ids[kept].append(new.ids)), *arrays)
+
+
+def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+    """Number the sets of rows and columns that observations link, largest first."""
+    n_rows, size = len(entries.row_ids), sum(entries.shape)
+    links = np.ones(len(entries.rows), bool), (entries.rows, n_rows + entries.cols)
+    graph = scipy.sparse.coo_array(links, (size, size))
+    labels = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(labels)
+    places = np.argsort(np.argsort(-sizes, kind="stable"))
+    blocks = np.where(sizes > 1, places, NO_BLOCK)[labels]
+    return blocks[:n_rows], blocks[n_rows:]

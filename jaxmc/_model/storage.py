@@ -1,0 +1,111 @@
+"""A model's file: a NumPy archive with a JSON header, and no pickle."""
+
+import datetime
+import decimal
+import json
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxmc._atomic import replacing
+from jaxmc._model.entries import as_ids
+from jaxmc._model.intervals import Calibration
+from jaxmc._model.new_rows import RowPenalty
+from jaxmc._model.report import Report
+from jaxmc._model.sides import Side
+from jaxmc._model.state import State
+from jaxmc._model.units import Units
+
+FORMAT, VERSION = "jaxmc-model", 1
+
+# What JSON lacks, by tag: the type, its parts, and the way back from them.
+_TAGGED: dict[str, tuple[Any, Any, Any]] = {
+    "tuple": (tuple, list, lambda *parts: parts),
+    "dict": (dict, lambda x: list(x.items()), lambda *pairs: dict(pairs)),
+    "missing": (type(pd.NA) | type(pd.NaT), lambda x: [], lambda: None),
+    "timestamp": (datetime.datetime, lambda x: [x.isoformat()], pd.Timestamp),
+    "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
+    "timedelta": (datetime.timedelta, lambda x: [str(pd.Timedelta(x))], pd.Timedelta),
+    "period": (pd.Period, lambda x: [str(x), x.freqstr], pd.Period),
+    "interval": (pd.Interval, lambda x: [x.left, x.right, x.closed], pd.Interval),
+    "uuid": (uuid.UUID, lambda x: [str(x)], uuid.UUID),
+    "decimal": (decimal.Decimal, lambda x: [str(x)], decimal.Decimal),
+    "bytes": (bytes, lambda x: [x.hex()], bytes.fromhex),
+}
+
+
+def write(path: Path, report: Report, state: State) -> None:
+    header = {"format": FORMAT, "version": VERSION, "report": _encode(vars(report))}
+    arrays: dict[str, Any] = {"seen": state.seen}
+    for part in State._fields[:-1]:
+        for name, value in getattr(state, part)._asdict().items():
+            if name == "ids":
+                header[f"{part}.ids"] = [_encode(x) for x in value]
+            else:
+                arrays[f"{part}.{name}"] = value
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read(path: Path) -> tuple[Report, State]:
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["format"] != FORMAT:
+                    raise ValueError("its format is foreign")
+                if header["version"] <= VERSION:
+                    return Report(**_decode(header["report"])), _state(header, archive)
+        except (
+            zipfile.BadZipFile,
+            EOFError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise ValueError(
+                f"{path} is not a jaxmc model, or is truncated or damaged ({error}). "
+                "Copy it again, or fit and save the model anew."
+            ) from None
+    raise ValueError(
+        f"{path} has format version {header['version']}, but this jaxmc reads up to "
+        f"{VERSION}. Upgrade jaxmc."
+    )
+
+
+def _state(header: dict[str, Any], archive: Any) -> State:
+    def field(key: str) -> Any:
+        if key.endswith(".ids"):
+            return as_ids("ids", [_decode(x) for x in header[key]])
+        return archive[key][()]
+
+    kinds: Any = (Side, Side, Units, RowPenalty, Calibration)
+    parts: list[Any] = [
+        kind(*(field(f"{part}.{name}") for name in kind._fields))
+        for part, kind in zip(State._fields, kinds, strict=False)
+    ]
+    return State._make([*parts, archive["seen"]])
+
+
+def _encode(x: Any) -> Any:
+    if isinstance(x, np.datetime64):
+        x = pd.Timestamp(x)
+    x = x.item() if isinstance(x, np.generic) else x
+    if x is None or isinstance(x, str | int | float):
+        return x
+    for tag, (kind, parts, _) in _TAGGED.items():
+        if isinstance(x, kind):
+            return [tag, *map(_encode, parts(x))]
+    raise TypeError(
+        f"The id {x!r} cannot be saved: a {type(x).__name__} would need pickle. Fit "
+        "with ids that are text, numbers, dates, or tuples of those."
+    )
+
+
+def _decode(x: Any) -> Any:
+    return _TAGGED[x[0]][2](*map(_decode, x[1:])) if isinstance(x, list) else x

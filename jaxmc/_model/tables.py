@@ -1,0 +1,165 @@
+"""Tables of every kind: their entries out, and results back in the same kind."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from jaxmc import _memory
+from jaxmc._model.entries import Entries, as_ids, checked_cells, number_entries
+from jaxmc._warnings import warn
+
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
+# Bytes for each cell while a dense result is put together.
+_CELL = 40
+
+
+class Table(NamedTuple):
+    source: Any  # None for a list of entries
+    entries: Entries
+    numeric: np.ndarray  # which of the source's columns the entries come from
+
+    @property
+    def text_columns(self) -> tuple:
+        labels = getattr(self.source, "columns", range(len(self.numeric)))
+        return tuple(
+            x for x, keep in zip(labels, self.numeric, strict=True) if not keep
+        )
+
+
+def as_table(source: Any) -> Table:
+    if scipy.sparse.issparse(source):
+        _check_axes(source.shape)
+        job = "Fitting {:,} x {:,}".format(*source.shape)
+        _memory.require(1000 * sum(source.shape), job, "Use jaxmc.fit_entries.")
+        cells = source.tocoo()
+        entries = checked_cells(
+            cells.row, cells.col, cells.data, *map(pd.RangeIndex, source.shape)
+        )
+        return Table(source, entries, np.ones(source.shape[1], bool))
+    if isinstance(source, pd.DataFrame):
+        frame = source
+    else:
+        array = np.asanyarray(source)
+        _check_axes(array.shape)
+        if array.dtype == jax.numpy.bfloat16:
+            array = array.astype(float)
+        frame = pd.DataFrame(array)
+    numeric = np.array([_is_numeric(*item) for item in frame.items()], bool)
+    if not (numeric.any() and len(frame)):
+        raise ValueError(
+            "The table has no numbers to complete. Text is never coerced: convert "
+            "columns with pandas.to_numeric, or read the file with its decimal mark."
+        )
+    matrix = np.column_stack(
+        [
+            column.mask(column.isna(), np.nan).to_numpy(float, na_value=np.nan)
+            for _, column in frame.iloc[:, numeric].items()
+        ]
+    )
+    seen = ~np.isnan(matrix)
+    ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
+    rows, cols = np.nonzero(seen)
+    return Table(source, checked_cells(rows, cols, matrix[seen], *ids), numeric)
+
+
+def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
+    """A table, or a tuple of entries, which then gets at least these columns."""
+    if not isinstance(source, tuple):
+        return as_table(source)
+    if len(source) != 3:
+        raise ValueError(
+            "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
+        )
+    entries = number_entries(*source, known=(None, col_ids))
+    return Table(None, entries, np.ones(len(entries.col_ids), bool))
+
+
+def require_dense(shape: tuple[int, int]) -> None:
+    _memory.require(
+        _CELL * math.prod(shape),
+        "A full table of {:,} x {:,}".format(*shape),
+        "Fit a model, and ask it for the cells that you need: predict, or top_k.",
+    )
+
+
+def filled_like(table: Table, estimates: np.ndarray) -> Any:
+    """The source with its holes filled. The estimates are overwritten."""
+    source, entries = table.source, table.entries
+    estimates[entries.rows, entries.cols] = entries.values
+    if isinstance(source, pd.DataFrame):
+        return _replace_columns(table, estimates, _filled_column)
+    if source is None or scipy.sparse.issparse(source):
+        return laid_out_like(table, estimates)
+    array = np.asanyarray(source)
+    if not table.numeric.all():
+        estimates = laid_out_like(table, estimates)
+    elif len(entries.values) == array.size:
+        estimates = np.array(array)
+    elif jax.numpy.issubdtype(array.dtype, np.floating):
+        estimates = estimates.astype(array.dtype)
+    if isinstance(source, jax.Array):
+        return jax.numpy.asarray(estimates)
+    if np.ma.isMaskedArray(source):
+        return np.ma.array(estimates, mask=pd.isna(estimates))
+    return estimates
+
+
+def laid_out_like(table: Table, cells: np.ndarray) -> Any:
+    """The source's labels and text columns, around other cells."""
+    if table.source is None:
+        return pd.DataFrame(cells, table.entries.row_ids, table.entries.col_ids)
+    if isinstance(table.source, pd.DataFrame):
+        return _replace_columns(table, cells, lambda _, new: new)
+    if table.numeric.all():
+        return cells
+    array = np.array(table.source, object)
+    array[:, table.numeric] = cells
+    return array
+
+
+def _replace_columns(table: Table, cells: np.ndarray, merge: Any) -> pd.DataFrame:
+    source, new = table.source, iter(cells.T)
+    columns = [column for _, column in source.reset_index(drop=True).items()]
+    for k in np.flatnonzero(table.numeric):
+        columns[k] = merge(columns[k], next(new))
+    frame = pd.DataFrame(dict(enumerate(columns)))
+    frame.index, frame.columns, frame.attrs = source.index, source.columns, source.attrs
+    return frame
+
+
+def _filled_column(old: pd.Series, new: np.ndarray) -> Any:
+    if not old.isna().any():
+        return old
+    if old.dtype.kind == "f":
+        return pd.Series(new).astype(old.dtype)
+    return pd.Series(new, dtype="Float64" if old.dtype.kind in "iu" else float)
+
+
+def _is_numeric(label: Any, column: pd.Series) -> bool:
+    if column.dtype.kind in "fiu":
+        return True
+    if column.dtype == object and pd.api.types.infer_dtype(column) in _NUMBERS:
+        return True
+    if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+        typed = pd.Series(column.dropna().astype(str).unique())
+        if len(typed) and looks_numeric(typed) and column.isna().any():
+            warn(
+                f"Column {label!r} looks numeric but holds text, so its holes are not "
+                "filled. Convert it with pandas.to_numeric."
+            )
+    return False
+
+
+def looks_numeric(distinct: pd.Series) -> bool:
+    """Whether half of these texts are numbers, though perhaps with a sign like %."""
+    number = r"\W*\d[\d,' ]*(\.\d*(,\d+)?)?([eE][-+]?\d+)?\W*"
+    return bool(2 * distinct.str.fullmatch(number).sum() >= len(distinct))
+
+
+def _check_axes(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"A table must have two axes, but has shape {shape}.")

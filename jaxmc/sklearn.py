@@ -1,0 +1,79 @@
+"""A scikit-learn imputer. It needs scikit-learn 1.6, from ``jaxmc[all]``."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxmc._model.fitting import fit
+
+__all__ = ["LowRankImputer"]
+
+
+class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fill NaN by `jaxmc.fit`, which has the same arguments, and `Model.transform`.
+
+    Columns are never dropped. ``random_state`` draws the held-out cells.
+
+    Attributes:
+        model_: The fitted `jaxmc.Model`.
+
+    Example:
+        >>> from jaxmc.sklearn import LowRankImputer
+        >>> table = jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9))
+        >>> new = [[5, 10, 15, 20, 25, 30, 35, jnp.nan]]
+        >>> print(LowRankImputer().fit(table).transform(new)[0, 7].round())
+        40.0
+    """
+
+    def __init__(
+        self,
+        *,
+        lam: float | None = None,
+        mix: float | None = None,
+        offsets: bool | float | tuple[float, float] = True,
+        scale: Any = "auto",
+        bounds: Any = "auto",
+        folds: int | None = None,
+        max_rank: int | None = None,
+        tol: float = 1e-4,
+        random_state: Any = 0,
+    ) -> None:
+        self.lam = lam
+        self.mix = mix
+        self.offsets = offsets
+        self.scale = scale
+        self.bounds = bounds
+        self.folds = folds
+        self.max_rank = max_rank
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        array = self._checked(X, reset=True, ensure_min_samples=2)
+        options = self.get_params()
+        seed = options.pop("random_state")
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        names = getattr(self, "feature_names_in_", None)
+        self.model_ = fit(pd.DataFrame(array, columns=names), seed=int(seed), **options)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.transform(self._checked(X, reset=False))
+
+    def _checked(self, X: Any, **options: Any) -> np.ndarray:
+        floats = [np.float64, np.float32]
+        return validate_data(
+            self, X, dtype=floats, ensure_all_finite="allow-nan", **options
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,115 @@
+"""What a fitted model can do: new rows, lists, intervals, and its file."""
+
+import datetime
+import json
+import uuid
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxmc
+
+pytestmark = pytest.mark.usefixtures("without_x64")
+
+RNG = np.random.default_rng(1)
+FULL = RNG.normal(size=(460, 2)) @ RNG.normal(size=(2, 30)) + RNG.normal(size=(460, 1))
+FULL = pd.DataFrame(FULL + 0.2 * RNG.normal(size=FULL.shape)) * np.arange(1, 31)
+FULL.columns = [f"c{k}" for k in range(30)]
+HOLES = RNG.random(FULL.shape) < RNG.uniform(0.1, 0.7, (460, 1))
+OLD, NEW = FULL.mask(HOLES)[:60], FULL.mask(HOLES)[60:]
+PAIRS = np.repeat(OLD.index, 30), np.tile(OLD.columns, 60)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return jaxmc.fit(OLD, mix=0.5, tol=1e-7)
+
+
+def test_a_training_row_solved_anew_gets_its_own_fit(model):
+    again = model.with_rows(OLD[::-2])
+    np.testing.assert_allclose(again.predict(*PAIRS), model.predict(*PAIRS), atol=2e-3)
+    assert np.array_equal(again.predict_status(*PAIRS), model.predict_status(*PAIRS))
+
+
+def test_new_rows_need_no_refit_in_any_form(model, compilations):
+    filled = model.transform(NEW)
+    assert ((filled - FULL[60:]) / np.arange(1, 31)).to_numpy()[HOLES[60:]].std() < 0.4
+    i, j = np.nonzero(~HOLES[60:])
+    entries = NEW.index[i], NEW.columns[j], NEW.to_numpy()[i, j]
+    for form in (NEW.to_numpy(), entries):
+        np.testing.assert_allclose(model.transform(form), filled)
+    np.testing.assert_allclose(model.transform(NEW.iloc[:, ::-1])[NEW.columns], filled)
+    assert not compilations
+    with pytest.raises(ValueError, match="29 columns"):
+        model.transform(NEW.to_numpy()[:, 1:])
+    with pytest.raises(ValueError, match="'c0' was numeric"):
+        model.transform(NEW.assign(c0="x"))
+
+
+def test_the_factors_give_the_estimates(model):
+    rows, columns, row_offsets, column_offsets, scales = model.factors
+    whole = rows @ columns.T + column_offsets + np.outer(row_offsets, scales)
+    np.testing.assert_allclose(whole.to_numpy().ravel(), model.predict(*PAIRS))
+
+
+def test_top_k_lists_the_best_unseen_columns(model):
+    best = model.top_k(OLD.index, k=6)
+    for row, found in best.groupby("row"):
+        unseen = OLD.columns[HOLES[row]]
+        expected = pd.Series(model.predict(row, unseen), unseen).nlargest(6)
+        assert found.column.tolist() == expected.index.tolist()
+        np.testing.assert_allclose(found.prediction, expected)
+    assert len(best) == np.minimum(HOLES[:60].sum(1), 6).sum()
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9])
+def test_intervals_cover_new_rows_and_widen_where_rows_are_thin(model, level):
+    low, high = model.transform_interval(NEW, level)
+    covered = ((low <= FULL[60:]) & (FULL[60:] <= high)).to_numpy()[HOLES[60:]]
+    assert level - 0.03 < covered.mean() < level + 0.07
+    widths = (high - low).c0[HOLES[60:, 0]].groupby(NEW.count(axis=1)).mean()
+    assert (np.diff(widths) < 0).all()
+    with pytest.warns(RuntimeWarning, match="too few"):
+        assert model.predict_interval(0, "c0", 0.99999)[1] == np.inf
+    with pytest.raises(ValueError, match="like 0.9"):
+        model.predict_interval(0, "c0", 90)
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda k: k if k % 2 else str(k - 1),
+        lambda k: (k, ("é", k / 7)),
+        lambda k: pd.Timestamp(k, unit="D", tz="Europe/Paris"),
+        lambda k: datetime.date.fromordinal(k + 1),
+        lambda k: uuid.UUID(int=k),
+    ],
+)
+def test_a_saved_model_comes_back_whole(model, label, tmp_path):
+    ids = pd.Index([label(k) for k in range(100, 110)], tupleize_cols=False)
+    model = model.with_rows(NEW[:10].set_axis(ids))
+    model.save(tmp_path / "m")
+    loaded = jaxmc.load(tmp_path / "m")
+    assert loaded.report == model.report and loaded.top_k(ids).equals(model.top_k(ids))
+    np.testing.assert_equal(*(m.predict_interval(ids, "c1") for m in (loaded, model)))
+    assert loaded.transform(NEW).equals(model.transform(NEW))
+
+
+def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_path):
+    model.save(path := tmp_path / "m.npz")
+    whole = path.read_bytes()
+    with pytest.raises(TypeError, match="cannot be saved"):
+        model.with_rows(NEW[:1].set_axis([object()])).save(path)
+    assert path.read_bytes() == whole
+    with np.load(path) as archive:
+        header = json.loads(archive["header"].tobytes()) | {"version": 2}
+    np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+    with pytest.raises(ValueError, match="Upgrade"):
+        jaxmc.load(path)
+    np.savez(path, x=1)
+    flipped = whole[:2000] + bytes(50) + whole[2050:]
+    for content in (path.read_bytes(), b"", b"a,b\n", whole[:-99], flipped):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a jaxmc model"):
+            jaxmc.load(path)

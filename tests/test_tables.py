@@ -1,0 +1,163 @@
+"""Tables of every kind, and what users of other libraries report of theirs."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import jaxmc
+
+pytestmark = pytest.mark.usefixtures("without_x64")
+
+RNG = np.random.default_rng(0)
+TRUTH = 10 + RNG.normal(size=(60, 2)) @ RNG.normal(size=(2, 30))
+FULL = TRUTH + 0.1 * RNG.normal(size=TRUTH.shape)
+HOLES = RNG.random(FULL.shape) < 0.2
+TABLE = np.where(HOLES, np.nan, FULL)
+FIXED = {"lam": 0.5, "mix": 0.5, "offsets": 2.0, "folds": 2}
+complete = functools.partial(jaxmc.complete, **FIXED)
+fit = functools.partial(jaxmc.fit, **FIXED)
+
+
+def test_defaults_reach_the_noise_and_repeat_themselves():
+    filled = jaxmc.complete(TABLE)
+    assert np.std((filled - TRUTH)[HOLES]) < 0.08
+    assert np.array_equal(filled[~HOLES], FULL[~HOLES])
+    assert np.array_equal(filled, jaxmc.complete(TABLE))
+    assert not np.array_equal(filled, jaxmc.complete(TABLE, seed=1))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        jnp.asarray,
+        lambda x: x.astype(np.float32),
+        lambda x: np.ma.array(np.nan_to_num(x, nan=np.inf), mask=np.isnan(x)),
+        pd.DataFrame,
+    ],
+)
+def test_the_same_kind_comes_back(convert):
+    filled = complete(given := convert(TABLE))
+    assert type(filled) is type(given)
+    assert np.asarray(filled).dtype == np.asarray(given).dtype
+    assert np.array_equal(np.asarray(filled)[~HOLES], np.asarray(given)[~HOLES])
+    np.testing.assert_allclose(np.asarray(filled), complete(TABLE), atol=1e-3)
+
+
+def test_a_frame_keeps_its_labels_order_text_and_fractions():
+    frame = pd.DataFrame(TABLE, list("ba" * 30), [f"c{k}" for k in range(30, 0, -1)])
+    frame["c1"] = frame.c1.round().astype("Int64")
+    frame["c2"] = frame.c2.astype(object).mask(frame.c2.isna(), pd.NA)
+    frame["c3"] = FULL[:, 27].round().astype(int)
+    frame.insert(4, "name", ["007", None, "x", "y"] * 15)
+    before, filled = frame.copy(), complete(frame)
+    pd.testing.assert_frame_equal(frame, before)
+    assert filled.index.equals(frame.index) and filled.columns.equals(frame.columns)
+    assert filled[["name", "c3"]].equals(frame[["name", "c3"]])
+    assert filled.drop(columns="name").notna().all(axis=None)
+    assert (filled.c1[HOLES[:, 29]] % 1 != 0).all()
+    assert fit(frame).report.text_columns == ("name",)
+    with pytest.raises(ValueError, match="repeated"):
+        fit(frame).predict("a", "c1")
+
+
+def test_numbers_stored_as_text_are_named_and_never_coerced():
+    frame = pd.DataFrame(TABLE).assign(price=["1.5", None, "2.5"] * 20)
+    with pytest.warns(RuntimeWarning, match="'price' looks numeric"):
+        assert complete(frame).price.equals(frame.price)
+
+
+def test_each_column_may_have_its_own_unit():
+    units = 10.0 ** np.linspace(-20, 20, 30)
+    np.testing.assert_allclose(complete(TABLE * units) / units, complete(TABLE), 1e-4)
+
+
+def test_ratings_and_sparse_matrices_are_not_scaled_and_zeros_are_observed():
+    stars = np.clip(TABLE.round() - 10, 0, 4)
+    cells = np.nonzero(~HOLES)
+    sparse = scipy.sparse.csr_array((stars[cells], cells), stars.shape)
+    assert fit(sparse).report == fit(stars).report and not fit(stars).report.scaled
+    assert fit(sparse).report.count == np.sum(~HOLES)
+    assert np.array_equal(complete(sparse), complete(stars))
+
+
+def test_nothing_missing_comes_back_unchanged():
+    for table in (np.arange(6).reshape(2, 3), pd.DataFrame({"a": [1], "b": ["x"]})):
+        assert pd.DataFrame(jaxmc.complete(table)).equals(pd.DataFrame(table))
+
+
+def test_empty_and_thin_lines_are_named_and_can_stay_empty():
+    table = TABLE.copy()
+    table[0], table[1, 2:], table[1, :2] = np.nan, np.nan, 10
+    report = (model := fit(table)).report
+    assert (report.empty_rows, report.thin_rows) == ((0,), (1,))
+    with pytest.warns(RuntimeWarning, match="30 cells.*undetermined") as caught:
+        np.testing.assert_allclose(complete(table)[0], np.nanmean(table, 0), atol=0.3)
+    assert caught[0].filename == __file__
+    status = model.transform_status(table, min_count=3)
+    assert status[1, :3].tolist() == ["observed", "observed", "undetermined"]
+    assert (status[2:] == np.where(HOLES, "filled", "observed")[2:]).all()
+    assert (np.isnan(complete(table, min_count=3)) == (status == "undetermined")).all()
+
+
+def test_an_empty_column_is_filled_from_the_others_with_unbounded_intervals():
+    table = np.column_stack([TABLE[:, :-2], np.full(60, np.nan), TABLE[:, -1] * 0 + 7])
+    with pytest.warns(RuntimeWarning, match="60 cells"):
+        filled = complete(table)
+        low, high = fit(table).transform_interval(table)
+    assert abs(filled[:, -2] - 10).max() < 1 and np.isinf(high - low)[:, -2].all()
+    assert (filled[:, -1] == 7).all() and fit(table).report.empty_columns == (28,)
+
+
+def test_disconnected_blocks_are_flagged():
+    apart = (np.arange(60) < 40)[:, None] != (np.arange(30) < 18)
+    model = fit(np.where(apart, np.nan, FULL))
+    assert model.report.blocks == ((40, 18), (20, 12)) and "disconnected" in str(model)
+    assert model.predict_status(0, [0, 29]).tolist() == ["observed", "undetermined"]
+    with pytest.warns(RuntimeWarning, match="disconnected"):
+        assert abs(model.predict(0, 29)[0] - 10) < 3
+
+
+def test_bounds_hold_for_fills_and_spare_observed_cells():
+    filled = complete(pd.DataFrame(TABLE), bounds={3: (10, None)}).to_numpy()
+    assert filled[HOLES[:, 3], 3].min() == 10 > filled[HOLES[:, 4], 4].min()
+    assert np.array_equal(filled[~HOLES], FULL[~HOLES])
+
+
+def test_a_large_lambda_gives_rank_zero_and_a_cap_says_how_far_off_it_is():
+    model = fit(TABLE, lam=1e6)
+    assert model.report.rank == 0 and np.isfinite(model.transform(TABLE)).all()
+    with pytest.warns(RuntimeWarning) as caught:
+        assert not fit(TABLE, max_rank=1).report.converged
+    assert "stopped at a gap of" in str(caught[-1].message)
+
+
+def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
+    years = np.cumsum(np.arange(1, 31)) + 1900
+    lines = pd.DataFrame(np.outer(FULL[:, 0], years), columns=years.astype(str))
+    errors = fit(lines.mask(HOLES), scale=False).report.baselines
+    assert errors["interpolation along rows"] < errors["column means"] / 10
+    assert not any("interpolation" in name for name in fit(TABLE).report.baselines)
+
+
+def test_a_huge_sparse_matrix_is_fitted_but_never_densified():
+    huge = scipy.sparse.coo_array((FULL[0], (range(30), range(30))), (10**6, 10**6))
+    with pytest.raises(MemoryError, match="predict"):
+        jaxmc.complete(huge)
+
+
+@pytest.mark.parametrize(
+    "table, cause",
+    [
+        (pd.DataFrame({"a": [1, np.inf]}, ["x", "y"]), r"\(y, a, inf\)"),
+        (np.full((3, 3), np.nan), "no observations"),
+        (np.ones(3), "two axes"),
+        (pd.DataFrame({"a": ["x"]}), "no numbers"),
+    ],
+)
+def test_faults_are_named(table, cause):
+    with pytest.raises(ValueError, match=cause):
+        jaxmc.complete(table)
