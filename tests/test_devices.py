@@ -16,12 +16,14 @@ matrix = rng.normal(size=(21, 2)) @ rng.normal(size=(2, 30)) + rng.normal(size=(
 rows, cols = np.divmod(rng.permutation(matrix.size)[:401], 30)
 
 def results(devices, with_slope):
-    obs = jaxmc.observe_entries(rows, cols, matrix[rows, cols], (21, 30), devices=devices)
+    values = matrix[rows, cols]
+    obs = jaxmc.observe_entries(rows, cols, values, (21, 30), devices=devices)
     assert len(obs.values.sharding.device_set) == len(devices or [0])
-    train, held_out = obs, obs.with_values(matrix[rows, cols] / 2)
+    train, held_out = obs, obs.with_values(values / 2)
     params, slope = jaxmc.Params(4.0, 0.5, 2.0), []
     if with_slope:
-        slope, sol = jax.grad(jaxmc.validation_loss, has_aux=True)(params, train, held_out)
+        both = jax.grad(jaxmc.validation_loss, has_aux=True)
+        slope, sol = both(params, train, held_out)
     else:
         _, sol = jaxmc.validation_loss(params, train, held_out)
     assert sol.converged
@@ -45,7 +47,8 @@ np.save({str(tmp_path / "x.npy")!r}, results(jax.devices(), True))"""
 
 def test_two_hosts(on_one_device, tmp_path, on_two_hosts):
     on_two_hosts(f"""{PROBLEM}
-np.save({str(tmp_path)!r} + f"/{{jax.process_index()}}", results(jax.devices(), False))""")
+path = {str(tmp_path)!r} + f"/{{jax.process_index()}}"
+np.save(path, results(jax.devices(), False))""")
     for name in ("0.npy", "1.npy"):
         np.testing.assert_allclose(
             np.load(tmp_path / name), on_one_device[:-3], atol=1e-5

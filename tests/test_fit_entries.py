@@ -25,7 +25,8 @@ def test_predictions_reach_the_noise_and_the_report_says_so():
     error = np.sqrt(np.mean((model().predict(*PAIRS) - VALUES[HIDDEN]) ** 2))
     report = model().report
     assert error < 0.14 and report.held_out_rmse == pytest.approx(error, rel=0.25)
-    assert report.baseline_rmse > 1 and report.converged and report.gap <= 1e-4
+    assert report.baselines["offsets alone"] > 1
+    assert report.converged and report.gap <= 1e-4
     residual = model().predict(*TRAIN[:2]) - TRAIN[2]
     assert report.sigma == pytest.approx(np.sqrt(np.mean(residual**2)), rel=1e-3)
     assert "1,500 entries in 60 x 30" in str(report)

@@ -9,6 +9,9 @@ import pytest
 import scipy.sparse
 
 import jaxmc
+from jaxmc._model.baselines import simple_guesses
+from jaxmc._model.tables import as_table
+from jaxmc._model.units import find_units
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -24,7 +27,7 @@ fit = functools.partial(jaxmc.fit, **FIXED)
 
 def test_defaults_reach_the_noise_and_repeat_themselves():
     filled = jaxmc.complete(TABLE)
-    assert np.std((filled - TRUTH)[HOLES]) < 0.08
+    assert np.std((filled - TRUTH)[HOLES]) < np.std(FULL - TRUTH)
     assert np.array_equal(filled[~HOLES], FULL[~HOLES])
     assert np.array_equal(filled, jaxmc.complete(TABLE))
     assert not np.array_equal(filled, jaxmc.complete(TABLE, seed=1))
@@ -139,7 +142,14 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
     years = np.cumsum(np.arange(1, 31)) + 1900
     lines = pd.DataFrame(np.outer(FULL[:, 0], years), columns=years.astype(str))
     errors = fit(lines.mask(HOLES), scale=False).report.baselines
-    assert errors["interpolation along rows"] < errors["column means"] / 10
+    assert "interpolation along rows" in errors and len(errors) == 4
+    cells = as_table(lines.mask(HOLES)).entries
+    wanted = as_table(lines.where(HOLES)).entries
+    units = find_units(cells, False, False, None)
+    found = simple_guesses(cells, wanted, units, True)["interpolation along rows"]
+    by_pandas = lines.mask(HOLES).set_axis(years, axis=1)
+    by_pandas = by_pandas.interpolate("index", axis=1, limit_direction="both")
+    np.testing.assert_allclose(found, by_pandas.to_numpy()[HOLES])
     assert not any("interpolation" in name for name in fit(TABLE).report.baselines)
 
 

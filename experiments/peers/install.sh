@@ -16,3 +16,7 @@ fi
 "${PYTHON:-python3}" -m venv .peers/python
 .peers/python/bin/python -m pip install --quiet \
     "numpy<2" "pandas<3" "scipy<1.16" threadpoolctl cmfrec==3.5.1
+
+# fancyimpute 0.7.0 needs an older scikit-learn.
+"${PYTHON:-python3}" -m venv .peers/fancyimpute
+.peers/fancyimpute/bin/python -m pip install --quiet "scikit-learn<1.8" fancyimpute==0.7.0

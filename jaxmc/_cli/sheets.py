@@ -88,10 +88,10 @@ def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]
             for mark in ([dialect.separator] if dialect.separator else _SEPARATORS)
         }
         separator, line, has_header = locate(heads)
-        first, *below = (len(x) for k, x in heads[separator].items() if k >= line)
-        # R leaves its row names out of the header.
-        is_short = has_header and set(below) == {first + 1}
-        is_short = is_short and all(x[-1] for x in heads[separator].values())
+        first, *below = (x for k, x in heads[separator].items() if k >= line)
+        # R leaves its row names out of the header. A decimal comma looks the same.
+        is_short = has_header and separator != "," and bool(below)
+        is_short = is_short and all(len(x) == len(first) + 1 and x[-1] for x in below)
         cells = pd.read_csv(
             path,
             sep=r"\s+" if separator == " " else separator,
@@ -111,7 +111,7 @@ def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]
     except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(f"{path}: {error} See --separator and --skip-rows.") from None
     if is_short:
-        cells = pd.concat([pd.DataFrame([["", *heads[separator][line]]]), cells])
+        cells = pd.concat([pd.DataFrame([["", *first]]), cells])
     return cells.set_axis(np.arange(len(cells)) + line), has_header
 
 

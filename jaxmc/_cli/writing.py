@@ -61,7 +61,7 @@ def _write_text(sheet: Sheet, file: Any, separator: str) -> None:
         )
 
 
-def _shortest(number: float) -> str:
+def _shortest(number: Any) -> str:
     return repr(float(number)).removesuffix(".0")
 
 

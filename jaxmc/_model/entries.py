@@ -48,8 +48,9 @@ def number_entries(
     col_ids: Any,
     values: Any,
     known: tuple[pd.Index | None, pd.Index | None] = (None, None),
+    keep_empty: bool = False,
 ) -> Entries:
-    """Number the ids, after the ``known`` ones."""
+    """Number the ids, after the ``known`` ones; by default only those with values."""
     row_ids, col_ids = as_ids("row_ids", row_ids), as_ids("col_ids", col_ids)
     values = _as_values(values)
     if not len(row_ids) == len(col_ids) == len(values):
@@ -64,6 +65,9 @@ def number_entries(
                 f"The entry ({row_ids[k]}, {col_ids[k]}, {values[k]}) has no {name} id "
                 f"({where.sum():,} in all). Correct it, or leave it out."
             )
+    if not keep_empty:
+        given = _given(values)
+        row_ids, col_ids, values = row_ids[given], col_ids[given], values[given]
     rows, row_ids = _number(row_ids, known[0])
     cols, col_ids = _number(col_ids, known[1])
     return checked_cells(rows, cols, values, row_ids, col_ids)
@@ -84,9 +88,7 @@ def checked_cells(
             f"The cell ({row_ids[rows[k]]}, {col_ids[cols[k]]}, {values[k]}) is "
             f"infinite ({where.sum():,} in all). Correct it, or mark it as missing."
         )
-    given = ~np.isnan(values)
-    if not given.all():
-        warn(f"{np.sum(~given):,} of the entries have no value, and were left out.")
+    given = _given(values)
     keys = (rows.astype(np.int64) * len(col_ids) + cols)[given]
     cells, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
     rows, cols = np.divmod(cells, max(len(col_ids), 1))
@@ -98,6 +100,13 @@ def checked_cells(
         )
     means = np.bincount(which, values[given]) / counts
     return Entries(rows, cols, means, row_ids, col_ids)
+
+
+def _given(values: np.ndarray) -> np.ndarray:
+    given = ~np.isnan(values)
+    if not given.all():
+        warn(f"{np.sum(~given):,} of the entries have no value, and were left out.")
+    return given
 
 
 def _as_values(values: Any) -> np.ndarray:

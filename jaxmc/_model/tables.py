@@ -74,7 +74,7 @@ def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
         raise ValueError(
             "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
         )
-    entries = number_entries(*source, known=(None, col_ids))
+    entries = number_entries(*source, known=(None, col_ids), keep_empty=True)
     return Table(None, entries, np.ones(len(entries.col_ids), bool))
 
 

@@ -86,7 +86,8 @@ def spread_out(
         parts.append(
             kernels.Tiles(*map(place, _side_by_side(owners, partners), _TILES))
         )
-    return ShardedObservations(*[*parts, shape, mesh, padding])
+    parts += [shape, mesh, padding]
+    return ShardedObservations(*parts)
 
 
 def _side_by_side(owners: list[np.ndarray], partners: list[np.ndarray]) -> list:
