@@ -101,8 +101,8 @@ def smoothed_weights(p: Marginals, mix: ArrayLike = 1.0) -> Weights:
 
     Example:
         >>> p = jaxmc.Marginals(jnp.array([1.0, 0.0]), jnp.array([0.5, 0.5]))
-        >>> print((jaxmc.smoothed_weights(p, 0.5).row ** 2).round(2))
-        [1.5 0.5]
+        >>> [round(w**2, 2) for w in jaxmc.smoothed_weights(p, 0.5).row.tolist()]
+        [1.5, 0.5]
     """
     check_number("mix", mix, at_most=1)
 

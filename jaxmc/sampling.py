@@ -200,8 +200,9 @@ def stage_one(key: Array, p: Distribution, draws: ArrayLike) -> Marginals:
 
     Example:
         >>> p = jaxmc.sampling.power_law((2, 3), 2.0)
-        >>> print(jaxmc.sampling.stage_one(jax.random.key(0), p, 1e6).row.round(2))
-        [0.8 0.2]
+        >>> found = jaxmc.sampling.stage_one(jax.random.key(0), p, 1e6)
+        >>> [round(share, 2) for share in found.row.tolist()]
+        [0.8, 0.2]
     """
     dtype = jnp.result_type(float)
     limit = 1e13 if dtype == jnp.float64 else 1e6

@@ -222,3 +222,14 @@ def test_constant_data_is_all_mean():
         c._replace(data=np.full(WIDE, 0.1)).obs(), 1.0, offsets=RIDGE
     )
     assert sol.converged and sol.objective == 0 and (sol.to_dense() == 0.1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 0, 0, 3), (1e-15, 0, 3, 3)])
+def test_data_of_lower_rank_than_the_block(values, dtype):
+    obs = jaxmc.observe(np.diag(values).astype(dtype))
+    for lam in (0.01, 0.5, 1.5, 2.9):
+        sol = jaxmc.solve_penalized(obs, lam)
+        assert sol.converged
+        shrunk = np.maximum(np.array(values) - lam, 0)
+        np.testing.assert_allclose(sol.to_dense(), np.diag(shrunk), atol=0.01)

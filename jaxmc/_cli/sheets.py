@@ -75,6 +75,12 @@ def read_matrix_market(path: Path) -> Any:
     return _library_call(scipy.io.mmread, path)
 
 
+def lacks_corner(head: dict[int, list[str]], line: int) -> bool:
+    """Whether a line is one field short of all below it, as R writes a header."""
+    below = [x for k, x in head.items() if k > line]
+    return bool(below) and all(len(x) == len(head[line]) + 1 and x[-1] for x in below)
+
+
 def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]:
     try:
         with path.open(encoding=dialect.encoding) as file:
@@ -88,10 +94,9 @@ def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]
             for mark in ([dialect.separator] if dialect.separator else _SEPARATORS)
         }
         separator, line, has_header = locate(heads)
-        first, *below = (x for k, x in heads[separator].items() if k >= line)
-        # R leaves its row names out of the header. A decimal comma looks the same.
-        is_short = has_header and separator != "," and bool(below)
-        is_short = is_short and all(len(x) == len(first) + 1 and x[-1] for x in below)
+        # Between commas, a decimal comma would look like a missing corner.
+        split = heads[separator]
+        is_short = has_header and separator != "," and lacks_corner(split, line)
         cells = pd.read_csv(
             path,
             sep=r"\s+" if separator == " " else separator,
@@ -111,7 +116,7 @@ def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]
     except (pd.errors.ParserError, csv.Error) as error:
         raise ValueError(f"{path}: {error} See --separator and --skip-rows.") from None
     if is_short:
-        cells = pd.concat([pd.DataFrame([["", *first]]), cells])
+        cells = pd.concat([pd.DataFrame([["", *split[line]]]), cells])
     return cells.set_axis(np.arange(len(cells)) + line), has_header
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxmc._cli.entries import match, numbered
 from jaxmc._cli.numbers import numbers, without_markers
-from jaxmc._cli.sheets import Dialect, Heads, Sheet, read_sheet
+from jaxmc._cli.sheets import Dialect, Heads, Sheet, lacks_corner, read_sheet
 from jaxmc._model.tables import looks_numeric
 from jaxmc._warnings import warn
 
@@ -135,7 +135,8 @@ def _is_header(
     below = pd.DataFrame([x for k, x in head.items() if k > line]).fillna("")
     if below.empty:
         return True
-    first = pd.Series([*head[line], *[""] * below.shape[1]], dtype=str).str.strip()
+    fields = [""] * lacks_corner(head, line) + head[line] + [""] * below.shape[1]
+    first = pd.Series(fields, dtype=str).str.strip()
     distinct = {k: _distinct(below[k].str.strip(), dialect) for k in below}
     numeric = [k for k, x in distinct.items() if len(x) and looks_numeric(x)]
     tops = without_markers(first.reindex(numeric), dialect)

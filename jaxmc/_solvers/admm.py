@@ -130,9 +130,12 @@ def _whitening(gram: Array) -> Array:
     dependent columns come out shorter than 1, which does no harm.
     """
     identity = jnp.eye(len(gram), dtype=gram.dtype)
-    unit = divide(1, jnp.sqrt(jnp.diagonal(gram)))
+    squares, limits = jnp.diagonal(gram), jnp.finfo(gram.dtype)
+    # A column in Z's null space dies away. Near underflow, its products are wrong.
+    is_alive = squares > limits.tiny / limits.eps**2
+    unit = divide(1, jnp.sqrt(jnp.where(is_alive, squares, 0)))
     gram = gram * unit[:, None] * unit
-    jitter = 4 * (len(gram) + 8) * jnp.finfo(gram.dtype).eps
+    jitter = 4 * (len(gram) + 8) * limits.eps
     inverse = inverse_factor(gram + jitter * identity)
     # A Newton–Schulz step takes the jitter out again.
     correction = identity + jitter / 2 * inverse @ inverse.T

@@ -99,8 +99,8 @@ def solve_penalized(
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.diag(jnp.arange(4.0))), 1.5)
-        >>> print(sol.singular_values.round(2))
-        [1.5 0.5 0.  0. ]
+        >>> [round(value, 2) for value in sol.singular_values.tolist()]
+        [1.5, 0.5, 0.0, 0.0]
     """
     return _solve(obs, Penalized, lam, weights, offsets, tol, max_steps, max_rank, init)
 

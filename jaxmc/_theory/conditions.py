@@ -39,7 +39,8 @@ def leverage_condition(chances: ArrayLike, matrix: ArrayLike, rank: int) -> Cond
 
     Example:
         >>> half = jnp.full((8, 8), 0.5)
-        >>> print(jaxmc.theory.leverage_condition(half, half, 1).margin.round(2))
+        >>> condition = jaxmc.theory.leverage_condition(half, half, 1)
+        >>> round(float(condition.margin), 2)
         0.26
     """
     p, (mu, nu) = _checked(chances), leverage_scores(matrix, rank)
@@ -58,7 +59,8 @@ def weighted_condition(
 
     Example:
         >>> half, ones = jnp.full((8, 8), 0.5), jaxmc.uniform_weights((8, 8))
-        >>> print(jaxmc.theory.weighted_condition(half, ones, 1).margin.round(2))
+        >>> condition = jaxmc.theory.weighted_condition(half, ones, 1)
+        >>> round(float(condition.margin), 2)
         0.26
     """
     p = _checked(chances)
@@ -82,7 +84,8 @@ def estimated_condition(
     Example:
         >>> half, ones = jnp.full((8, 8), 0.5), jaxmc.uniform_weights((8, 8))
         >>> p = jaxmc.marginals(half)
-        >>> print(jaxmc.theory.estimated_condition(half, p, ones, 1).margin.round(2))
+        >>> condition = jaxmc.theory.estimated_condition(half, p, ones, 1)
+        >>> round(float(condition.margin), 2)
         0.12
     """
     p, (row, col) = _checked(chances), normalised(estimate)
@@ -108,7 +111,8 @@ def learned_condition(
 
     Example:
         >>> half = jnp.full((8, 8), 0.5)
-        >>> print(jaxmc.theory.learned_condition(half, 1).margin.round(3))
+        >>> condition = jaxmc.theory.learned_condition(half, 1)
+        >>> round(float(condition.margin), 3)
         0.029
     """
     p, valid = _checked(chances), checked_levels(alpha, eps, True)
@@ -125,7 +129,8 @@ def unweighted_condition(
 
     Example:
         >>> half = jnp.full((8, 8), 0.5)
-        >>> print(jaxmc.theory.unweighted_condition(half, 1).margin.round(2))
+        >>> condition = jaxmc.theory.unweighted_condition(half, 1)
+        >>> round(float(condition.margin), 2)
         0.52
     """
     p = _checked(chances)

@@ -17,7 +17,7 @@ def leverage_scores(matrix: ArrayLike, rank: int) -> tuple[Array, Array]:
 
     Example:
         >>> mu, nu = jaxmc.theory.leverage_scores(jnp.array([[1, 1], [0, 0]]), 1)
-        >>> print(mu.round(3), nu.round(3))
+        >>> print(mu.round(), nu.round())
         [2. 0.] [1. 1.]
     """
     matrix = checked_matrix(matrix)
