@@ -1,7 +1,15 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# The variable lets pyenv's shims find that version, and does nothing without pyenv.
+PYTHON_colab ?= PYENV_VERSION=3.13 python3.13
+PYTHON_newest ?= PYENV_VERSION=3.12 python3.12
+# What the matrix runs.
+TESTS ?= tests
 
-.PHONY: demo test benchmark
+BIN := .venv/bin
+PYTEST := pytest -q -n 2 --dist loadfile
+EXECUTE := python .ci/notebooks.py
+
+.PHONY: demo test notebooks wheel matrix matrix-tests benchmark reference
 
 demo: .venv/demo.installed
 	$(BIN)/python experiments/movielens.py build/demo
@@ -13,16 +21,47 @@ test: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
+
+notebooks: .venv/test.installed
+	$(BIN)/$(EXECUTE) build/notebooks
+
+wheel:
+	PYTHON=$(PYTHON) sh .ci/wheel.sh
+
+matrix: matrix-tests
+	.venvs/colab/bin/$(EXECUTE) build/colab
+
+matrix-tests: .venvs/colab/installed .venvs/newest/installed
+	.venvs/colab/bin/$(PYTEST) $(TESTS)
+	.venvs/newest/bin/$(PYTEST) $(TESTS)
 
 benchmark: .venv/test.installed .peers/installed
 	$(BIN)/python experiments/benchmark.py
+
+reference: .venv/test.installed
+	$(BIN)/python docs/reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# Colab's packages go in first. Installing jaxmc must leave each of them as it is.
+.venvs/colab/installed: pyproject.toml .ci/colab.txt
+	$(PYTHON_colab) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement .ci/colab.txt
+	$(@D)/bin/pip freeze > $(@D)/before.txt
+	$(@D)/bin/pip install --quiet --editable ".[all]"
+	! $(@D)/bin/pip freeze | grep -vxFf - $(@D)/before.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/before.txt --editable ".[test]"
+	touch $@
+
+.venvs/newest/installed: pyproject.toml
+	$(PYTHON_newest) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[test]"
 	touch $@
 
 .peers/installed: experiments/peers/install.sh

@@ -2,15 +2,20 @@
 
 import argparse
 import importlib
+import subprocess
+import sys
 
 import jax
 
-PARTS = ("solvers", "tuning")
+PARTS = ("solvers", "tuning", "sweeps", "tables", "scale")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS)
-    only = parser.parse_args().only
-    jax.config.update("jax_enable_x64", True)
-    for part in [only] if only else PARTS:
-        importlib.import_module(f"benchmark_{part}").main()
+    if only := parser.parse_args().only:
+        jax.config.update("jax_enable_x64", only != "tables")
+        importlib.import_module(f"benchmark_{only}").main()
+    else:
+        # Each part has its own process, and so its own devices and compilations.
+        for part in PARTS:
+            subprocess.run([sys.executable, __file__, "--only", part], check=True)

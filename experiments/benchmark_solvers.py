@@ -43,7 +43,8 @@ def exact():
     )
     assert np.linalg.norm(sol.to_dense() - matrix) <= 1e-5 * np.linalg.norm(matrix)
     arguments = (matrix, counts > 0, *map(np.asarray, weights), 1e-5)
-    best = min(rivals.textbook_exact(*arguments, boost)[0] for boost in (0.5, 1, 2))
+    tries = [rivals.textbook_exact(*arguments, boost) for boost in (0.5, 1, 2)]
+    best = min(took for took, _, reached in tries if reached)
     yield row("exact", timings, "full SVD", best)
 
 

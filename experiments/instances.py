@@ -45,3 +45,27 @@ def tuning_problems():
         (2, 2.0, 1.0, 2.0),
     ]
     return [noisy_counts(i, (200, 150), *s)[1] for i, s in enumerate(settings)]
+
+
+def power_law_ratings(count, shape):
+    """Distinct cells and their values, of rank 20 and variance 1, plus noise 0.5.
+
+    Both marginals fall as 1 / (i + n / 100), so the first is 100 times the last.
+    """
+    rng, cells = np.random.default_rng(0), np.empty(0, np.int64)
+
+    def draw(n, size):
+        return (n / 100 * (101 ** rng.random(size) - 1)).astype(np.int64)
+
+    while (missing := count - len(cells)) > 0:
+        size = missing + missing // 4 + 1000
+        drawn = draw(shape[0], size) * shape[1] + draw(shape[1], size)
+        cells = np.sort(np.concatenate([cells, drawn]))
+        cells = cells[np.r_[True, cells[1:] != cells[:-1]]]
+    cells = np.delete(cells, rng.choice(len(cells), -missing, replace=False))
+    rows, cols = (x.astype(np.int32) for x in np.divmod(cells, shape[1]))
+    values = 0.5 * rng.standard_normal(count)
+    for _ in range(20):
+        left, right = (rng.standard_normal(n) / 20**0.25 for n in shape)
+        values += left[rows] * right[cols]
+    return rows, cols, values

@@ -17,3 +17,16 @@ def warm_seconds(function, repeats=5):
     first, result = seconds(function)
     warm = sorted(seconds(function)[0] for _ in range(repeats))[repeats // 2]
     return warm, max(first - warm, 0), result
+
+
+def cold_seconds(function):
+    """For a call too long to repeat: its time less compiling, that, and the result."""
+    spent = []
+
+    def listen(event, duration, **details):
+        if event.endswith(("mlir_module_duration", "backend_compile_duration")):
+            spent.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    took, result = seconds(function)
+    return took - sum(spent), sum(spent), result

@@ -1,0 +1,16 @@
+"""Usage: python fancyimpute_fit.py FILE.npy
+
+Fills the table in place with SoftImpute's defaults, and prints the seconds.
+"""
+
+import sys
+import time
+
+import fancyimpute
+import numpy as np
+
+table = np.load(sys.argv[1])
+start = time.perf_counter()
+filled = fancyimpute.SoftImpute(verbose=False).fit_transform(table)
+print(time.perf_counter() - start)
+np.save(sys.argv[1], filled)
