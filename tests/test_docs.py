@@ -2,8 +2,10 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +41,15 @@ def test_page(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists()
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
+
+
+def test_the_reference_is_current_and_every_function_has_an_example():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
+    text = reference["PAGE"].read_text(encoding="utf-8")
+    assert text == reference["page"](), "Run make reference."
+    for name, item in reference["public"]():
+        is_function = callable(item) and not inspect.isclass(item)
+        assert not is_function or ">>>" in item.__doc__, name
 
 
 def test_import_is_light_and_changes_no_setting(user_environment):

@@ -23,10 +23,10 @@ class Observations(abc.ABC):
         observed: True where ``values`` holds an observation.
         shape: The shape of the whole matrix.
         count: The number of observed cells, q.
-
-    The methods with an underscore are what the solvers are written in. Their
-    ``cells`` are arrays shaped like ``values``, and zero where not observed.
     """
+
+    # The methods with an underscore are what the solvers are written in. Their
+    # `cells` are arrays shaped like `values`, and zero where not observed.
 
     values: Array
     observed: Array
