@@ -10,15 +10,20 @@ from timing import warm_seconds
 import jaxmc
 
 
-def ours(solve, obs):
-    """The timings in both precisions, and the float64 solution."""
-    warm, compiling, sol = warm_seconds(lambda: solve(obs))
+def ours(solve, obs, tol, **options):
+    """The timings, and the solution. Float32 goes to its own default gap, 1e-4."""
+    warm, compiling, sol = warm_seconds(lambda: solve(obs, tol=tol, **options), 15)
     single = obs.with_values(np.asarray(obs.values, np.float32))
-    warm32, _, sol32 = warm_seconds(lambda: solve(single))
-    assert sol.converged, sol.message
-    timings = {"seconds": warm, "compile": compiling, "steps": int(sol.steps)}
-    timings |= {"float32": warm32, "float32 gap": float(sol32.gap)}
-    return timings | {"rank": int(sol.rank)}, sol
+    warm32, _, sol32 = warm_seconds(lambda: solve(single, **options))
+    assert sol.converged and sol32.converged
+    timings = {"seconds": warm, "compile": compiling, "float32": warm32}
+    return timings | {"steps": int(sol.steps), "rank": int(sol.rank)}, sol
+
+
+def layouts(matrix, seen):
+    entries = (*np.nonzero(seen), matrix[seen], matrix.shape)
+    dense, sparse = jaxmc.observe(matrix, seen), jaxmc.observe_entries(*entries)
+    return entries, {"dense": dense, "sparse": sparse}
 
 
 def row(work, timings, against, seconds):
@@ -37,40 +42,33 @@ def exact():
     matrix = instances.planted(rng, (500, 500), 10)
     counts = instances.power_law_counts(rng, matrix.shape, 1.2, 2)
     weights = jaxmc.smoothed_weights(jaxmc.marginals(counts))
-    timings, sol = ours(
-        lambda obs: jaxmc.solve_exact(obs, weights=weights, tol=2e-6, max_rank=12),
-        jaxmc.observe(matrix, counts > 0),
-    )
-    assert np.linalg.norm(sol.to_dense() - matrix) <= 1e-5 * np.linalg.norm(matrix)
     arguments = (matrix, counts > 0, *map(np.asarray, weights), 1e-5)
-    tries = [rivals.textbook_exact(*arguments, boost) for boost in (0.5, 1, 2)]
+    tries = [rivals.textbook_exact(*arguments, boost) for boost in (8, 16, 24, 32)]
+    print("  textbook:", tries, flush=True)
     best = min(took for took, _, reached in tries if reached)
-    yield row("exact", timings, "full SVD", best)
+    for layout, obs in layouts(matrix, counts > 0)[1].items():
+        timings, sol = ours(jaxmc.solve_exact, obs, 2e-6, weights=weights, max_rank=12)
+        assert np.linalg.norm(sol.to_dense() - matrix) <= 1e-5 * np.linalg.norm(matrix)
+        yield row(f"exact, {layout}", timings, "full SVD", best)
 
 
 def penalized(work, entries, obs, lam, tol, max_rank):
     """Our rows, for the penalized solve and for the scaled one that matches it."""
-    options = {"tol": tol, "max_rank": max_rank}
-    timings, sol = ours(lambda obs: jaxmc.solve_penalized(obs, lam, **options), obs)
+    timings, sol = ours(jaxmc.solve_penalized, obs, tol, lam=lam, max_rank=max_rank)
     assert rivals.penalized_gap(entries, lam, sol.left, sol.right) <= tol
     matching = float(jaxmc.scaled_lambda(obs, lam, sol.sigma))
-    scaled, _ = ours(lambda obs: jaxmc.solve_scaled(obs, matching, **options), obs)
+    scaled, _ = ours(jaxmc.solve_scaled, obs, tol, lam=matching, max_rank=max_rank)
     return timings, row(f"scaled, {work}", scaled, "penalized", timings["seconds"])
 
 
 def square():
     matrix = instances.noisy_square()
-    seen = ~np.isnan(matrix)
-    entries = (*np.nonzero(seen), matrix[seen], matrix.shape)
-    layouts = {
-        "dense": jaxmc.observe(matrix),
-        "sparse": jaxmc.observe_entries(*entries),
-    }
-    for layout, obs in layouts.items():
+    entries, both = layouts(matrix, ~np.isnan(matrix))
+    for layout, obs in both.items():
         work = f"1000 x 1000 {layout}"
         timings, scaled = penalized(work, entries, obs, 15.0, 1e-6, 20)
         peer = rivals.peer_seconds(
-            "softImpute", f"als-{layout}", entries, 15, 12, 1e-6, 170
+            "softImpute", f"als-{layout}", entries, 15, 12, 1e-6, 334
         )
         yield from (row(f"penalized, {work}", timings, "softImpute", peer), scaled)
 
@@ -82,7 +80,7 @@ def ratings():
     timings, scaled = penalized("MovieLens", entries, obs, 16.0, 1e-4, 52)
     for name, variant, sweeps in (
         ("softImpute", "als-sparse", 250),
-        ("cmfrec", "cg", 250),
+        ("cmfrec", "cg", 180),
     ):
         peer = rivals.peer_seconds(name, variant, entries, 16, 52, 1e-4, sweeps)
         yield row("penalized, MovieLens", timings, name, peer)

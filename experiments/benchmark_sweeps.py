@@ -24,7 +24,7 @@ def textbook_trial(trial):
         "uniform": np.ones((2, SIZE)),
         "paper-smoothed": np.sqrt(p) / 2 + 1 / (2 * SIZE),
     }.get(trial.weights, np.sqrt(p))
-    return rivals.textbook_exact(matrix, sample.observed, *weights, 1e-5, 1)
+    return rivals.textbook_exact(matrix, sample.observed, *weights, 1e-5, 16)
 
 
 def against_the_textbook():

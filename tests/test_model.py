@@ -3,10 +3,12 @@
 import datetime
 import json
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.datasets import fertility
 
 import jaxmc
 
@@ -113,3 +115,25 @@ def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a jaxmc model"):
             jaxmc.load(path)
+
+
+def test_intervals_cover_real_fertility_rates():
+    rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
+    full = rates.dropna(thresh=20).dropna(how="all", axis=1).to_numpy()
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(4):
+        hidden = ~np.isnan(full) & (rng.random(full.shape) < 0.2)
+        table = np.where(hidden, np.nan, full)
+        low, high = jaxmc.fit(table).transform_interval(table, 0.9)
+        shares.append(np.mean(((low <= full) & (full <= high))[hidden]))
+    assert 0.88 <= np.mean(shares) <= 0.92
+
+
+def test_a_model_saved_in_format_1_opens_whole():
+    stored = Path(__file__).parent / "stored"
+    model, expected = jaxmc.load(stored / "1.jaxmc"), pd.read_csv(stored / "1.csv")
+    pairs = expected.row, pd.to_datetime(expected.column)
+    found = [model.predict(*pairs), *model.predict_interval(*pairs, 0.8)]
+    np.testing.assert_allclose(found, expected[["estimate", "low", "high"]].T)
+    assert model.predict_status(*pairs).tolist() == expected.status.tolist()
+    assert (model.report.shape, model.report.mix) == ((12, 8), 0.5)

@@ -1,9 +1,11 @@
 """Sweeps as users run them: interrupted, extended, plugged into and spread out."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -120,3 +122,11 @@ def test_intervals_and_the_half_point_are_what_is_drawn():
     np.testing.assert_allclose(curve.get_xydata(), [[1, 0.2], [4, 0.8]])
     contour = plots.phase_diagram(trials).axes[0].lines[0]
     np.testing.assert_allclose(contour.get_xydata(), [[2, 1]])
+
+
+def test_a_sweep_stored_in_format_1_opens_and_its_trials_are_still_ours(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored/sweep1", tmp_path / "s")
+    stored = sweeps.load(folder)
+    fresh = sweeps.run(20, 1, [0.5, 8], trials=8)
+    assert stored[VERDICTS].equals(fresh[VERDICTS]) and stored.attrs == fresh.attrs
+    assert len(sweeps.run(20, 1, [0.5, 8], trials=9, folder=folder)) == 18

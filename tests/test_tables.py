@@ -11,7 +11,7 @@ import scipy.sparse
 import jaxmc
 from jaxmc._model.baselines import simple_guesses
 from jaxmc._model.tables import as_table
-from jaxmc._model.units import find_units
+from jaxmc._model.units import find_units, wants_scaling
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -85,6 +85,13 @@ def test_ratings_and_sparse_matrices_are_not_scaled_and_zeros_are_observed():
     assert fit(sparse).report == fit(stars).report and not fit(stars).report.scaled
     assert fit(sparse).report.count == np.sum(~HOLES)
     assert np.array_equal(complete(sparse), complete(stars))
+
+
+def test_few_values_with_unlike_spreads_are_scaled():
+    ratings = RNG.integers(0, 17, (60, 30))
+    pixels = ratings // np.where(np.arange(30) < 6, 9, 1)
+    assert not wants_scaling(as_table(ratings).entries)
+    assert wants_scaling(as_table(pixels).entries)
 
 
 def test_nothing_missing_comes_back_unchanged():

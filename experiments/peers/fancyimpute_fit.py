@@ -5,10 +5,12 @@ Fills the table in place with SoftImpute's defaults, and prints the seconds.
 
 import sys
 import time
+import warnings
 
 import fancyimpute
 import numpy as np
 
+warnings.simplefilter("ignore", FutureWarning)
 table = np.load(sys.argv[1])
 start = time.perf_counter()
 filled = fancyimpute.SoftImpute(verbose=False).fit_transform(table)

@@ -10,22 +10,20 @@ import numpy as np
 from jaxmc import _memory
 from jaxmc._arrays import float64
 from jaxmc._checks import check_number
-from jaxmc._model.baselines import simple_guesses
 from jaxmc._model.entries import Entries
-from jaxmc._model.intervals import Calibration, calibrate
 from jaxmc._model.model import Model
 from jaxmc._model.new_rows import RowPenalty
 from jaxmc._model.report import THIN, Report
+from jaxmc._model.scoring import in_quarters, refit, score
 from jaxmc._model.sides import Side, find_blocks, make_side
 from jaxmc._model.state import State
-from jaxmc._model.units import Bounds, Units, find_units
+from jaxmc._model.units import Bounds, find_units
 from jaxmc._observations import Observations, observe, observe_entries
-from jaxmc._offsets import fit_offsets, likely_ridge
-from jaxmc._tuning.tune import HELD_OUT, Tuned, make_splits, tune
+from jaxmc._tuning.tune import HELD_OUT, make_splits, tune
 
 # Up to this many entries, a single split would be too noisy to tune on.
 _FEW, _FOLDS = 5000, 5
-# Up to this many, float64 costs next to nothing, and allows a smaller λ.
+# Up to this many, float64, which allows a smaller λ, and a few more solves cost little.
 _CHEAP = 50_000
 # The dense layout is the faster with this many cells in all, or to an entry.
 _SMALL, _DENSE = 50_000, 5
@@ -75,9 +73,12 @@ def train(
         held_out = None if extra is None else _observed(extra, unit, is_dense)
         options["lam"] = None if lam is None else lam / unit
         tuned = tune(key, obs, validation=held_out, folds=folds, **options)
-        splits = make_splits(key, obs, held_out, folds, HELD_OUT)
+        splits, fits = make_splits(key, obs, held_out, folds, HELD_OUT), tuned._fits
+        if folds is None and validation is None and count <= _CHEAP:
+            splits = in_quarters(key, obs, splits[0][1])
+            fits = [refit(tuned, known, count, options) for known, _ in splits]
         sources = (fitted, obs), (extra or fitted, held_out or obs)
-        scores = _score(tuned, splits, sources, units, unit, text_columns is not None)
+        scores = score(fits, splits, sources, units, unit, text_columns is not None)
         sol = jax.device_get(tuned.solution)
 
     rank = int(np.count_nonzero(sol.singular_values))
@@ -121,40 +122,6 @@ def _observed(entries: Entries, unit: float, is_dense: bool) -> Observations:
     matrix = np.full(entries.shape, np.nan)
     matrix[entries.rows, entries.cols] = entries.values / unit
     return observe(matrix)
-
-
-def _score(
-    tuned: Tuned, splits: list, sources: Any, units: Units, unit: float, is_table: bool
-) -> tuple[dict[str, float], Calibration]:
-    """The held-out RMSE of the fit and of each baseline, and the calibration."""
-    found = []
-    for split, sol in zip(splits, tuned._fits, strict=True):
-        known, wanted = (
-            entries.subset(np.asarray(part.observed)[np.asarray(whole.observed)])
-            for part, (entries, whole) in zip(split, sources, strict=True)
-        )
-        fit, offsets = (
-            unit * np.asarray(x, float)[np.asarray(split[1].observed)]
-            for x in _held_out_estimates(sol, *split)
-        )
-        guesses = {"fit": fit, "offsets alone": offsets}
-        guesses |= simple_guesses(known, wanted, units, is_table)
-        rows, cols = known.counts()
-        errors = [guess - wanted.values for guess in guesses.values()]
-        blind = known.values.mean() - wanted.values
-        found.append([*errors, blind, rows[wanted.rows], cols[wanted.cols]])
-    *errors, blind, rows, cols = np.concatenate(found, axis=1)
-    rmse = {
-        name: unit * float(np.sqrt(np.mean((x / unit) ** 2)))
-        for name, x in zip(guesses, errors, strict=True)
-    }
-    return rmse, calibrate(errors[0], blind, rows, cols)
-
-
-@jax.jit
-def _held_out_estimates(sol: Any, known: Observations, wanted: Observations) -> tuple:
-    offsets = fit_offsets(known, likely_ridge(known))
-    return sol._at_cells(wanted), offsets.at_cells(wanted)
 
 
 def _gaps_in_the_pattern(rows: Side, cols: Side) -> dict[str, Any]:

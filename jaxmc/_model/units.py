@@ -16,6 +16,8 @@ Bounds = Range | Mapping[Any, Range] | Literal["auto"] | None
 _RATING_STEPS, _OFTEN = 21, 10
 # The fewest values that tell a column's spread.
 _ENOUGH = 5
+# Among columns with many ratings, the spreads differ by less than this factor.
+_MANY, _UNLIKE = 50, 4
 
 
 class Units(NamedTuple):
@@ -47,7 +49,15 @@ def wants_scaling(entries: Entries) -> bool:
     """Not ratings, and not so sparse that the columns' spreads would be guesses."""
     counts = entries.counts()[1]
     is_thin = counts[counts > 0] < min(_ENOUGH, len(entries.row_ids) / 4)
-    return not are_ratings(entries.values) and bool(is_thin.mean() <= 0.25)
+    is_one_scale = are_ratings(entries.values) and _spreads_are_alike(entries)
+    return not is_one_scale and bool(is_thin.mean() <= 0.25)
+
+
+def _spreads_are_alike(entries: Entries) -> bool:
+    """Counts and pixels take few values too, but their columns vary very unequally."""
+    spreads = pd.Series(entries.values).groupby(entries.cols).agg(["std", "size"])
+    narrow, wide = spreads["std"][spreads["size"] >= _MANY].quantile([0.1, 0.9])
+    return not wide > _UNLIKE * narrow
 
 
 def find_units(entries: Entries, scaled: bool, centred: bool, bounds: Bounds) -> Units:

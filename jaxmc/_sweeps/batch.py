@@ -17,7 +17,7 @@ from jaxmc.sampling import Sample
 
 # A chunk holds at most this many cells and trials. A CPU gains from vmap only while
 # the matrices are small; see the benchmarks.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = (2**14, 8), (2**23, 64)
+_CPU_CHUNK, _ACCELERATOR_CHUNK = (2**12, 8), (2**23, 64)
 
 
 class Batch(NamedTuple):
