@@ -232,6 +232,29 @@ def _hessian(problem: Problem, point: _Point) -> Callable[[_Point], _Point]:
     return matvec
 
 
+def _preconditioner(problem: Problem, point: _Point) -> Callable[[_Point], _Point]:
+    """The diagonal, and the changes U S Vᵀ of X with a symmetric S.
+
+    Along those the nuclear norm is linear, so λ drops out of their curvature.
+    """
+    obs, fit = problem.obs, _fit(problem, point)
+    ease = jax.tree.map(jnp.reciprocal, _diagonal(problem, point))
+    values = jnp.sum(point.a**2, axis=0)
+    unit = divide(1, values)
+    seen = (fit.left**2).T @ obs._matmul(obs._restrict(fit.gain), fit.right**2)
+    seen = unit[:, None] * seen * unit
+    give = divide(1, (values[:, None] + values) ** 2 * (seen + seen.T))
+    ratio = jnp.sqrt(unit[:, None] * values)
+
+    def apply(x: _Point) -> _Point:
+        force = ratio * (point.a.T @ x.a + point.b.T @ x.b)
+        core = ratio * give * (force + force.T)
+        y = jax.tree.map(jnp.multiply, x, ease)
+        return y._replace(a=y.a + point.a @ core, b=y.b + point.b @ core)
+
+    return apply
+
+
 def _solve_at(
     width: int, problem: Problem, point: _Point, rhs: _Point, tol: Array
 ) -> _Point:
@@ -240,13 +263,12 @@ def _solve_at(
     live = point.a.any(axis=0)
     size = magnitude(jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves(rhs)]))
     rhs = _Point(rhs.a * live, rhs.b * live, rhs.offsets)
-    ease = jax.tree.map(jnp.reciprocal, _diagonal(problem, point))
     floor = jnp.finfo(tol.dtype).eps ** 0.6
-    # 1e-3 at a gap of 1e-4, as tuning needs; 3e-8 at a gap of 1e-7.
+    # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7.
     answer, solved = conjugate_gradients(
         _hessian(problem, point),
         jax.tree.map(lambda x: x / size, rhs),
-        lambda x: jax.tree.map(jnp.multiply, x, ease),
+        _preconditioner(problem, point),
         tol=jnp.clip(1e3 * tol**1.5, floor, 1e-2),
         max_steps=_MAX_STEPS,
     )

@@ -178,7 +178,8 @@ def evaluate(
     tol: float,
 ) -> Evaluation:
     """The loss and its slope at a point, given the solution there."""
-    tolerance = jnp.asarray(tol, point.dtype)
+    # The search needs only a rough slope, which halves the linear solve.
+    tolerance = jnp.asarray(4 * tol, point.dtype)
     value, slope = jax.value_and_grad(
         lambda x: loss_at_optimum(space.params(x), *split, sol, tolerance, scaled, loss)
     )(point)
