@@ -23,6 +23,8 @@ TOL, MAX_RANK = 1e-4, 20
 LAMBDAS = {1.0: 30.0, 0.0: 100.0}
 # A peer is stopped once it has taken this many times our time.
 PATIENCE = 5
+# The largest problem is there for its time per step and its memory.
+MAX_STEPS = {1: 1000, 10: 1000, 100: 100}
 
 
 def in_new_process(function, *arguments):
@@ -45,6 +47,7 @@ def solve(path, mix, dtype):
     preparing, obs = seconds(lambda: jaxmc.observe_entries(*read_ratings(path)))
     weights = jaxmc.smoothed_weights(jaxmc.marginals(obs), mix)
     options = {"weights": weights, "tol": TOL, "max_rank": MAX_RANK}
+    options["max_steps"] = MAX_STEPS[obs.values.size // 10**6]
     took, compiling, sol = cold_seconds(
         lambda: jaxmc.solve_penalized(obs, LAMBDAS[mix], **options)
     )
@@ -53,8 +56,8 @@ def solve(path, mix, dtype):
     row |= {"steps": int(sol.steps), "a step": took / int(sol.steps)}
     row["peak GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     row |= {"rank": int(sol.rank), "gap": float(sol.gap)}
+    row["converged"] = bool(sol.converged)
     print(row, flush=True)
-    assert sol.converged, sol.message
     return row
 
 
