@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -121,6 +122,18 @@ def test_own_optimiser_and_loss():
     )
     least = min(loss_at(x, tuned.mix, **options) for x in np.geomspace(0.5, 5, 15))
     assert tuned.loss <= 1.005 * least
+
+
+def test_a_long_way_back_from_an_overshoot_is_not_given_up():
+    def stride(grads, count, params=None):
+        # Far past the best λ, and then back in small steps.
+        return (0 * grads).at[0].set(jnp.where(count == 0, -3.0, 0.1)), count + 1
+
+    optimizer = optax.GradientTransformation(lambda _: jnp.int32(0), stride)
+    best = tune(mix=0.5).loss
+    tuned = tune(mix=0.5, optimizer=optimizer, max_evaluations=200, start={"lam": 2.2})
+    assert (tuned.history.loss[1:12] > tuned.history.loss[0]).all()
+    assert tuned.loss < 1.001 * best
 
 
 def test_offsets_penalties_follow_the_data():

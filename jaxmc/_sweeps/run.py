@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jaxmc._arrays import float64
 from jaxmc._checks import static_count

@@ -16,7 +16,7 @@ from jaxmc._tuning.validation import Params
 
 NAMES = ("lam", "mix", "offsets", "offsets")
 _RIDGE_RANGE = (1e-2, 1e4)
-# Evaluations without a gain after which the search ends.
+# The search ends after this many steps that did not descend, since its best point.
 _PATIENCE = 10
 _LEAST_GAIN = 1e-5
 # How often to back off from X = 0 before believing that it is best.
@@ -55,6 +55,7 @@ class Search(NamedTuple):
     anchor: Array  # the last point that had a slope; NaN before there is one
     best: Array
     loss: Array  # at the best point
+    last: Array  # the loss of the last evaluation
     unit: Array  # of the loss
     optimiser: Any
     doubts: Array
@@ -96,6 +97,7 @@ def begin(point: Array, optimiser: optax.GradientTransformation) -> Search:
         anchor=jnp.full_like(point, jnp.nan),
         best=point,
         loss=loss,
+        last=loss,
         unit=jnp.zeros_like(loss),
         optimiser=optimiser.init(point),
         doubts=zero,
@@ -134,13 +136,18 @@ def advance(
     has_stopped = jnp.max(jnp.abs(following - point)) < jnp.where(has_slope, 1e-5, 2e-3)
 
     is_best = seen.converged & (seen.loss < search.loss)
-    gained = is_best & (search.loss - seen.loss > _LEAST_GAIN * jnp.abs(seen.loss))
-    idle = jnp.where(gained | ~is_anchored, 0, search.idle + 1)
+    clearly = jnp.where(
+        seen.converged, seen.loss + _LEAST_GAIN * abs(seen.loss), jnp.inf
+    )
+    # An optimiser with momentum overshoots, and takes a while to come back down.
+    idle = search.idle + ~(clearly < search.last)
+    idle = jnp.where((clearly < search.loss) | ~is_anchored, 0, idle)
     return Search(
         point=following,
         anchor=jnp.where(has_slope, point, search.anchor),
         best=jnp.where(is_best, point, search.best),
         loss=jnp.where(is_best, seen.loss, search.loss),
+        last=seen.loss,
         unit=unit,
         optimiser=select(has_slope, state, search.optimiser),
         doubts=search.doubts + is_doubted,

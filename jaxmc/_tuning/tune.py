@@ -118,7 +118,7 @@ def tune(
     """
     # Imported here, so that the core needs neither.
     from threadpoolctl import threadpool_limits
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     splits = make_splits(key, checked_observations(obs), validation, folds, fraction)
     growth = (int(obs.count) / int(splits[0][0].count)) ** (-0.5 if scaled else 0.5)
