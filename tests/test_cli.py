@@ -63,6 +63,15 @@ def test_other_spellings_give_the_same_result(name):
     assert complete(flags) == 0 and Path("out.csv").read_text() == expected
 
 
+def test_an_accent_is_the_same_id_however_it_is_encoded():
+    complete()
+    expected = pd.read_csv("out.csv").prediction
+    Path("in.csv").write_bytes(CLEAN.replace("u", "u\u0308").encode())
+    Path("pairs.csv").write_bytes(PAIRS.replace("u", "\xfc").encode())
+    assert complete("--entries \xfcser,film,stars") == 0
+    assert pd.read_csv("out.csv").prediction.equals(expected)
+
+
 def test_columns_of_a_headerless_file_count_from_one():
     complete()
     expected = pd.read_csv("out.csv").prediction

@@ -122,6 +122,19 @@ def test_an_unnamed_sentinel_brings_a_warning(capsys):
     assert "--missing=-200" in capsys.readouterr().err
 
 
+def test_a_row_of_totals_brings_a_warning(capsys):
+    pd.concat([TABLE, TABLE.sum().round(2).to_frame("Total").T]).to_csv("in.csv")
+    assert complete("in.csv --lam 0.1 --mix 0 --offsets 1 -o out.csv") == 0
+    assert "Line 14 of in.csv holds the sums" in capsys.readouterr().err
+
+
+def test_piped_output_is_utf8_in_any_locale(monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert complete("in.csv") == 0
+    out.flush()
+    assert "\nÅland,".encode() in out.buffer.getvalue()
+
+
 @pytest.mark.parametrize(
     "content, flags, cause",
     [

@@ -1,6 +1,7 @@
 """The ``jaxmc`` command."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -23,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     complete_flags.add_to(commands)
     sweep.add_to(commands)
     args = parser.parse_args(argv)
+    # Piped results are the same bytes as files, whatever the locale.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():
         warnings.simplefilter("default", RuntimeWarning)
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from jaxmc._cli.numbers import numbers
 from jaxmc._cli.sheets import Dialect, Heads, Sheet, read_matrix_market, read_sheet
+from jaxmc._model.sides import text_id
 
 
 def read_entries(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[Any, ...]:
@@ -35,7 +36,7 @@ def read_pairs(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[Any,
 
 def match(path: Path, fields: Sequence[str], names: Sequence[str]) -> list[int]:
     """The position of each name, in any letter case; none unless all are there."""
-    fields = [field.strip() for field in fields]
+    fields, names = [text_id(x.strip()) for x in fields], list(map(text_id, names))
     found = [
         [i for i, field in enumerate(fields) if field == name]
         or [i for i, field in enumerate(fields) if field.casefold() == name.casefold()]
@@ -104,7 +105,7 @@ def _ids(sheet: Sheet, chosen: list[int]) -> list[pd.Series]:
         # An array of entries holds its ids as floats.
         if column.dtype.kind == "f" and (column % 1 == 0).all():
             sheet = sheet._replace(cells=sheet.cells.astype({position: np.int64}))
-        found.append(text := sheet.text(position))
+        found.append(text := sheet.text(position).str.normalize("NFC"))
         if (text == "").any():
             line = (text == "").idxmax()
             raise ValueError(f"{sheet.path}, line {line}: the {name} id is empty.")

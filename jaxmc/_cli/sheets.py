@@ -12,6 +12,7 @@ import pandas as pd
 import scipy.io
 import scipy.sparse
 
+from jaxmc._model.sides import text_id
 from jaxmc._model.tables import require_dense
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
@@ -43,7 +44,7 @@ class Sheet(NamedTuple):
         return as_text(self.cells[position])
 
     def name(self, position: int) -> str:
-        return (self.header and self.header[position].strip()) or str(position + 1)
+        return text_id((self.header and self.header[position].strip()) or position + 1)
 
 
 def as_text(column: pd.Series) -> pd.Series:

@@ -40,9 +40,13 @@ def read_wide(
         )
     numeric = np.flatnonzero(~is_label).tolist()
     advice = "If the column holds labels, name it with --labels."
-    columns = dict(
-        zip(numeric, numbers(sheet, numeric, dialect, advice).T, strict=True)
-    )
+    values = numbers(sheet, numeric, dialect, advice)
+    if _ends_in_totals(values):
+        warn(
+            f"Line {sheet.cells.index[-1]} of {path} holds the sums of the columns, "
+            "and is taken for data. Remove it, or it will sway the estimates."
+        )
+    columns = dict(zip(numeric, values.T, strict=True))
     texts = {k: sheet.text(k).to_numpy() for k in range(width) if is_label[k]}
     table = pd.DataFrame(columns | texts)[range(width)].astype(
         dict.fromkeys(texts, "category")
@@ -53,6 +57,12 @@ def read_wide(
         else [f"line {k}" for k in sheet.cells.index]
     )
     return sheet, table.set_axis([sheet.name(k) for k in range(width)], axis=1)
+
+
+def _ends_in_totals(values: np.ndarray) -> bool:
+    sums = np.nansum(values[:-1], axis=0)
+    is_sum = np.isclose(values[-1], sums, rtol=1e-3, atol=0) & (sums != 0)
+    return bool(len(values) > 3 and is_sum.sum() > max(len(sums) / 2, 1))
 
 
 def _position(sheet: Sheet, name: str) -> int:

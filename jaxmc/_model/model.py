@@ -14,7 +14,7 @@ from jaxmc._model import storage
 from jaxmc._model.entries import as_ids
 from jaxmc._model.new_rows import solve_rows
 from jaxmc._model.report import Report
-from jaxmc._model.sides import joined
+from jaxmc._model.sides import joined, text_id
 from jaxmc._model.state import State
 from jaxmc._model.tables import (
     Table,
@@ -179,7 +179,7 @@ class Model:
 
     def _with_text_ids(self) -> "Model":
         """For ids that come from a file."""
-        rows, cols = (x._replace(ids=x.ids.map(str)) for x in self._state[:2])
+        rows, cols = (x._replace(ids=x.ids.map(text_id)) for x in self._state[:2])
         return Model(self.report, self._state._replace(rows=rows, cols=cols))
 
     def _pairs(self, row_ids: Any, col_ids: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """What a model knows of its rows, and of its columns."""
 
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,11 @@ class Side(NamedTuple):
                 message += " Ids match by type too: '7' is not 7."
             warn(message)
         return positions
+
+
+def text_id(label: Any) -> str:
+    """An id as it is matched in files, where an accent can be encoded in two ways."""
+    return unicodedata.normalize("NFC", str(label))
 
 
 def make_side(
