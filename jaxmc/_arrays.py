@@ -1,5 +1,6 @@
 """Array habits that the whole core shares: dtypes, precision and safe arithmetic."""
 
+import enum
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,6 +15,15 @@ from jax.typing import ArrayLike
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class Code(enum.IntEnum):
+    """Names for the values of an integer array."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        # An array cannot be hashed, and not every Python then compares it.
+        return next((code for code in cls if code.value == value), None)
 
 
 def as_float(x: Any) -> Array:

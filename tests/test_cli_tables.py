@@ -20,7 +20,7 @@ HOLES = RNG.random(FULL.shape) < 0.15
 TABLE = pd.DataFrame(FULL, pd.Index(NAMES, name="region"), map(str, range(2016, 2024)))
 TABLE = TABLE.mask(HOLES)
 CLEAN = TABLE.to_csv()
-EUROPEAN = TABLE.to_csv(sep=";", decimal=",", lineterminator=";;\r\n") + ";;;\r\n"
+EUROPEAN = TABLE.to_csv(sep=";", decimal=",").replace("\n", ";;\r\n") + ";;;\r\n"
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """`certify_recovery`: the tests in order of cost, and the verdict."""
 
 import dataclasses
-import enum
 import functools
 
 import jax
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import full_precision, magnitude, squared, when
+from jaxmc._arrays import Code, full_precision, magnitude, squared, when
 from jaxmc._checks import check_number, concrete, static_rank
 from jaxmc._observations import Observations
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
@@ -23,7 +22,7 @@ MAX_STEPS = 200
 _TAIL = 128
 
 
-class Evidence(enum.IntEnum):
+class Evidence(Code):
     """What a `Verdict` rests on. Compare with ``verdict.evidence``.
 
     Example:

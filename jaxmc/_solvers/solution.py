@@ -1,7 +1,6 @@
 """What every solver returns."""
 
 import dataclasses
-import enum
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmc._arrays import full_precision, select
+from jaxmc._arrays import Code, full_precision, select
 from jaxmc._checks import check_indices
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
@@ -20,7 +19,7 @@ def default_tol(dtype: DTypeLike) -> float:
     return 1e-7 if dtype == jnp.float64 else 1e-4
 
 
-class Status(enum.IntEnum):
+class Status(Code):
     """Why a solver stopped. Compare with ``sol.status``, also under jit and vmap.
 
     Example:
