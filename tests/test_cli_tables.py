@@ -76,7 +76,7 @@ def test_binary_and_headerless_formats(expected):
         "parquet": lambda path: pd.read_parquet(path).set_index("region"),
         "npy": np.load,
         "txt": lambda path: np.loadtxt(path, delimiter=","),
-        "mtx": scipy.io.mmread,
+        "mtx": lambda path: scipy.io.mmread(path, spmatrix=False),
     }.items():
         assert complete(f"in.{kind} -o out.{kind}") == 0
         np.testing.assert_allclose(load(f"out.{kind}"), expected, atol=1e-4)

@@ -73,7 +73,7 @@ def read_sheet(path: Path, dialect: Dialect, locate: Locate) -> Sheet:
 
 
 def read_matrix_market(path: Path) -> Any:
-    return _library_call(scipy.io.mmread, path)
+    return _library_call(_market, path)
 
 
 def lacks_corner(head: dict[int, list[str]], line: int) -> bool:
@@ -155,8 +155,12 @@ def _parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(drop=not has_labels)
 
 
+def _market(path: Path) -> Any:
+    return scipy.io.mmread(path, spmatrix=False)
+
+
 def _dense_market(path: Path) -> pd.DataFrame:
-    matrix = scipy.io.mmread(path)
+    matrix = _market(path)
     if not scipy.sparse.issparse(matrix):
         return pd.DataFrame(matrix)
     require_dense(matrix.shape)
