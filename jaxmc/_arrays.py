@@ -95,7 +95,10 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
 
 
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """``lax.cond`` that, under vmap, is skipped unless some member needs it."""
+    """``lax.cond`` that, under vmap, is skipped unless some member needs it.
+
+    Then it runs for all of them, so give a long loop no steps for the others.
+    """
     return jax.lax.while_loop(
         lambda carry: carry[0],
         lambda _: (jnp.zeros_like(condition), compute()),

@@ -10,6 +10,7 @@ import pytest
 
 import jaxmc
 from jaxmc import Evidence, sampling, sweeps
+from jaxmc._sweeps import builtin
 
 SHAPE, RANK = (18, 14), 2
 
@@ -30,6 +31,23 @@ def certified():
     return sweeps.run(**GRID)
 
 
+@pytest.fixture(scope="module")
+def solved_and_spent():
+    """The trials by the paper's method, and the steps of every solve that ran."""
+    spent = []
+
+    def counted(*args, **options):
+        sol = jaxmc.solve_exact(*args, **options)
+        jax.debug.callback(lambda steps: spent.append(int(steps)), sol.steps)
+        return sol
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builtin, "solve_exact", counted)
+        solved = sweeps.run(**GRID, method="solve", chunk=4)
+    jax.effects_barrier()
+    return solved, spent
+
+
 def case(row):
     matrix, sample = sweeps.instance(
         SHAPE, RANK, row.rate, row.trial, exponent=0.6, matrix=coherent
@@ -45,13 +63,18 @@ def examples(trials, count):
     return kinds.tail(count).itertuples()
 
 
-def test_the_two_methods_never_disagree(certified):
-    solved = sweeps.run(**GRID, method="solve")
+def test_the_two_methods_never_disagree(certified, solved_and_spent):
+    solved, _ = solved_and_spent
     assert len(solved) == 512 and 0.25 < certified.recovered.mean() < 0.75
     assert not (certified.recovered & solved.failed).any()
     assert not (certified.failed & solved.recovered).any()
     assert (certified.recovered | certified.failed).mean() > 0.98
     assert (solved.recovered | solved.failed).mean() > 0.95
+
+
+def test_a_decided_trial_takes_no_steps_while_its_chunk_goes_on(solved_and_spent):
+    solved, spent = solved_and_spent
+    assert sum(spent) == solved.steps.sum()
 
 
 def test_cvxpy_agrees(certified):

@@ -134,7 +134,10 @@ def _tangent(
         answer, narrower = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), rhs), -1
         for width in widths:
             fits = exists & (sol.rank > narrower) & (sol.rank <= width)
-            at_width = functools.partial(_solve_at, width, standard, point, rhs, tol)
+            steps = jnp.where(fits, _MAX_STEPS, 0)
+            at_width = functools.partial(
+                _solve_at, width, standard, point, rhs, tol, steps
+            )
             answer, narrower = when(fits, at_width, answer), width
         return answer
 
@@ -256,7 +259,7 @@ def _preconditioner(problem: Problem, point: _Point) -> Callable[[_Point], _Poin
 
 
 def _solve_at(
-    width: int, problem: Problem, point: _Point, rhs: _Point, tol: Array
+    width: int, problem: Problem, point: _Point, rhs: _Point, tol: Array, steps: Array
 ) -> _Point:
     """H⁻¹ rhs, or NaN if conjugate gradients fail."""
     full, point, rhs = point.a.shape[1], point.resized(width), rhs.resized(width)
@@ -270,7 +273,7 @@ def _solve_at(
         jax.tree.map(lambda x: x / size, rhs),
         _preconditioner(problem, point),
         tol=jnp.clip(1e3 * tol**1.5, floor, 1e-2),
-        max_steps=_MAX_STEPS,
+        max_steps=steps,
     )
     size = jnp.where(solved, size, jnp.nan)
     return jax.tree.map(lambda x: x * size, answer).resized(full)

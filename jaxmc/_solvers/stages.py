@@ -42,15 +42,16 @@ def solve(
     On concrete input, a stage that is not needed is not compiled either.
     """
 
-    def run(sol: Solution, cap: int) -> Solution:
-        limits = driver.Limits(tol, max_steps - sol.steps, jnp.array(cap < caps[-1]))
+    def run(sol: Solution, cap: int, budget: Array = max_steps) -> Solution:
+        limits = driver.Limits(tol, budget - sol.steps, jnp.array(cap < caps[-1]))
         result = driver.solve(problem, sol._resized(cap), limits, cap)
         return result._replace(steps=sol.steps + result.steps)._resized(caps[-1])
 
     def run_if(needed: Array, sol: Solution, cap: int) -> Solution:
         if concrete(needed) is not None:
             return run(sol, cap) if needed else sol
-        return when(needed, lambda: run(sol, cap), sol)
+        budget = jnp.where(needed, max_steps, sol.steps)
+        return when(needed, lambda: run(sol, cap, budget), sol)
 
     if init is None:
         sol, caps_left = run(zero_solution(problem.obs, caps[0]), caps[0]), caps[1:]

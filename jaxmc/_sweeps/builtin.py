@@ -67,7 +67,8 @@ def solve(
 
     def tighten(carry: tuple) -> tuple:
         sol, tol, found = carry
-        steps_left = _SOLVER_STEPS - found["steps"]
+        # Under vmap, a decided trial must not hold up the others with a tighter solve.
+        steps_left = jnp.where(is_open(carry), _SOLVER_STEPS - found["steps"], 0)
         sol = solve_exact(obs, weights=weights, tol=tol, max_steps=steps_left, init=sol)
         estimate = sol.to_dense()
         error = norm(estimate - matrix) / norm(matrix)
