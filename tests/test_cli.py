@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 from cases import ratings
 
 from jaxmc._cli import main
@@ -79,6 +81,19 @@ def test_columns_of_a_headerless_file_count_from_one():
     TABLE[HIDDEN][["user", "film"]].to_csv("pairs.csv", header=False, index=False)
     assert complete("--entries 1,2,3") == 0
     assert pd.read_csv("out.csv", header=None)[2].equals(expected)
+
+
+def test_matrix_market_entries_count_from_one():
+    complete()
+    expected = pd.read_csv("out.csv").prediction
+    rows, cols = (pd.factorize(TABLE[name])[0] for name in ("user", "film"))
+    seen = scipy.sparse.coo_array((VALUES[~HIDDEN], (rows[~HIDDEN], cols[~HIDDEN])))
+    scipy.io.mmwrite("in.mtx", seen)
+    np.savetxt("pairs.csv", np.c_[rows, cols][HIDDEN] + 1, "%d", ",")
+    flags = "--predict pairs.csv -o out.csv --lam 1 --mix 0 --offsets 5 --quiet"
+    assert main(f"complete in.mtx {flags}".split()) == 0
+    predicted = pd.read_csv("out.csv", header=None)[2]
+    np.testing.assert_allclose(predicted, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
