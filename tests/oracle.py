@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 
 
-def optimum(kind, c, parameter, ridge=None, eps=1e-9):
+def optimum(kind, c, parameter, ridge=None, solver="SCS"):
     """The optimal value and estimate."""
     n_rows, n_cols = c.data.shape
     scale = np.outer(*c.weights)
@@ -26,7 +26,8 @@ def optimum(kind, c, parameter, ridge=None, eps=1e-9):
     else:
         goal = 2 * cp.norm(r) / np.sqrt(c.mask.sum()) + parameter * nuclear
     problem = cp.Problem(cp.Minimize(goal), constraints)
-    problem.solve(solver="SCS", eps=eps, max_iters=500_000)
+    options = {"eps": 1e-9, "max_iters": 500_000} if solver == "SCS" else {}
+    problem.solve(solver=solver, **options)
     assert problem.status == "optimal"
     return problem.value, estimate.value
 
