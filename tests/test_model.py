@@ -4,6 +4,7 @@ import datetime
 import json
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from statsmodels.datasets import fertility
 
 import jaxmc
+from jaxmc._tuning import tuner
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -117,7 +119,10 @@ def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_
             jaxmc.load(path)
 
 
-def test_intervals_cover_real_fertility_rates():
+def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
+    """At the best λ of this table, the gradient's linear solve runs out of steps."""
+    evaluate = mock.Mock(wraps=tuner.evaluate)
+    monkeypatch.setattr(tuner, "evaluate", evaluate)
     rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
     full = rates.dropna(thresh=20).dropna(how="all", axis=1).to_numpy()
     rng, shares = np.random.default_rng(0), []
@@ -127,6 +132,7 @@ def test_intervals_cover_real_fertility_rates():
         low, high = jaxmc.fit(table).transform_interval(table, 0.9)
         shares.append(np.mean(((low <= full) & (full <= high))[hidden]))
     assert 0.88 <= np.mean(shares) <= 0.92
+    assert evaluate.call_count <= 15 * len(shares)
 
 
 def test_a_model_saved_in_format_1_opens_whole():

@@ -164,6 +164,7 @@ def _solve(
     return differentiable(
         lambda problem, settings: stages.solve(caps, problem, *settings),
         caps,
+        False,
         problem,
         tolerance,
         (start, tolerance, jnp.asarray(max_steps).astype(jnp.int32)),

@@ -55,24 +55,30 @@ class _Fit(NamedTuple):
     gain: Array  # the derivative of the data term in ½ misfit²
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def differentiable(
     solve: Callable[[Problem, Any], Solution],
     widths: tuple[int, ...],
+    rough: bool,
     problem: Problem,
     tol: Array,
     extra: Any,
 ) -> Solution:
     """``solve(problem, extra)``, with the derivative of the optimum in ``problem``.
 
-    The linear system is solved at the first of ``widths`` that holds the rank.
+    The linear system is solved at the first of ``widths`` that holds the rank. If
+    that runs out of steps the derivative is NaN, unless a ``rough`` one will do.
     """
     return solve(problem, extra)
 
 
 @differentiable.defjvp
 def _differentiable_jvp(
-    solve: Callable, widths: tuple[int, ...], primals: tuple, tangents: tuple
+    solve: Callable,
+    widths: tuple[int, ...],
+    rough: bool,
+    primals: tuple,
+    tangents: tuple,
 ) -> tuple[Solution, Solution]:
     problem, tol, _ = primals
     if not isinstance(problem.objective, Penalized | Scaled):
@@ -80,10 +86,10 @@ def _differentiable_jvp(
             "solve_exact and solve_bounded have no derivative. Use solve_penalized or "
             "solve_scaled, or put jax.lax.stop_gradient around their arguments."
         )
-    sol = differentiable(solve, widths, *primals)
+    sol = differentiable(solve, widths, rough, *primals)
     if (rank := concrete(sol.rank)) is not None:
         widths = (min(width for width in widths if width >= rank),)
-    change = _tangent(problem, _floats(tangents[0]), sol, tol, widths)
+    change = _tangent(problem, _floats(tangents[0]), sol, tol, widths, rough)
     codes = np.zeros((), jax.dtypes.float0)
     return sol, _with_floats(sol, change, codes)
 
@@ -100,7 +106,7 @@ def _with_floats(tree: Any, floats: list[Array], other: Any = None) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnames="widths")
+@functools.partial(jax.jit, static_argnames=("widths", "rough"))
 @full_precision
 def _tangent(
     problem: Problem,
@@ -108,6 +114,7 @@ def _tangent(
     sol: Solution,
     tol: Array,
     widths: tuple[int, ...],
+    rough: bool,
 ) -> list[Array]:
     """The change in the solution's float leaves, for one in the problem's."""
     standard, units = standardise(problem)
@@ -136,7 +143,7 @@ def _tangent(
             fits = exists & (sol.rank > narrower) & (sol.rank <= width)
             steps = jnp.where(fits, _MAX_STEPS, 0)
             at_width = functools.partial(
-                _solve_at, width, standard, point, rhs, tol, steps
+                _solve_at, width, standard, point, rhs, tol, steps, rough
             )
             answer, narrower = when(fits, at_width, answer), width
         return answer
@@ -259,9 +266,15 @@ def _preconditioner(problem: Problem, point: _Point) -> Callable[[_Point], _Poin
 
 
 def _solve_at(
-    width: int, problem: Problem, point: _Point, rhs: _Point, tol: Array, steps: Array
+    width: int,
+    problem: Problem,
+    point: _Point,
+    rhs: _Point,
+    tol: Array,
+    steps: Array,
+    rough: bool,
 ) -> _Point:
-    """H⁻¹ rhs, or NaN if conjugate gradients fail."""
+    """H⁻¹ rhs, or unless ``rough``, NaN if conjugate gradients fail."""
     full, point, rhs = point.a.shape[1], point.resized(width), rhs.resized(width)
     live = point.a.any(axis=0)
     size = magnitude(jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves(rhs)]))
@@ -275,7 +288,7 @@ def _solve_at(
         tol=jnp.clip(1e3 * tol**1.5, floor, 1e-2),
         max_steps=steps,
     )
-    size = jnp.where(solved, size, jnp.nan)
+    size = jnp.where(solved | rough, size, jnp.nan)
     return jax.tree.map(lambda x: x * size, answer).resized(full)
 
 

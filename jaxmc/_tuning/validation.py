@@ -133,7 +133,7 @@ def loss_at_optimum(
     scaled: bool,
     loss: Loss | None,
 ) -> Array:
-    """`validation_loss`, with its derivative, from a solution already at hand."""
+    """`validation_loss`, with a rough derivative, from a solution already at hand."""
     problem, widths = problem_with(params, train, scaled), (sol.left.shape[1],)
-    sol = differentiable(lambda _, known: known, widths, problem, tol, sol)
+    sol = differentiable(lambda _, known: known, widths, True, problem, tol, sol)
     return held_out_loss(sol, held_out, loss)
