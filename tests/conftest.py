@@ -8,10 +8,11 @@ import matplotlib
 import pytest
 
 # The problems are tiny, so the time goes to compiling, which these cut to a quarter.
-# Commands that the tests start run without them, as users' do.
+# A command started in `user_environment` runs without them, as users' do.
 USER_ENVIRONMENT = dict(os.environ)
 if jax.__version_info__[:2] == (0, 10):
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 matplotlib.use("agg")
@@ -20,7 +21,8 @@ jax.config.update("jax_enable_x64", True)
 
 @pytest.fixture
 def user_environment():
-    return {k: v for k, v in USER_ENVIRONMENT.items() if k != "XLA_FLAGS"}
+    ours = ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS")
+    return {k: v for k, v in USER_ENVIRONMENT.items() if k not in ours}
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
     rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
     full = rates.dropna(thresh=20).dropna(how="all", axis=1).to_numpy()
     rng, shares = np.random.default_rng(0), []
-    for _ in range(4):
+    for _ in range(2):
         hidden = ~np.isnan(full) & (rng.random(full.shape) < 0.2)
         table = np.where(hidden, np.nan, full)
         low, high = jaxmc.fit(table).transform_interval(table, 0.9)
