@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, divide, full_precision, norm
-from jaxmc._checks import check_number, concrete, static_count, static_rank
-from jaxmc._weights import Marginals, marginals, normalised
+from jaxmc._numerics.arrays import as_float, divide, full_precision, norm
+from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
+from jaxmc._observations.weights import Marginals, marginals, normalised
 
 __all__ = [
     "Sample",

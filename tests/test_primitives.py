@@ -8,7 +8,8 @@ import pytest
 from cases import LAYOUTS, TALL, WIDE, case, relative_error
 
 import jaxmc
-from jaxmc import _spectral, theory
+from jaxmc import theory
+from jaxmc._terms import spectral
 
 C = case(skew=10)
 KEY = jax.random.key(0)
@@ -140,8 +141,8 @@ def test_split_partitions_the_cells(layout):
 
 @pytest.mark.parametrize("rigorous_size", [0, 1000])
 def test_spectral_bound_survives_a_poor_basis(rigorous_size, monkeypatch):
-    monkeypatch.setattr(_spectral, "RIGOROUS_SIZE", rigorous_size)
-    bound = jax.jit(lambda *arguments: _spectral.upper_bound(*arguments))
+    monkeypatch.setattr(spectral, "RIGOROUS_SIZE", rigorous_size)
+    bound = jax.jit(lambda *arguments: spectral.upper_bound(*arguments))
     for seed in range(10):
         data = np.random.default_rng(seed).standard_normal((150, 100))
         _, values, vt = np.linalg.svd(data)

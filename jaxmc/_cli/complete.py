@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._checks import static_count
 from jaxmc._cli.entries import read_entries, read_pairs
 from jaxmc._cli.sheets import Dialect, Sheet
 from jaxmc._cli.wide import read_wide
@@ -17,6 +16,7 @@ from jaxmc._model.fitting import fit, fit_entries
 from jaxmc._model.intervals import check_level
 from jaxmc._model.model import Model, load
 from jaxmc._model.tables import require_dense
+from jaxmc._numerics.checks import static_count
 
 _OPTIONS = (
     "lam",

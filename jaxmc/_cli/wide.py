@@ -12,8 +12,8 @@ import pandas as pd
 from jaxmc._cli.entries import match, numbered
 from jaxmc._cli.numbers import numbers, without_markers
 from jaxmc._cli.sheets import Dialect, Heads, Sheet, lacks_corner, read_sheet
+from jaxmc._host.warnings import warn
 from jaxmc._model.tables import looks_numeric
-from jaxmc._warnings import warn
 
 
 def read_wide(

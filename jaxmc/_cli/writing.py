@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import scipy.io
 
-from jaxmc._atomic import replacing
 from jaxmc._cli.sheets import Sheet
-from jaxmc._warnings import warn
+from jaxmc._host.atomic import replacing
+from jaxmc._host.warnings import warn
 
 _WORKBOOK_SHAPE = (1_048_575, 16_384)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._warnings import warn
+from jaxmc._host.warnings import warn
 
 
 class Entries(NamedTuple):

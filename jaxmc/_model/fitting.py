@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse
 
-from jaxmc._checks import static_count
 from jaxmc._model.entries import Entries, number_entries
 from jaxmc._model.model import Model
 from jaxmc._model.tables import Table, as_table, filled_like, require_dense
 from jaxmc._model.training import train
 from jaxmc._model.units import Bounds, wants_scaling
+from jaxmc._numerics.checks import static_count
 
 
 def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:

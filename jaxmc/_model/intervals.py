@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._warnings import warn
+from jaxmc._host.warnings import warn
 
 _MOST_SCORES = 50_000
 _THINNESS = 4.0 ** np.arange(-0.5, 5, 0.5)

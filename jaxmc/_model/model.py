@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc import _memory
-from jaxmc._checks import static_count
+from jaxmc._host import memory
 from jaxmc._model import storage
 from jaxmc._model.entries import as_ids
 from jaxmc._model.new_rows import solve_rows
@@ -23,6 +22,7 @@ from jaxmc._model.tables import (
     laid_out_like,
     require_dense,
 )
+from jaxmc._numerics.checks import static_count
 
 _CHUNK = 2**21
 
@@ -153,9 +153,7 @@ class Model:
         rows = state.rows.positions("row", wanted)
         j = np.flatnonzero(state.cols.counts[:-1] >= min_count)
         k = min(static_count("k", k), len(j))
-        _memory.require(
-            64 * len(rows) * k, "That list", "Ask for fewer rows at a time."
-        )
+        memory.require(64 * len(rows) * k, "That list", "Ask for fewer rows at a time.")
         best, scores = np.zeros((len(rows), k), int), np.zeros((len(rows), k))
         for part in np.array_split(
             np.arange(len(rows)), len(rows) * len(j) // _CHUNK + 1

@@ -13,9 +13,9 @@ from jaxmc._model.intervals import Calibration, calibrate
 from jaxmc._model.units import Units
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split, partition, shuffled_positions
-from jaxmc._offsets import fit_offsets, likely_ridge
 from jaxmc._solvers.api import MAX_STEPS
 from jaxmc._solvers.solution import Solution
+from jaxmc._terms.offsets import fit_offsets, likely_ridge
 from jaxmc._tuning.growth import caps_for, solve_growing
 from jaxmc._tuning.tune import Tuned
 from jaxmc._tuning.validation import Params, problem_with

@@ -8,8 +8,8 @@ import pandas as pd
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
+from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries, as_ids
-from jaxmc._warnings import warn
 
 NO_BLOCK = -1
 

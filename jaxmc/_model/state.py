@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._checks import static_count
+from jaxmc._host.warnings import warn
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.new_rows import RowPenalty
 from jaxmc._model.sides import NO_BLOCK, Side
 from jaxmc._model.units import Units
-from jaxmc._warnings import warn
+from jaxmc._numerics.checks import static_count
 
 _CHUNK = 2**15
 _STATUSES = np.array(["undetermined", "filled", "observed"], object)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._atomic import replacing
+from jaxmc._host.atomic import replacing
 from jaxmc._model.entries import as_ids
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.new_rows import RowPenalty

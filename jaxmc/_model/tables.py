@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from jaxmc import _memory
+from jaxmc._host import memory
+from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries, as_ids, checked_cells, number_entries
-from jaxmc._warnings import warn
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 # Bytes for each cell while a dense result is put together.
@@ -34,7 +34,7 @@ def as_table(source: Any) -> Table:
     if scipy.sparse.issparse(source):
         _check_axes(source.shape)
         job = "Fitting {:,} x {:,}".format(*source.shape)
-        _memory.require(1000 * sum(source.shape), job, "Use jaxmc.fit_entries.")
+        memory.require(1000 * sum(source.shape), job, "Use jaxmc.fit_entries.")
         cells = source.tocoo()
         entries = checked_cells(
             cells.row, cells.col, cells.data, *map(pd.RangeIndex, source.shape)
@@ -79,7 +79,7 @@ def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
 
 
 def require_dense(shape: tuple[int, int]) -> None:
-    _memory.require(
+    memory.require(
         _CELL * math.prod(shape),
         "A full table of {:,} x {:,}".format(*shape),
         "Fit a model, and ask it for the cells that you need: predict, or top_k.",

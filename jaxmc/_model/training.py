@@ -7,9 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmc import _memory
-from jaxmc._arrays import float64
-from jaxmc._checks import check_number
+from jaxmc._host import memory
 from jaxmc._model.entries import Entries
 from jaxmc._model.model import Model
 from jaxmc._model.new_rows import RowPenalty
@@ -18,6 +16,8 @@ from jaxmc._model.scoring import in_quarters, refit, score
 from jaxmc._model.sides import Side, find_blocks, make_side
 from jaxmc._model.state import State
 from jaxmc._model.units import Bounds, find_units
+from jaxmc._numerics.arrays import float64
+from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Observations, observe, observe_entries
 from jaxmc._tuning.tune import HELD_OUT, make_splits, tune
 
@@ -44,7 +44,7 @@ def train(
 ) -> Model:
     """``text_columns`` is None for a list of entries. ``options`` go to `tune`."""
     job = f"Fitting {len(entries.values):,} entries"
-    _memory.require(_BYTES_AN_ENTRY * len(entries.values), job, "Fit a sample of rows.")
+    memory.require(_BYTES_AN_ENTRY * len(entries.values), job, "Fit a sample of rows.")
     if validation is not None:
         entries = entries._replace(
             row_ids=validation.row_ids, col_ids=validation.col_ids

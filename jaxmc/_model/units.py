@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
-from jaxmc._warnings import warn
 
 Range = tuple[float | None, float | None]
 Bounds = Range | Mapping[Any, Range] | Literal["auto"] | None

@@ -1,8 +1,15 @@
 """The observed cells of a matrix, on a dense or a sparse layout."""
 
-from jaxmc._observations.base import Observations
+from jaxmc._observations.base import Observations, checked_observations
 from jaxmc._observations.dense import DenseObservations, observe
 from jaxmc._observations.entries import observe_entries
 from jaxmc._observations.splitting import split
 
-__all__ = ["DenseObservations", "Observations", "observe", "observe_entries", "split"]
+__all__ = [
+    "DenseObservations",
+    "Observations",
+    "checked_observations",
+    "observe",
+    "observe_entries",
+    "split",
+]

@@ -10,9 +10,9 @@ from jax import Array
 from jax.lax import optimization_barrier as barrier
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float
-from jaxmc._checks import concrete
-from jaxmc._observations.base import Observations
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.checks import concrete
+from jaxmc._observations.base import Observations, checked_observations
 
 
 @jax.tree_util.register_dataclass
@@ -22,35 +22,35 @@ class DenseObservations(Observations):
     def shape(self) -> tuple[int, int]:
         return self.values.shape[-2], self.values.shape[-1]
 
-    def _describe(self, index: tuple[int, ...]) -> str:
+    def describe(self, index: tuple[int, ...]) -> str:
         return f"cell {index}"
 
-    def _transpose(self) -> Self:
-        return self._replace(values=self.values.T, observed=self.observed.T)
+    def transpose(self) -> Self:
+        return self.replace(values=self.values.T, observed=self.observed.T)
 
-    def _spread(self, row: Array, col: Array) -> tuple[Array, Array]:
+    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
         return row[:, None], col[None, :]
 
-    def _gather(self, matrix: Array) -> Array:
+    def gather(self, matrix: Array) -> Array:
         return matrix
 
-    def _sample(self, left: Array, right: Array) -> Array:
+    def sample(self, left: Array, right: Array) -> Array:
         return left @ right.T
 
-    def _matmul(self, cells: Array, thin: Array) -> Array:
+    def matmul(self, cells: Array, thin: Array) -> Array:
         return cells @ thin
 
-    def _rmatmul(self, cells: Array, thin: Array) -> Array:
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
         # Without the barriers XLA transposes the large operand, at thrice the cost.
         return barrier(barrier(thin.T) @ cells).T
 
-    def _gram(self, cells: Array) -> Array:
+    def gram(self, cells: Array) -> Array:
         return barrier(cells.T) @ cells
 
-    def _row_sums(self, cells: Array) -> Array:
+    def row_sums(self, cells: Array) -> Array:
         return cells.sum(axis=1)
 
-    def _col_sums(self, cells: Array) -> Array:
+    def col_sums(self, cells: Array) -> Array:
         return cells.sum(axis=0)
 
 
@@ -73,8 +73,7 @@ def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observation
     mask = ~jnp.isnan(matrix) if observed is None else observed
     mask = checked_mask(mask, matrix.shape)
     obs = DenseObservations(jnp.where(mask, matrix, 0), mask)
-    obs._check()
-    return obs
+    return checked_observations(obs)
 
 
 def checked_matrix(matrix: ArrayLike) -> Array:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float
-from jaxmc._checks import check_indices, concrete, static_count
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.checks import check_indices, concrete, static_count
 from jaxmc._observations import kernels
-from jaxmc._observations.base import Observations
+from jaxmc._observations.base import Observations, checked_observations
 from jaxmc._observations.sharded import spread_out
 from jaxmc._observations.sparse import SparseObservations
 
@@ -77,8 +77,7 @@ def observe_entries(
         _by_col=jax.device_put(kernels.make_tiles(j, i)),
         _shape=(n_rows, n_cols),
     )
-    obs._check()
-    return obs
+    return checked_observations(obs)
 
 
 def _check_distinct(rows: np.ndarray, cols: np.ndarray, n_cols: int) -> None:

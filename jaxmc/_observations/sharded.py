@@ -36,7 +36,7 @@ class ShardedObservations(SparseObservations):
             values = jnp.pad(jnp.asarray(values), (0, self._padding))
         return super().with_values(values)
 
-    def _sample(self, left: Array, right: Array) -> Array:
+    def sample(self, left: Array, right: Array) -> Array:
         specs = (_WHOLE, _WHOLE, _SPREAD, _SPREAD)
         product = self._on_each(kernels.sample_product, specs, _SPREAD)
         return product(left, right, self.rows, self.cols)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._checks import concrete
+from jaxmc._numerics.checks import concrete
 from jaxmc._observations import kernels
 from jaxmc._observations.base import Observations
 
@@ -28,13 +28,13 @@ class SparseObservations(Observations):
     def shape(self) -> tuple[int, int]:
         return self._shape
 
-    def _describe(self, index: tuple[int, ...]) -> str:
+    def describe(self, index: tuple[int, ...]) -> str:
         rows, cols = concrete(self.rows), concrete(self.cols)
         if rows is None or cols is None:
             return f"entry {index[-1]}"
         return f"entry {index[-1]}, cell ({rows[index]}, {cols[index]}),"
 
-    def _transpose(self) -> Self:
+    def transpose(self) -> Self:
         return dataclasses.replace(
             self,
             rows=self.cols,
@@ -44,35 +44,35 @@ class SparseObservations(Observations):
             _shape=self._shape[::-1],
         )
 
-    def _spread(self, row: Array, col: Array) -> tuple[Array, Array]:
+    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
         return kernels.take(row, self.rows), kernels.take(col, self.cols)
 
-    def _gather(self, matrix: Array) -> Array:
+    def gather(self, matrix: Array) -> Array:
         return matrix[self.rows, self.cols]
 
-    def _sample(self, left: Array, right: Array) -> Array:
+    def sample(self, left: Array, right: Array) -> Array:
         return kernels.sample_product(left, right, self.rows, self.cols)
 
-    def _matmul(self, cells: Array, thin: Array) -> Array:
+    def matmul(self, cells: Array, thin: Array) -> Array:
         return self._by_owner(kernels.tile_matmul, 0, cells, thin)
 
-    def _rmatmul(self, cells: Array, thin: Array) -> Array:
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
         return self._by_owner(kernels.tile_matmul, 1, cells, thin)
 
-    def _gram(self, cells: Array) -> Array:
+    def gram(self, cells: Array) -> Array:
         n = self.shape[1]
         block = min(n, _GRAM_BLOCK)
 
         def gram_rows(start: Array) -> Array:
             units = jax.nn.one_hot(start + jnp.arange(block), n, dtype=cells.dtype)
-            return self._rmatmul(cells, self._matmul(cells, units.T)).T
+            return self.rmatmul(cells, self.matmul(cells, units.T)).T
 
         return jax.lax.map(gram_rows, jnp.arange(0, n, block)).reshape(-1, n)[:n]
 
-    def _row_sums(self, cells: Array) -> Array:
+    def row_sums(self, cells: Array) -> Array:
         return self._by_owner(kernels.tile_sums, 0, cells)
 
-    def _col_sums(self, cells: Array) -> Array:
+    def col_sums(self, cells: Array) -> Array:
         return self._by_owner(kernels.tile_sums, 1, cells)
 
     def _by_owner(

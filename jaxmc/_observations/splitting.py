@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._checks import check_number, concrete, static_count
+from jaxmc._numerics.checks import check_number, concrete, static_count
 from jaxmc._observations.base import Observations
 
 Split = tuple[Observations, Observations]
@@ -23,7 +23,7 @@ def shuffled_positions(key: Array, obs: Observations) -> Array:
 
 def partition(obs: Observations, held_out: Array) -> Split:
     """The cells outside a mask, and those inside it."""
-    return obs._subset(~held_out), obs._subset(held_out)
+    return obs.subset(~held_out), obs.subset(held_out)
 
 
 def check_folds(folds: int, obs: Observations) -> int:

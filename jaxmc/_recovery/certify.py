@@ -9,13 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import Code, full_precision, magnitude, squared, when
-from jaxmc._checks import check_number, concrete, static_rank
+from jaxmc._numerics.arrays import Code, full_precision, magnitude, squared, when
+from jaxmc._numerics.checks import check_number, concrete, static_rank
 from jaxmc._observations import Observations
+from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
+from jaxmc._observations.weights import Weights, checked_weights, usable
 from jaxmc._recovery import search, uniqueness
 from jaxmc._recovery.tangent import Factors, Tangent, factorise, tangent_space
-from jaxmc._weights import Weights, checked_weights, usable
 
 MAX_STEPS = 200
 # Singular values beyond the rank may add up to this many rounding errors.
@@ -103,7 +104,7 @@ def certify_recovery(
     """
     matrix = checked_matrix(matrix)
     obs = DenseObservations(matrix, checked_mask(observed, matrix.shape))
-    obs._check_finite()
+    check_finite(obs)
     check_number("max_steps", max_steps, at_most=2**31 - 1)
     rank = _checked_rank(matrix, rank)
     steps = jnp.asarray(max_steps).astype(jnp.int32)
@@ -144,7 +145,7 @@ def _certify(
     obs: Observations, weights: Weights, max_steps: Array, rank: int
 ) -> Verdict:
     if obs.shape[0] < obs.shape[1]:
-        verdict = _certify(obs._transpose(), Weights(*weights[::-1]), max_steps, rank)
+        verdict = _certify(obs.transpose(), Weights(*weights[::-1]), max_steps, rank)
         return dataclasses.replace(verdict, witness=verdict.witness.T)
     valid = jnp.isfinite(obs.values).all() & usable(weights, obs)
     matrix = jnp.where(valid, obs.values / magnitude(obs.values), 0)
@@ -180,13 +181,13 @@ def _decide(
     space: Tangent, factors: Factors, reach: Array, max_steps: Array
 ) -> Verdict:
     seen = search.bracket(space, max_steps)
-    y, upper = space.obs._restrict(seen.full), seen.norm + seen.repair
+    y, upper = space.obs.restrict(seen.full), seen.norm + seen.repair
     no = jnp.array(False)
     unique = when(upper < 1, lambda: uniqueness.is_injective(space), no)
 
     def is_pinned() -> Array:
         rounding = 4 * jnp.finfo(y.dtype).eps
-        exact = space.obs._restrict(space.corrected(seen.full, rounding))
+        exact = space.obs.restrict(space.corrected(seen.full, rounding))
         norm = seen.norm + jnp.sqrt(squared(exact - y))
         return uniqueness.distance_to_optimum(space, factors, exact, norm) <= reach
 

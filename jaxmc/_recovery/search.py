@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, squared
-from jaxmc._linalg import eigh
+from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.linalg import eigh
 from jaxmc._recovery.tangent import Side, Tangent
 from jaxmc._recovery.uniqueness import repair_cost
 
@@ -67,11 +67,11 @@ def bracket(space: Tangent, max_steps: Array) -> Bracket:
 
     def step(_: Array, carry: tuple) -> tuple:
         full, lead, _ = carry  # the iterate is Y − UVᵀ + lead
-        normal = obs._restrict(full) - polar
+        normal = obs.restrict(full) - polar
         excess, basis = _excess(normal - lead, _PULL * short)
         move = -_RELAXATION * (lead + excess)
         full = space.corrected(full + move, _STEP_TOL * jnp.sqrt(squared(move)))
-        return full, lead + move + normal + polar - obs._restrict(full), basis
+        return full, lead + move + normal + polar - obs.restrict(full), basis
 
     def advance(carry: tuple) -> tuple:
         seen, lead, basis = carry
@@ -79,7 +79,7 @@ def bracket(space: Tangent, max_steps: Array) -> Bracket:
         length = jnp.minimum(length, max_steps - seen.steps)
         length = jnp.where(seen.steps < 0, 0, length)
         # H is the search's multiplier, and has no use for that of least squares.
-        full = jnp.where(seen.steps == 0, obs._restrict(seen.full), seen.full)
+        full = jnp.where(seen.steps == 0, obs.restrict(seen.full), seen.full)
         full, lead, basis = jax.lax.fori_loop(0, length, step, (full, lead, basis))
         full = space.corrected(full, look_tol)
         return (
@@ -116,9 +116,9 @@ def _excess(x: Array, total: float) -> tuple[Array, Array]:
 
 
 def _look(space: Tangent, full: Array, basis: Array, steps: Array) -> Bracket:
-    y, polar = space.obs._restrict(full), space.polar
+    y, polar = space.obs.restrict(full), space.polar
     n, eps = len(full), jnp.finfo(full.dtype).eps
-    gram = space.obs._gram(y - polar)
+    gram = space.obs.gram(y - polar)
     top = eigh(gram)[0][-1]
     norm = jnp.sqrt(jnp.maximum(top, 0)) * (1 + 4 * n * eps) + 2 * space.doubt
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise, squared
-from jaxmc._cg import conjugate_gradients
-from jaxmc._linalg import inverse_factor, qr, thin_svd
+from jaxmc._numerics.arrays import divide, fixed_noise, squared
+from jaxmc._numerics.cg import conjugate_gradients
+from jaxmc._numerics.linalg import inverse_factor, qr, thin_svd
 from jaxmc._observations import Observations
 
 _CG_STEPS = 200
@@ -66,27 +66,27 @@ class Tangent(NamedTuple):
     def normal_part(self, x: Array) -> Array:
         """The projection of a matrix on the complement of T."""
         u, v = self.rows.basis, self.cols.basis
-        x -= u @ self.obs._rmatmul(x, u).T
+        x -= u @ self.obs.rmatmul(x, u).T
         return x - (x @ v) @ v.T
 
     def residuals(self, y: Array) -> tuple[Array, Array]:
         """U − YV and V − YᵀU, which vanish for a certificate Y."""
         u, v = self.rows.basis, self.cols.basis
-        return u - y @ v, v - self.obs._rmatmul(y, u)
+        return u - y @ v, v - self.obs.rmatmul(y, u)
 
     def couple(self, b: Array) -> Array:
         """S b."""
-        cells = self.obs._restrict(self.rows.basis @ self.cols.unwhiten(b).T)
+        cells = self.obs.restrict(self.rows.basis @ self.cols.unwhiten(b).T)
         return self.rows.whiten(cells @ self.cols.basis)
 
     def couple_back(self, a: Array) -> Array:
         """Sᵀ a."""
-        cells = self.obs._restrict(self.rows.unwhiten(a) @ self.cols.basis.T)
-        return self.cols.whiten(self.obs._rmatmul(cells, self.rows.basis))
+        cells = self.obs.restrict(self.rows.unwhiten(a) @ self.cols.basis.T)
+        return self.cols.whiten(self.obs.rmatmul(cells, self.rows.basis))
 
     def corrected(self, full: Array, tol: Array | float) -> Array:
         """Add the matrix in T that brings the observed part's residuals to ``tol``."""
-        by_row, by_col = self.residuals(self.obs._restrict(full))
+        by_row, by_col = self.residuals(self.obs.restrict(full))
         a = self.rows.whiten(by_row)
         rhs = self.cols.whiten(by_col) - self.couple_back(a)
         b, _ = conjugate_gradients(
@@ -114,7 +114,7 @@ def factorise(matrix: Array, rank: int) -> Factors:
 def tangent_space(obs: Observations, factors: Factors) -> Tangent:
     mask = obs.observed.astype(factors.u.dtype)
     rows = _side(factors.u, mask @ outer_rows(factors.v))
-    cols = _side(factors.v, obs._rmatmul(mask, outer_rows(factors.u)))
+    cols = _side(factors.v, obs.rmatmul(mask, outer_rows(factors.u)))
     return Tangent(obs, rows, cols, factors.doubt)
 
 

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import fixed_noise, squared
-from jaxmc._linalg import eigh, qr
+from jaxmc._numerics.arrays import fixed_noise, squared
+from jaxmc._numerics.linalg import eigh, qr
 from jaxmc._recovery.tangent import Factors, Tangent, outer_rows
-from jaxmc._spectral import is_below
+from jaxmc._terms.spectral import is_below
 
 # The chance that the Lanczos test overlooks a direction in T that is not observed.
 _FALSE_PASS = 1e-9

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, squared
-from jaxmc._linalg import inverse_factor, thin_svd
+from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.linalg import inverse_factor, thin_svd
 from jaxmc._observations import Observations
-from jaxmc._offsets import Offsets
+from jaxmc._observations.weights import at_cells
 from jaxmc._solvers.objectives import Bounded, Response, Scaled
 from jaxmc._solvers.problem import Problem
-from jaxmc._weights import at_cells
+from jaxmc._terms.offsets import Offsets
 
 
 class Iterate(NamedTuple):
@@ -38,15 +38,15 @@ class Iterate(NamedTuple):
 def step(problem: Problem, x: Iterate, tau: Array, max_rank: int) -> Iterate:
     obs = problem.obs
     w = at_cells(problem.weights, obs)
-    pull = obs._restrict(
-        w * obs.values - obs._sample(x.left, x.basis) + tau * x.multiplier
+    pull = obs.restrict(
+        w * obs.values - obs.sample(x.left, x.basis) + tau * x.multiplier
     )
     offsets, slack = x.offsets, x.slack
     # The offsets' shares of ‖y‖² in the dual norm, and of its rate of decay.
     square = decay = jnp.zeros_like(tau)
     if problem.ridge is not None:
         offsets, square, decay = _refit_offsets(problem, pull, w, tau, x)
-        pull = obs._restrict(pull - w * offsets.at_cells(obs))
+        pull = obs.restrict(pull - w * offsets.at_cells(obs))
     if isinstance(problem.objective, Bounded | Scaled):
         gain = w / (tau + slack * w**2)
         y = gain * pull
@@ -77,11 +77,11 @@ def _refit_offsets(
     obs, ridge, offsets = problem.obs, problem.ridge, x.offsets
     assert ridge is not None
     gain = w / (tau + x.slack * w**2)
-    stiffness = obs._restrict(gain * w)
+    stiffness = obs.restrict(gain * w)
     square = decay = jnp.zeros_like(tau)
     for side, sums, gamma in (
-        ("row", obs._row_sums, ridge[0]),
-        ("col", obs._col_sums, ridge[1]),
+        ("row", obs.row_sums, ridge[0]),
+        ("col", obs.col_sums, ridge[1]),
     ):
         total = sums(stiffness)
         y = gain * pull - stiffness * offsets.at_cells(obs)
@@ -105,9 +105,9 @@ def _threshold(
     Only a square SVD of the block's width is taken. LAPACK's tall factorisations
     are slower, and wake threads that then compete with XLA's.
     """
-    image = x.left + obs._matmul(sparse, x.basis)
+    image = x.left + obs.matmul(sparse, x.basis)
     gram = image.T @ image
-    back = obs._rmatmul(sparse, image)
+    back = obs.rmatmul(sparse, image)
     back += x.basis @ (gram - x.basis.T @ back)  # now Zᵀ @ image
     # Centring the spectrum beyond the block doubles the pace of the power steps. The
     # opposite shift keeps the basis whole when Z has a lower rank than the block.

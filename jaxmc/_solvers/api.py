@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmc._checks import check_number, concrete, static_count
-from jaxmc._observations import Observations
-from jaxmc._offsets import checked_ridge
+from jaxmc._numerics.checks import check_number, concrete, static_count
+from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._solvers import stages
 from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Bounded, Exact, Objective, Penalized, Scaled
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._weights import Weights, checked_weights
+from jaxmc._terms.offsets import checked_ridge
 
 MAX_STEPS = 20_000
 
@@ -130,16 +130,6 @@ def solve_scaled(
         (1, 0.72)
     """
     return _solve(obs, Scaled, lam, weights, offsets, tol, max_steps, max_rank, init)
-
-
-def checked_observations(obs: Any) -> Observations:
-    if not isinstance(obs, Observations):
-        raise TypeError(
-            f"Expected observations, but got {type(obs).__name__}. "
-            "Make them with jaxmc.observe or jaxmc.observe_entries."
-        )
-    obs._check()
-    return obs
 
 
 def _solve(

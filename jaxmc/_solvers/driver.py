@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, full_precision, is_float, select, squared
+from jaxmc._numerics.arrays import divide, full_precision, is_float, select, squared
+from jaxmc._observations.weights import inverse
 from jaxmc._solvers import admm, gap
 from jaxmc._solvers.objectives import Scaled
 from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import data_size, first_iterate
-from jaxmc._weights import inverse
 
 # The fewest columns of the block beyond max_rank. They speed the power steps, and
 # show whether the cap binds.

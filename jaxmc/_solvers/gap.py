@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, squared
+from jaxmc._numerics.arrays import divide, squared
+from jaxmc._observations.weights import at_cells, inverse
 from jaxmc._solvers.admm import Iterate
 from jaxmc._solvers.objectives import Bounded, Bounds, Exact, Fit, Witness
 from jaxmc._solvers.problem import Problem
-from jaxmc._spectral import norm_on, upper_bound
-from jaxmc._weights import at_cells, inverse
+from jaxmc._terms.spectral import norm_on, upper_bound
 
 
 class Assessment(NamedTuple):
@@ -25,17 +25,17 @@ class Assessment(NamedTuple):
 def measure(problem: Problem, x: Iterate) -> tuple[Fit, Array]:
     """The sizes of the primal point, and its residual."""
     obs = problem.obs
-    unweighted = obs._sample(x.left, x.basis) * at_cells(inverse(problem.weights), obs)
+    unweighted = obs.sample(x.left, x.basis) * at_cells(inverse(problem.weights), obs)
     residual = obs.values - unweighted
     penalty = repair = jnp.zeros_like(x.slack)
     if problem.ridge is not None:
         residual -= x.offsets.at_cells(obs)
         penalty = x.offsets.penalty(problem.ridge)
-    residual = obs._restrict(residual)
+    residual = obs.restrict(residual)
     if isinstance(problem.objective, Exact | Bounded):
         # A matrix is the sum of its columns, each of rank one.
         squares = (at_cells(problem.weights, obs) * residual) ** 2
-        repair = jnp.sqrt(obs._col_sums(squares)).sum()
+        repair = jnp.sqrt(obs.col_sums(squares)).sum()
     fit = Fit(
         q=obs.count.astype(residual.dtype),
         data_norm=jnp.sqrt(squared(obs.values)),
@@ -59,9 +59,9 @@ def assess(problem: Problem, x: Iterate) -> Assessment:
     y = jnp.where((slack > 0) & differs, residual * divide(1, slack), y)
     square = jnp.zeros_like(slack)
     if problem.ridge is not None:
-        y = obs._restrict(y - y.sum() / fit.q)
-        square += jnp.sum(obs._row_sums(y) ** 2) / problem.ridge[0]
-        square += jnp.sum(obs._col_sums(y) ** 2) / problem.ridge[1]
+        y = obs.restrict(y - y.sum() / fit.q)
+        square += jnp.sum(obs.row_sums(y) ** 2) / problem.ridge[0]
+        square += jnp.sum(obs.col_sums(y) ** 2) / problem.ridge[1]
     witness = Witness(jnp.vdot(y, obs.values), jnp.sqrt(square + squared(y)))
     norm = norm_on(obs, _unweighted(problem, y), x.basis)
     return Assessment(fit, y, witness, jnp.maximum(norm, 1))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._arrays import (
+from jaxmc._numerics.arrays import (
     divide,
     full_precision,
     is_float,
@@ -23,13 +23,13 @@ from jaxmc._arrays import (
     squared,
     when,
 )
-from jaxmc._cg import conjugate_gradients
-from jaxmc._checks import concrete
-from jaxmc._offsets import Offsets
+from jaxmc._numerics.cg import conjugate_gradients
+from jaxmc._numerics.checks import concrete
+from jaxmc._observations.weights import inverse
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
 from jaxmc._solvers.solution import Solution, default_tol
-from jaxmc._weights import inverse
+from jaxmc._terms.offsets import Offsets
 
 _MAX_STEPS = 2000
 
@@ -166,12 +166,12 @@ def _lam(problem: Problem) -> Array:
 def _fit(problem: Problem, point: _Point) -> _Fit:
     obs, undo = problem.obs, inverse(problem.weights)
     left, right = undo.row[:, None] * point.a, undo.col[:, None] * point.b
-    residual = obs.values - obs._sample(left, right)
+    residual = obs.values - obs.sample(left, right)
     penalty = jnp.zeros((), residual.dtype)
     if point.offsets is not None and problem.ridge is not None:
         residual -= point.offsets.at_cells(obs)
         penalty = point.offsets.penalty(problem.ridge)
-    residual = obs._restrict(residual)
+    residual = obs.restrict(residual)
     misfit = root(squared(residual) + penalty)
     gain = jnp.ones_like(misfit)
     if isinstance(problem.objective, Scaled):
@@ -188,12 +188,12 @@ def _gradient(problem: Problem, point: _Point) -> _Point:
         row, col = fit.gain * problem.ridge
         offsets = Offsets(
             -y.sum(),
-            row * point.offsets.row - obs._row_sums(y),
-            col * point.offsets.col - obs._col_sums(y),
+            row * point.offsets.row - obs.row_sums(y),
+            col * point.offsets.col - obs.col_sums(y),
         )
     return _Point(
-        lam * point.a - undo.row[:, None] * obs._matmul(y, fit.right),
-        lam * point.b - undo.col[:, None] * obs._rmatmul(y, fit.left),
+        lam * point.a - undo.row[:, None] * obs.matmul(y, fit.right),
+        lam * point.b - undo.col[:, None] * obs.rmatmul(y, fit.left),
         offsets,
     )
 
@@ -201,16 +201,16 @@ def _gradient(problem: Problem, point: _Point) -> _Point:
 def _diagonal(problem: Problem, point: _Point) -> _Point:
     """The Hessian's diagonal, without the curvature of the scaled problem's root."""
     obs, undo, fit = problem.obs, inverse(problem.weights), _fit(problem, point)
-    lam, gain = _lam(problem), obs._restrict(fit.gain)
+    lam, gain = _lam(problem), obs.restrict(fit.gain)
     offsets = None
     if problem.ridge is not None:
         row, col = fit.gain * problem.ridge
         offsets = Offsets(
-            gain.sum(), row + obs._row_sums(gain), col + obs._col_sums(gain)
+            gain.sum(), row + obs.row_sums(gain), col + obs.col_sums(gain)
         )
     return _Point(
-        lam + undo.row[:, None] ** 2 * obs._matmul(gain, fit.right**2),
-        lam + undo.col[:, None] ** 2 * obs._rmatmul(gain, fit.left**2),
+        lam + undo.row[:, None] ** 2 * obs.matmul(gain, fit.right**2),
+        lam + undo.col[:, None] ** 2 * obs.rmatmul(gain, fit.left**2),
         offsets,
     )
 
@@ -251,7 +251,7 @@ def _preconditioner(problem: Problem, point: _Point) -> Callable[[_Point], _Poin
     ease = jax.tree.map(jnp.reciprocal, _diagonal(problem, point))
     values = jnp.sum(point.a**2, axis=0)
     unit = divide(1, values)
-    seen = (fit.left**2).T @ obs._matmul(obs._restrict(fit.gain), fit.right**2)
+    seen = (fit.left**2).T @ obs.matmul(obs.restrict(fit.gain), fit.right**2)
     seen = unit[:, None] * seen * unit
     give = divide(1, (values[:, None] + values) ** 2 * (seen + seen.T))
     ratio = jnp.sqrt(unit[:, None] * values)

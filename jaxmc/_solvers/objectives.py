@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide
+from jaxmc._numerics.arrays import divide
 
 
 class Fit(NamedTuple):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import magnitude
+from jaxmc._numerics.arrays import magnitude
 from jaxmc._observations import Observations
-from jaxmc._offsets import centre
+from jaxmc._observations.weights import Weights, usable
 from jaxmc._solvers.objectives import Objective
 from jaxmc._solvers.solution import Solution
-from jaxmc._weights import Weights, usable
+from jaxmc._terms.offsets import centre
 
 
 class Problem(NamedTuple):
@@ -22,7 +22,7 @@ class Problem(NamedTuple):
     def transpose(self) -> "Problem":
         ridge = None if self.ridge is None else self.ridge[::-1]
         weights = Weights(self.weights.col, self.weights.row)
-        return Problem(self.obs._transpose(), weights, self.objective, ridge)
+        return Problem(self.obs.transpose(), weights, self.objective, ridge)
 
     def is_valid(self) -> Array:
         valid = jnp.isfinite(self.obs.values).all() & self.obs.observed.any()
@@ -46,14 +46,14 @@ def standardise(problem: Problem) -> tuple[Problem, Units]:
     """The same problem near size 1, with weight zero on empty rows and columns."""
     obs = problem.obs
     middle = jnp.zeros((), obs.values.dtype) if problem.ridge is None else centre(obs)
-    values = obs._restrict(obs.values - middle)
+    values = obs.restrict(obs.values - middle)
     row, col = (
         jnp.where(count > 0, side, 0)
-        for side, count in zip(problem.weights, obs._counts(), strict=True)
+        for side, count in zip(problem.weights, obs.line_counts(), strict=True)
     )
     units = Units(middle, magnitude(values), magnitude(row), magnitude(col))
     standard = Problem(
-        obs._replace(values=values / units.data),
+        obs.replace(values=values / units.data),
         Weights(row / units.row, col / units.col),
         problem.objective.rescaled(units.data, units.row * units.col),
         problem.ridge,

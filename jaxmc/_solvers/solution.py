@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmc._arrays import Code, full_precision, select
-from jaxmc._checks import check_indices
+from jaxmc._numerics.arrays import Code, full_precision, select
+from jaxmc._numerics.checks import check_indices
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
-from jaxmc._offsets import Offsets
+from jaxmc._terms.offsets import Offsets
 
 
 def default_tol(dtype: DTypeLike) -> float:
@@ -145,7 +145,7 @@ class Solution:
 
     @full_precision
     def _at_cells(self, obs: Observations) -> Array:
-        return obs._sample(self.left, self.right) + self._offsets.at_cells(obs)
+        return obs.sample(self.left, self.right) + self._offsets.at_cells(obs)
 
     def _replace(self, **changes: Array) -> "Solution":
         return dataclasses.replace(self, **changes)

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import when
-from jaxmc._checks import concrete
+from jaxmc._numerics.arrays import when
+from jaxmc._numerics.checks import concrete
 from jaxmc._observations import DenseObservations, Observations
 from jaxmc._solvers import driver
 from jaxmc._solvers.problem import Problem

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise, squared
-from jaxmc._linalg import qr
+from jaxmc._numerics.arrays import divide, fixed_noise, squared
+from jaxmc._numerics.linalg import qr
 from jaxmc._observations import Observations
-from jaxmc._offsets import zero_offsets
+from jaxmc._observations.weights import at_cells, inverse
 from jaxmc._solvers.admm import Iterate
 from jaxmc._solvers.gap import measure
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
-from jaxmc._spectral import gram_product, norm_on
-from jaxmc._weights import at_cells, inverse
+from jaxmc._terms.offsets import zero_offsets
+from jaxmc._terms.spectral import gram_product, norm_on
 
 _POWER_STEPS = 2
 
@@ -60,7 +60,7 @@ def first_iterate(
     init = init._resized(width)
     left, right = weights.row[:, None] * init.left, weights.col[:, None] * init.right
     w = at_cells(weights, obs)
-    dual = obs._restrict(init.dual) * at_cells(inverse(weights), obs)
+    dual = obs.restrict(init.dual) * at_cells(inverse(weights), obs)
     is_cold = ~dual.any()
     direction = jnp.where(is_cold, w * obs.values, dual)
     is_live = right.any(axis=0)

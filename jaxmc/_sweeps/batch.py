@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc import _memory
+from jaxmc._host import memory
 from jaxmc._observations.dense import checked_mask
 from jaxmc._sweeps.grid import TRIAL, Function, Grid, Point, Shape
 from jaxmc.sampling import Sample
@@ -34,10 +34,10 @@ def chunk_length(grid: Grid, shape: Shape, chunk: int | None) -> int:
     one = 8 * (32 * math.prod(shape) + 8 * sum(shape) * rank**2)
     one *= len(devices) if is_cpu else 1
     if chunk is None:
-        room = _memory.capacity(devices[0]) // (4 * one)
+        room = memory.capacity(devices[0]) // (4 * one)
         chunk = max(min(cells // math.prod(shape), most, room), 1)
     job = f"Running {shape[0]} x {shape[1]} matrices of rank {rank}, {chunk} at a time,"
-    _memory.require(chunk * one, job, "Lower the size, rank or chunk.", devices[0])
+    memory.require(chunk * one, job, "Lower the size, rank or chunk.", devices[0])
     return chunk
 
 

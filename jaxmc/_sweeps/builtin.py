@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc import sampling
-from jaxmc._arrays import norm
-from jaxmc._linalg import thin_svd
+from jaxmc._numerics.arrays import norm
+from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations import observe
+from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
 from jaxmc._recovery.certify import Evidence, certify_recovery
 from jaxmc._solvers.api import solve_exact
 from jaxmc._solvers.solution import Status
 from jaxmc._solvers.stages import cold_start
-from jaxmc._weights import Weights, smoothed_weights, uniform_weights
 from jaxmc.sampling import Sample
 from jaxmc.theory import paper_smoothed_weights
 
@@ -55,7 +55,7 @@ def solve(
     weights = Weights(
         *(
             jnp.where((side == 0) & (count == 0), side.max(), side)
-            for side, count in zip(weights, obs._counts(), strict=True)
+            for side, count in zip(weights, obs.line_counts(), strict=True)
         )
     )
 

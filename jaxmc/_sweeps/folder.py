@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxmc._atomic import replacing
+from jaxmc._host.atomic import replacing
 from jaxmc._sweeps.grid import TRIAL
 from jaxmc._sweeps.results import summarize, tidy
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmc._checks import check_number, static_count, static_rank
+from jaxmc._numerics.checks import check_number, static_count, static_rank
 from jaxmc._sweeps.builtin import BUILT_IN
 from jaxmc.sampling import MAX_DRAWS
 

@@ -14,15 +14,15 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from jaxmc._arrays import float64
-from jaxmc._checks import static_count
-from jaxmc._hosts import exchange_or_raise
+from jaxmc._host.processes import exchange_or_raise
+from jaxmc._host.warnings import warn
+from jaxmc._numerics.arrays import float64
+from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps import folder as disk
 from jaxmc._sweeps.batch import Batch, chunk_length, instances, run_batch
 from jaxmc._sweeps.grid import TRIAL, Grid, Plugin, Shape, check_trials, make_grid
 from jaxmc._sweeps.results import tidy
 from jaxmc._sweeps.workers import working
-from jaxmc._warnings import warn
 from jaxmc.sampling import Sample
 
 Row = dict[str, Any]

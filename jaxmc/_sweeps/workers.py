@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 from threadpoolctl import threadpool_limits
 
-from jaxmc._arrays import float64
+from jaxmc._numerics.arrays import float64
 
 
 class News(NamedTuple):

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, magnitude
-from jaxmc._checks import check_number, check_vector, concrete
+from jaxmc._numerics.arrays import as_float, magnitude
+from jaxmc._numerics.checks import check_number, check_vector, concrete
 from jaxmc._observations.dense import checked_matrix
+from jaxmc._observations.weights import Marginals, Weights, normalised
 from jaxmc._theory.leverage import checked_spread, least_sum, leverage_scores
 from jaxmc._theory.samples import checked_levels
-from jaxmc._weights import Marginals, Weights, normalised
 
 
 class Condition(NamedTuple):

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import magnitude
-from jaxmc._checks import check_number, concrete, static_rank
-from jaxmc._linalg import thin_svd
+from jaxmc._numerics.arrays import magnitude
+from jaxmc._numerics.checks import check_number, concrete, static_rank
+from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations.dense import checked_matrix
 
 

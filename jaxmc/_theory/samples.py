@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._checks import check_number
+from jaxmc._numerics.checks import check_number
+from jaxmc._observations.weights import Marginals, normalised
 from jaxmc._theory.leverage import checked_spread, least_sum
-from jaxmc._weights import Marginals, normalised
 
 
 class Plan(NamedTuple):

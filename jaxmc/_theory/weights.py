@@ -2,9 +2,9 @@
 
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import root
+from jaxmc._numerics.arrays import root
+from jaxmc._observations.weights import Marginals, Weights, normalised
 from jaxmc._theory.leverage import checked_spread, least_sum
-from jaxmc._weights import Marginals, Weights, normalised
 
 
 def paper_smoothed_weights(p: Marginals) -> Weights:

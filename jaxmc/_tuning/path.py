@@ -8,23 +8,22 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float
-from jaxmc._checks import check_vector, static_count
-from jaxmc._observations import Observations
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.checks import check_vector, static_count
+from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
-from jaxmc._offsets import checked_ridge
-from jaxmc._penalties import sigma_update
+from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._solvers.api import (
     MAX_STEPS,
     Ridge,
-    checked_observations,
     solve_penalized,
     solve_scaled,
 )
+from jaxmc._solvers.scales import sigma_update
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
+from jaxmc._terms.offsets import checked_ridge
 from jaxmc._tuning.validation import learned_weights
-from jaxmc._weights import Weights, checked_weights
 
 
 class CrossValidation(NamedTuple):

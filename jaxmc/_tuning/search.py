@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmc._arrays import select
+from jaxmc._numerics.arrays import select
 from jaxmc._tuning.trust_region import trust_region
 from jaxmc._tuning.validation import Params
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmc._arrays import divide, select
+from jaxmc._numerics.arrays import divide, select
 
 # The predicted gain below which it stands still.
 _ENOUGH = 1e-4

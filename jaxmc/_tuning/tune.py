@@ -11,17 +11,17 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxmc._checks import check_number, static_count
-from jaxmc._observations import Observations, split
+from jaxmc._host.warnings import warn
+from jaxmc._numerics.checks import check_number, static_count
+from jaxmc._observations import Observations, checked_observations, split
 from jaxmc._observations.splitting import Split, check_folds, fold, shuffled_positions
-from jaxmc._solvers.api import MAX_STEPS, Ridge, checked_observations
+from jaxmc._solvers.api import MAX_STEPS, Ridge
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.start import zero_solution
 from jaxmc._tuning import tuner as pure
 from jaxmc._tuning.growth import caps_for, solve_growing
 from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.validation import Loss, Params, check_held_out, problem_with
-from jaxmc._warnings import warn
 
 HELD_OUT = 0.2
 

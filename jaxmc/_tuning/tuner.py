@@ -11,13 +11,13 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import select
-from jaxmc._checks import check_number
+from jaxmc._numerics.arrays import select
+from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Observations
-from jaxmc._offsets import checked_ridge, likely_ridge
-from jaxmc._penalties import lambda_max, noise_free_lambda
+from jaxmc._solvers.scales import lambda_max, noise_free_lambda
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
+from jaxmc._terms.offsets import checked_ridge, likely_ridge
 from jaxmc._tuning import search
 from jaxmc._tuning.search import Evaluation, Search, Space
 from jaxmc._tuning.validation import (

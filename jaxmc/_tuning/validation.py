@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._observations import Observations
-from jaxmc._penalties import sigma_update
+from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations.weights import Weights, marginals, smoothed_weights
 from jaxmc._solvers.api import (
     Ridge,
-    checked_observations,
     checked_problem,
     solve_penalized,
     solve_scaled,
@@ -19,8 +18,8 @@ from jaxmc._solvers.api import (
 from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.scales import sigma_update
 from jaxmc._solvers.solution import Solution
-from jaxmc._weights import Weights, marginals, smoothed_weights
 
 Loss = Callable[[Array, Array], Array]
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import as_float, divide, magnitude
-from jaxmc._checks import check_number
+from jaxmc._numerics.arrays import as_float, divide, magnitude
+from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Observations
 
 
@@ -19,7 +19,7 @@ class Offsets(NamedTuple):
     col: Array
 
     def at_cells(self, obs: Observations) -> Array:
-        row, col = obs._spread(self.mean + self.row, self.col)
+        row, col = obs.broadcast(self.mean + self.row, self.col)
         return row + col
 
     def penalty(self, ridge: Array) -> Array:
@@ -59,11 +59,11 @@ def centre(obs: Observations) -> Array:
 def fit_offsets(obs: Observations, ridge: Array) -> Offsets:
     """The offsets that minimise ‖r‖² + their penalty, with no low-rank part."""
     middle = centre(obs)
-    values = obs._restrict(obs.values - middle)
+    values = obs.restrict(obs.values - middle)
     scale = magnitude(values)
 
     def sums(cells: Array) -> Offsets:
-        return Offsets(cells.sum(), obs._row_sums(cells), obs._col_sums(cells))
+        return Offsets(cells.sum(), obs.row_sums(cells), obs.col_sums(cells))
 
     def add_ridge(total: Offsets, x: Offsets) -> Offsets:
         row, col = total.row + ridge[0] * x.row, total.col + ridge[1] * x.col
@@ -72,7 +72,7 @@ def fit_offsets(obs: Observations, ridge: Array) -> Offsets:
     ones = jax.tree.map(jnp.ones_like, zero_offsets(obs))
     diagonal = add_ridge(sums(obs.observed.astype(values.dtype)), ones)
     fitted, _ = jax.scipy.sparse.linalg.cg(
-        lambda x: add_ridge(sums(obs._restrict(x.at_cells(obs))), x),
+        lambda x: add_ridge(sums(obs.restrict(x.at_cells(obs))), x),
         sums(values / scale),
         M=lambda x: jax.tree.map(jnp.divide, x, diagonal),
         tol=16 * float(jnp.finfo(values.dtype).eps),
@@ -86,12 +86,12 @@ def likely_ridge(obs: Observations) -> Array:
     These are the best penalties if the offsets are Gaussian. They come from one
     expectation-maximisation step from penalties of 1.
     """
-    values = obs._restrict(obs.values - centre(obs))
-    obs = obs._replace(values=values / magnitude(values))
+    values = obs.restrict(obs.values - centre(obs))
+    obs = obs.replace(values=values / magnitude(values))
     fitted = fit_offsets(obs, jnp.ones(2, values.dtype))
     noise = jnp.mean((obs.values - fitted.at_cells(obs)) ** 2, where=obs.observed)
     spreads = [
         jnp.mean(side**2 + noise / (count + 1), where=count > 0)
-        for side, count in zip(fitted[1:], obs._counts(), strict=True)
+        for side, count in zip(fitted[1:], obs.line_counts(), strict=True)
     ]
     return jnp.where(noise > 0, divide(noise, jnp.stack(spreads)), 1)

@@ -5,14 +5,20 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, divide, full_precision, norm
-from jaxmc._checks import check_number, static_count
-from jaxmc._observations import Observations
-from jaxmc._offsets import checked_ridge, fit_offsets
-from jaxmc._solvers.api import Ridge, checked_observations
+from jaxmc._numerics.arrays import as_float, divide, full_precision, norm
+from jaxmc._numerics.checks import check_number, static_count
+from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations.weights import (
+    Weights,
+    at_cells,
+    checked_weights,
+    inverse,
+    usable,
+)
+from jaxmc._solvers.api import Ridge
 from jaxmc._solvers.solution import Solution
-from jaxmc._spectral import spectral_norm
-from jaxmc._weights import Weights, at_cells, checked_weights, inverse, usable
+from jaxmc._terms.offsets import checked_ridge, fit_offsets
+from jaxmc._terms.spectral import spectral_norm
 
 
 def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
@@ -34,8 +40,8 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
 
 @jax.jit
 def _rms_error(obs: Observations, x: Array | Solution) -> Array:
-    cells = x._at_cells(obs) if isinstance(x, Solution) else obs._gather(x)
-    residual = obs._restrict(obs.values - cells)
+    cells = x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
+    residual = obs.restrict(obs.values - cells)
     return norm(residual) / jnp.sqrt(obs.count.astype(residual.dtype))
 
 
@@ -69,7 +75,7 @@ def _lambda_max(
     residual, misfit = obs.values, norm(obs.values)
     if ridge is not None:
         fitted = fit_offsets(obs, ridge)
-        residual = obs._restrict(residual - fitted.at_cells(obs))
+        residual = obs.restrict(residual - fitted.at_cells(obs))
         penalty = jnp.sqrt(ridge) * jnp.stack([norm(fitted.row), norm(fitted.col)])
         misfit = norm(jnp.append(penalty, norm(residual)))
     largest = spectral_norm(obs, residual * at_cells(inverse(weights), obs))

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide, fixed_noise, magnitude, norm, squared
-from jaxmc._linalg import eigh, inverse_factor, is_definite
+from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, norm, squared
+from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
 from jaxmc._observations import Observations
 
 # The longest short side on which a bound is proved by a Cholesky factorisation.
@@ -25,17 +25,17 @@ _RESTARTS = 200
 
 def gram_product(obs: Observations, cells: Array, thin: Array) -> Array:
     """``G @ thin``."""
-    return obs._rmatmul(cells, obs._matmul(cells, thin))
+    return obs.rmatmul(cells, obs.matmul(cells, thin))
 
 
 def spectral_norm(obs: Observations, cells: Array) -> Array:
     """‖S‖₂ to rounding error, by restarted Lanczos. Differentiable."""
     if obs.shape[0] < obs.shape[1]:
-        obs, cells = obs._transpose(), cells.T
+        obs, cells = obs.transpose(), cells.T
     scale = magnitude(cells)
     cells = cells / scale
     vector = _top_vector(*jax.lax.stop_gradient((obs, cells)))
-    return scale * norm(obs._matmul(cells, vector[:, None]))
+    return scale * norm(obs.matmul(cells, vector[:, None]))
 
 
 def _top_vector(obs: Observations, cells: Array) -> Array:
@@ -71,7 +71,7 @@ def _top_vector(obs: Observations, cells: Array) -> Array:
 
 def norm_on(obs: Observations, cells: Array, basis: Array) -> Array:
     """‖S @ basis‖₂, which for orthonormal columns is at most ‖S‖₂."""
-    image = obs._matmul(cells, basis)
+    image = obs.matmul(cells, basis)
     return jnp.sqrt(eigh(image.T @ image)[0][-1])
 
 
@@ -112,7 +112,7 @@ def upper_bound(
 
 
 def _cholesky_test(obs: Observations, cells: Array) -> Callable[[Array], Array]:
-    gram = obs._gram(cells)
+    gram = obs.gram(cells)
     identity = jnp.eye(len(gram), dtype=gram.dtype)
     return lambda level: is_definite(level * identity - gram)
 

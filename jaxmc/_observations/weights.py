@@ -6,8 +6,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, divide, root
-from jaxmc._checks import check_indices, check_number, check_vector, concrete, first
+from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._numerics.checks import (
+    check_indices,
+    check_number,
+    check_vector,
+    concrete,
+    first,
+)
 from jaxmc._observations import Observations
 
 
@@ -47,7 +53,7 @@ def marginals(obs: Observations | ArrayLike) -> Marginals:
         [0.33, 0.67]
     """
     if isinstance(obs, Observations):
-        return normalised(Marginals(*obs._counts()))
+        return normalised(Marginals(*obs.line_counts()))
     counts = as_float(obs)
     if counts.ndim != 2:
         raise ValueError(f"The counts must be a matrix, but have shape {counts.shape}.")
@@ -125,7 +131,7 @@ def checked_weights(weights: Weights | None, obs: Observations) -> Weights:
         known = concrete(side)
         if known is None or known.all():
             continue
-        counts = concrete(obs._counts()[axis])
+        counts = concrete(obs.line_counts()[axis])
         if counts is not None and (bad := (known == 0) & (counts > 0)).any():
             raise ValueError(
                 f"The weight of {name} {first(bad)[0]} is zero, but that {name} has "
@@ -138,7 +144,7 @@ def usable(weights: Weights, obs: Observations) -> Array:
     """Whether the weights are finite, not negative, and positive where observed."""
     row, col = (
         jnp.all(jnp.isfinite(side) & jnp.where(count > 0, side > 0, side >= 0))
-        for side, count in zip(weights, obs._counts(), strict=True)
+        for side, count in zip(weights, obs.line_counts(), strict=True)
     )
     return row & col
 
@@ -150,5 +156,5 @@ def inverse(weights: Weights) -> Weights:
 
 def at_cells(weights: Weights, obs: Observations) -> Array:
     """R_i · C_j at each cell of ``obs``."""
-    row, col = obs._spread(*weights)
+    row, col = obs.broadcast(*weights)
     return row * col

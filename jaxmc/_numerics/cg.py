@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._arrays import divide
+from jaxmc._numerics.arrays import divide
 
 T = TypeVar("T")
 

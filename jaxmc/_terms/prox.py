@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._arrays import as_float, divide, full_precision
-from jaxmc._checks import check_number, check_vector, concrete
-from jaxmc._linalg import thin_svd
-from jaxmc._weights import Weights, inverse
+from jaxmc._numerics.arrays import as_float, divide, full_precision
+from jaxmc._numerics.checks import check_number, check_vector, concrete
+from jaxmc._numerics.linalg import thin_svd
+from jaxmc._observations.weights import Weights, inverse
 
 
 def svt(z: ArrayLike, tau: ArrayLike) -> Array:

@@ -1,0 +1,1 @@
+"""Files, memory, warnings, and the other processes of a job."""

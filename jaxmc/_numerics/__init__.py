@@ -1,0 +1,1 @@
+"""Linear algebra, conjugate gradients, safe arithmetic and checks of input."""

@@ -1,0 +1,76 @@
+"""The operations that every layout of observations offers to the rest of the package.
+
+Solvers, terms and certificates are written in these alone, so they run on any layout.
+Users' programs see only what `Observations` documents.
+
+``cells`` is an array shaped like ``values``, and zero where nothing is observed. S is
+the matrix that holds it, and ``thin`` is a matrix of few columns.
+"""
+
+import abc
+import dataclasses
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout(abc.ABC):
+    values: Array
+    observed: Array
+
+    def replace(self, **changes: Array) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def subset(self, keep: Array) -> Self:
+        """With only the observed cells that a mask keeps."""
+        keep = keep & self.observed
+        return self.replace(values=jnp.where(keep, self.values, 0), observed=keep)
+
+    def restrict(self, cells: Array) -> Array:
+        """With zeros where nothing is observed."""
+        return jnp.where(self.observed, cells, 0)
+
+    def line_counts(self) -> tuple[Array, Array]:
+        """The number of observed cells in each row and in each column."""
+        ones = self.observed.astype(self.values.dtype)
+        return self.row_sums(ones), self.col_sums(ones)
+
+    @abc.abstractmethod
+    def describe(self, index: tuple[int, ...]) -> str:
+        """Name, for a message, the cell at an index into ``values``."""
+
+    @abc.abstractmethod
+    def transpose(self) -> Self:
+        """The observations of the transposed matrix; ``cells.T`` goes with them."""
+
+    @abc.abstractmethod
+    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
+        """``row[i]`` and ``col[j]`` at each cell (i, j), ready to broadcast."""
+
+    @abc.abstractmethod
+    def gather(self, matrix: Array) -> Array:
+        """``matrix`` at the cells, not yet restricted to the observed ones."""
+
+    @abc.abstractmethod
+    def sample(self, left: Array, right: Array) -> Array:
+        """``gather(left @ right.T)``."""
+
+    @abc.abstractmethod
+    def matmul(self, cells: Array, thin: Array) -> Array:
+        """``S @ thin``."""
+
+    @abc.abstractmethod
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
+        """``S.T @ thin``."""
+
+    @abc.abstractmethod
+    def gram(self, cells: Array) -> Array:
+        """``S.T @ S``."""
+
+    @abc.abstractmethod
+    def row_sums(self, cells: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def col_sums(self, cells: Array) -> Array: ...

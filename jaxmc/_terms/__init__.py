@@ -1,0 +1,1 @@
+"""The parts of an objective: data fits, the penalty and the offsets."""
