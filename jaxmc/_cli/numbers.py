@@ -13,6 +13,10 @@ def without_markers(text: pd.Series, dialect: Dialect) -> pd.Series:
     return text.mask(text.str.lower().isin(markers))
 
 
+def distinct_values(text: pd.Series, dialect: Dialect) -> pd.Series:
+    return without_markers(pd.Series(text.unique(), dtype=str), dialect).dropna()
+
+
 def numbers(
     sheet: Sheet, columns: list[int], dialect: Dialect, advice: str
 ) -> np.ndarray:
