@@ -29,7 +29,10 @@ __all__ = [
 
 Distribution = Marginals | ArrayLike
 
+# The counts are int32, with room for a last block that is only partly used.
 MAX_DRAWS = 2**31 - 2**16
+# Draws made at once: more share the loop's overhead, and fewer stay in the cache. The
+# draws of a key depend on it, so stored sweeps need it to stay as it is.
 _MAX_BLOCK = 2**14
 
 
@@ -111,10 +114,10 @@ def draw_counts(key: Array, p: Distribution, draws: ArrayLike) -> Array:
     wanted = _rounded("draws", draws, MAX_DRAWS)
     row, col = _marginals(p)
     # A row is drawn, and then a column from that row's own distribution.
-    within = col[None] if _is_product(p) else as_float(p)
-    valid = (wanted <= MAX_DRAWS) & (row >= 0).all() & (within >= 0).all()
+    conditional = col[None] if _is_product(p) else as_float(p)
+    valid = (wanted <= MAX_DRAWS) & (row >= 0).all() & (conditional >= 0).all()
     total = jnp.where(valid, wanted, 0).astype(jnp.int32)
-    return _draw_counts(key, _cumulative(row[None]), _cumulative(within), total)
+    return _draw_counts(key, _cumulative(row[None]), _cumulative(conditional), total)
 
 
 @jax.jit
@@ -205,6 +208,7 @@ def stage_one(key: Array, p: Distribution, draws: ArrayLike) -> Marginals:
         [0.8, 0.2]
     """
     dtype = jnp.result_type(float)
+    # Larger counts would bring rounding error into the binomial draws.
     limit = 1e13 if dtype == jnp.float64 else 1e6
     known = concrete(draws)
     if dtype != jnp.float64 and known is not None and (known > limit).any():

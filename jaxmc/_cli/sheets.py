@@ -16,6 +16,7 @@ from jaxmc._model.sides import text_id
 from jaxmc._model.tables import require_dense
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
+# More lines find a header below longer titles, but each is split by every separator.
 _HEAD_LINES = 50
 
 # The first lines that hold anything, by number, as each separator would split them.

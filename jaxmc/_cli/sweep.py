@@ -11,7 +11,11 @@ import psutil
 
 from jaxmc._sweeps.builtin import BUILT_IN
 
-_MOST_WORKERS = 8
+# Each worker compiles its own programs and holds its own trials, which more cores repay
+# only on long sweeps.
+_MAX_DEFAULT_WORKERS = 8
+# This catches a mistyped number before it starts that many threads.
+_MAX_WORKERS = 256
 _COLUMNS = ["trials", "recovered", "failed", "undecided", "revealed"]
 
 
@@ -71,9 +75,11 @@ def run(args: argparse.Namespace) -> None:
 def _use_cores(workers: int | None) -> None:
     """Whole trials side by side are faster than one trial spread over the cores."""
     if workers is None:
-        workers = min(psutil.cpu_count() or 1, _MOST_WORKERS)
-    if not 1 <= workers <= 256:
-        raise ValueError(f"--workers must be from 1 to 256, but is {workers}.")
+        workers = min(psutil.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
+    if not 1 <= workers <= _MAX_WORKERS:
+        raise ValueError(
+            f"--workers must be from 1 to {_MAX_WORKERS}, but is {workers}."
+        )
     # A program that has already used JAX keeps the devices that it has.
     with contextlib.suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", workers)

@@ -15,6 +15,7 @@ from jaxmc._cli.sheets import Sheet
 from jaxmc._host.atomic import replacing
 from jaxmc._host.warnings import warn
 
+# The limits of the .xlsx format, less one row for the header.
 _WORKBOOK_SHAPE = (1_048_575, 16_384)
 
 

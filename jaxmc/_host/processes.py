@@ -14,7 +14,7 @@ def exchange(message: Any) -> list[Any]:
         return [message]
     data = np.frombuffer(json.dumps(message).encode(), np.uint8)
     sizes = process_allgather(np.int32(data.size))
-    # Each length is compiled, so there should be few of them.
+    # Each length is compiled, so padding trades bytes sent for fewer compilations.
     length = max(4096, 1 << int(sizes.max()).bit_length())
     padded = process_allgather(np.pad(data, (0, length - data.size)))
     return [json.loads(bytes(row[:n])) for row, n in zip(padded, sizes, strict=True)]

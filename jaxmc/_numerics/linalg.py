@@ -18,17 +18,17 @@ T = TypeVar("T")
 
 
 def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
-    in_turn = jax.custom_jvp(sequential_vmap(function))
-    in_turn.defjvp(functools.partial(jax.jvp, function))
+    sequential = jax.custom_jvp(sequential_vmap(function))
+    sequential.defjvp(functools.partial(jax.jvp, function))
 
     @functools.wraps(function)
     def wrapped(*arrays: Array) -> T:
-        return (in_turn if jax.default_backend() == "cpu" else function)(*arrays)
+        return (sequential if jax.default_backend() == "cpu" else function)(*arrays)
 
     return jax.jit(wrapped)
 
 
-def _finite(x: Array) -> tuple[Array, Array]:
+def _zero_unless_finite(x: Array) -> tuple[Array, Array]:
     """The matrix and 0 or, if it is not finite, zeros and NaN."""
     is_finite = jnp.isfinite(x).all()
     return jnp.where(is_finite, x, 0), jnp.where(is_finite, 0, jnp.nan).astype(x.dtype)
@@ -37,17 +37,17 @@ def _finite(x: Array) -> tuple[Array, Array]:
 @_one_at_a_time
 def thin_svd(x: Array) -> tuple[Array, Array, Array]:
     """``u, s, vt`` of ``x``; ``s`` is NaN if ``x`` is not finite."""
-    x, poison = _finite(x)
+    x, nan_or_zero = _zero_unless_finite(x)
     u, s, vt = jnp.linalg.svd(x, full_matrices=False)
-    return u, s + poison, vt
+    return u, s + nan_or_zero, vt
 
 
 @_one_at_a_time
 def eigh(x: Array) -> tuple[Array, Array]:
     """The ascending eigenvalues, NaN if ``x`` is not finite, and the vectors."""
-    x, poison = _finite(x)
+    x, nan_or_zero = _zero_unless_finite(x)
     values, vectors = jnp.linalg.eigh(x)
-    return values + poison, vectors
+    return values + nan_or_zero, vectors
 
 
 @_one_at_a_time

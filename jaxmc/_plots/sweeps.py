@@ -12,7 +12,10 @@ from jaxmc._sweeps.results import CURVE, as_summary, transitions
 
 _LABELS = {"rate": "draws per cell", "revealed": "share of cells revealed"}
 _MARKERS = "osD^v<>"
-_ACROSS, _MOST_PANELS = 3, 60
+# Three panels fit the width of a page. More panels in all would be too slow to lay out.
+_PANEL_COLUMNS, _MAX_PANELS = 3, 60
+# More ticks name more ranks, until their labels overlap.
+_MAX_RANK_TICKS = 12
 
 
 def recovery_curves(
@@ -32,7 +35,7 @@ def recovery_curves(
     summary = as_summary(results)
     order, lines = sorted(set(summary.weights)), {}
     for ax, panel in _panels(summary, within="weights"):
-        halves = transitions(panel).set_index("weights")[x]
+        midpoints = transitions(panel).set_index("weights")[x]
         for name, curve in panel.groupby("weights"):
             k = order.index(name)
             colour, marker = f"C{k}", _MARKERS[k % len(_MARKERS)]
@@ -40,7 +43,7 @@ def recovery_curves(
             style = {"color": colour, "marker": marker, "fillstyle": "none"}
             (lines[name],) = ax.plot(curve[x], share, markersize=4, **style)
             ax.fill_between(curve[x], curve.low, curve.high, color=colour, alpha=0.15)
-            ax.vlines(halves[name], 0, 0.5, colour, "dotted")
+            ax.vlines(midpoints[name], 0, 0.5, colour, "dotted")
         ax.set(xlabel=_LABELS[x], ylabel="share recovered", ylim=(-0.03, 1.03))
         if x == "rate":
             _log_rates(ax)
@@ -65,10 +68,12 @@ def phase_diagram(results: pd.DataFrame) -> Figure:
         shares = panel.pivot(index="rank", columns="rate", values="share")
         rates, ranks = np.exp(_edges(np.log(shares.columns))), _edges(shares.index)
         mesh = ax.pcolormesh(rates, ranks, shares, vmin=0, vmax=1, cmap="Blues")
-        half = transitions(panel)
-        ax.plot(half.rate, half["rank"], "o-", color="tab:orange", markersize=4)
+        midpoints = transitions(panel)
+        ax.plot(
+            midpoints.rate, midpoints["rank"], "o-", color="tab:orange", markersize=4
+        )
         ax.set(xlabel=_LABELS["rate"], ylabel="rank")
-        ax.set_yticks(shares.index[:: len(shares) // 12 + 1])
+        ax.set_yticks(shares.index[:: len(shares) // _MAX_RANK_TICKS + 1])
         _log_rates(ax)
     label = "share recovered (line: 50%)"
     ax.figure.colorbar(mesh, ax=ax.figure.axes, label=label, aspect=30)
@@ -78,20 +83,20 @@ def phase_diagram(results: pd.DataFrame) -> Figure:
 def _panels(summary: pd.DataFrame, within: str) -> Iterator[tuple[Any, pd.DataFrame]]:
     """A titled panel for each curve, with those that differ in ``within`` together."""
     groups = summary.groupby([name for name in CURVE if name != within])
-    if not 0 < len(groups) <= _MOST_PANELS:
+    if not 0 < len(groups) <= _MAX_PANELS:
         raise ValueError(
             f"These results make {len(groups)} panels, but a figure holds 1 to "
-            f"{_MOST_PANELS}. Select rows, as in results.query('rank == 5')."
+            f"{_MAX_PANELS}. Select rows, as in results.query('rank == 5')."
         )
-    across = 2 if len(groups) == 4 else min(len(groups), _ACROSS)
-    down = -(-len(groups) // across)
-    size = (max(3.5 * across, 5.5), 2.7 * down + 0.6)
+    n_columns = 2 if len(groups) == 4 else min(len(groups), _PANEL_COLUMNS)
+    n_rows = -(-len(groups) // n_columns)
+    size = (max(3.5 * n_columns, 5.5), 2.7 * n_rows + 0.6)
     figure = pyplot.figure(figsize=size, layout="constrained")
     for i, (_, panel) in enumerate(groups, 1):
-        at = panel.iloc[0]
-        last = f"rank {at['rank']}" if within == "weights" else at.weights
-        title = f"{at.n_rows} x {at.n_cols}, exponent {at.exponent:g}, {last}"
-        ax = figure.add_subplot(down, across, i)
+        point = panel.iloc[0]
+        last = f"rank {point['rank']}" if within == "weights" else point.weights
+        title = f"{point.n_rows} x {point.n_cols}, exponent {point.exponent:g}, {last}"
+        ax = figure.add_subplot(n_rows, n_columns, i)
         ax.set_title(title, fontsize="medium")
         yield ax, panel
 

@@ -16,11 +16,18 @@ from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights, usable
 from jaxmc._recovery import search, uniqueness
-from jaxmc._recovery.tangent import Factors, Tangent, factorise, tangent_space
+from jaxmc._recovery.tangent import (
+    TangentSpace,
+    TruncatedSVD,
+    tangent_space,
+    truncated_svd,
+)
 
+# More steps decide more trials near the boundary, and each takes an eigendecomposition.
 MAX_STEPS = 200
-# Singular values beyond the rank may add up to this many rounding errors.
-_TAIL = 128
+# Singular values beyond the rank may add up to this many rounding errors. More would
+# accept noisier matrices, whose error then comes off every margin.
+_RANK_TOL = 128
 
 
 class Evidence(Code):
@@ -122,7 +129,7 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
         return static_rank(rank, matrix.shape)
     values = np.linalg.svd(known.astype(float) / np.abs(known).max(), compute_uv=False)
     tails = np.sqrt(np.cumsum(values[::-1] ** 2))
-    found = int(np.sum(tails > _TAIL * np.finfo(known.dtype).eps * tails[-1]))
+    found = int(np.sum(tails > _RANK_TOL * np.finfo(known.dtype).eps * tails[-1]))
     if rank not in (None, found):
         raise ValueError(
             f"The matrix has rank {found} in {known.dtype}, but rank is {rank}. "
@@ -134,9 +141,9 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
 @functools.partial(jax.jit, static_argnames="rank")
 @full_precision
 def _has_rank(matrix: Array, rank: int) -> Array:
-    factors = factorise(matrix / magnitude(matrix), rank)
-    noise = _TAIL * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(factors.values)
-    return (factors.tail <= noise) & (factors.values[-1] > noise)
+    svd = truncated_svd(matrix / magnitude(matrix), rank)
+    rounding = _RANK_TOL * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(svd.values)
+    return (svd.residual_norm <= rounding) & (svd.values[-1] > rounding)
 
 
 @functools.partial(jax.jit, static_argnames="rank")
@@ -154,18 +161,19 @@ def _certify(
     scale = jnp.outer(jnp.where(row > 0, row, 1), jnp.where(col > 0, col, 1))
     weighted = scale * matrix
     unit = magnitude(weighted)
-    factors = factorise(weighted / unit, rank)
+    svd = truncated_svd(weighted / unit, rank)
     valid &= _has_rank(matrix, rank)
-    space = tangent_space(obs, factors)
+    space = tangent_space(obs, svd)
 
     length, line = search.longest_line(space)
     zero, no_steps = jnp.zeros_like(length), jnp.zeros((), jnp.int32)
-    # How close RXC must be to RMC for X to equal M, but for rounding.
-    reach = jnp.sqrt(squared(matrix)) * row.min() * col.min() / unit
-    reach *= jnp.finfo(matrix.dtype).eps ** (2 / 3)
+    # How close RXC must be to RMC for X to equal M, but for rounding. A power nearer 1
+    # would be stricter, and leave more degenerate trials undecided.
+    distance_tol = jnp.sqrt(squared(matrix)) * row.min() * col.min() / unit
+    distance_tol *= jnp.finfo(matrix.dtype).eps ** (2 / 3)
     verdict = when(
         valid & (length <= 1),
-        lambda: _decide(space, factors, reach, jnp.where(length <= 1, max_steps, 0)),
+        lambda: _decide(space, svd, distance_tol, jnp.where(length <= 1, max_steps, 0)),
         Verdict(no_steps + Evidence.LINE, 1 - 1 / length, line, no_steps),
     )
     evidence = jnp.where(valid, verdict.evidence, Evidence.INVALID_INPUT)
@@ -178,29 +186,29 @@ def _certify(
 
 
 def _decide(
-    space: Tangent, factors: Factors, reach: Array, max_steps: Array
+    space: TangentSpace, svd: TruncatedSVD, distance_tol: Array, max_steps: Array
 ) -> Verdict:
-    seen = search.bracket(space, max_steps)
-    y, upper = space.obs.restrict(seen.full), seen.norm + seen.repair
+    bounds = search.bracket(space, max_steps)
+    y, upper = space.obs.restrict(bounds.iterate), bounds.norm + bounds.correction
     no = jnp.array(False)
     unique = when(upper < 1, lambda: uniqueness.is_injective(space), no)
 
-    def is_pinned() -> Array:
+    def is_only_optimum() -> Array:
         rounding = 4 * jnp.finfo(y.dtype).eps
-        exact = space.obs.restrict(space.corrected(seen.full, rounding))
-        norm = seen.norm + jnp.sqrt(squared(exact - y))
-        return uniqueness.distance_to_optimum(space, factors, exact, norm) <= reach
+        exact = space.obs.restrict(space.corrected(bounds.iterate, rounding))
+        norm = bounds.norm + jnp.sqrt(squared(exact - y))
+        return uniqueness.distance_to_optimum(space, svd, exact, norm) <= distance_tol
 
-    if factors.values.size <= uniqueness.MAX_DEGENERATE_RANK:
-        unique |= when((upper < 1) & ~unique, is_pinned, no)
+    if svd.values.size <= uniqueness.MAX_DEGENERATE_RANK:
+        unique |= when((upper < 1) & ~unique, is_only_optimum, no)
     evidence = jnp.select(
-        [unique, seen.lower > 1],
+        [unique, bounds.lower > 1],
         [Evidence.CERTIFICATE, Evidence.DESCENT],
         Evidence.NONE,
     )
     return Verdict(
         evidence.astype(jnp.int32),
-        jnp.where(unique, 1 - upper, 1 - 1 / seen.lower),
-        jnp.where(unique, y, y - seen.full),
-        seen.steps,
+        jnp.where(unique, 1 - upper, 1 - 1 / bounds.lower),
+        jnp.where(unique, y, y - bounds.iterate),
+        bounds.steps,
     )

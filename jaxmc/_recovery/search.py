@@ -13,120 +13,138 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
 from jaxmc._numerics.linalg import eigh
-from jaxmc._recovery.tangent import Side, Tangent
-from jaxmc._recovery.uniqueness import repair_cost
+from jaxmc._recovery.tangent import GramBlocks, TangentSpace
+from jaxmc._recovery.uniqueness import correction_bound
 
-_ROUND = 4
+# Steps between evaluations of the bounds: fewer stop sooner, and more save evaluations.
+# The interval doubles once a search has shown itself to be a long one.
+_CHECK_INTERVAL, _LONG_SEARCH = 4, 32
+# Over-relaxation speeds the iteration up, but from 2 on it need not converge.
 _RELAXATION = 1.8
-# The nuclear norm of the multiplier, for each column of the short side.
-_PULL = 0.1
+# The step size, for each column of the short side; it is the multiplier's nuclear norm.
+# A larger one lowers the norm faster, and a smaller one stays nearer the constraints.
+_STEP_SIZE = 0.1
+# The residual that a projection may leave, relative to the step. A smaller one takes
+# more conjugate gradients, and a larger one more steps.
 _STEP_TOL = 1e-2
+# The same before the bounds are evaluated, where the residual comes off the margin.
+_CHECK_TOL = 1e-7
 
 
 class Bracket(NamedTuple):
-    full: Array  # Y on the observed cells, and −H on the others
-    lower: Array
+    iterate: Array  # Y on the observed cells, and −H on the others
+    lower: Array  # the bound on t from H
     norm: Array  # ‖Y − UVᵀ‖₂
-    repair: Array
+    correction: Array  # the most that making Y exact can add to that norm
     steps: Array
 
 
-def longest_line(space: Tangent) -> tuple[Array, Array]:
+def longest_line(space: TangentSpace) -> tuple[Array, Array]:
     """A lower bound on the longest row or column of any Y, and the H that shows it."""
-    by_row = _longest_row(space.rows, space.cols.basis, space.obs.observed, space.doubt)
+    by_row = _longest_row(
+        space.rows, space.cols.basis, space.obs.observed, space.basis_error
+    )
     length, line = _longest_row(
-        space.cols, space.rows.basis, space.obs.observed.T, space.doubt
+        space.cols, space.rows.basis, space.obs.observed.T, space.basis_error
     )
     is_row = by_row[0] >= length
     return jnp.where(is_row, by_row[0], length), jnp.where(is_row, by_row[1], line.T)
 
 
 def _longest_row(
-    side: Side, other: Array, observed: Array, doubt: Array
+    blocks: GramBlocks, other: Array, observed: Array, basis_error: Array
 ) -> tuple[Array, Array]:
     """Row i of Y has ⟨y_i, Vx⟩ = ⟨u_i, x⟩ for any x; the best x is G_i⁻¹ u_i."""
-    x = side.unwhiten(side.whiten(side.basis))
+    x = blocks.unwhiten(blocks.whiten(blocks.basis))
     x = divide(x, jnp.linalg.norm(x, axis=1, keepdims=True))
     lines = x @ other.T
-    seen = jnp.where(observed, lines, 0)
-    reach = jnp.sqrt(jnp.einsum("ij,ij->i", seen, seen))
-    lengths = (jnp.sum(side.basis * x, axis=1) - 2 * doubt) / (reach + 2 * doubt)
-    lengths = jnp.nan_to_num(lengths)
+    sampled = jnp.where(observed, lines, 0)
+    norms = jnp.sqrt(jnp.einsum("ij,ij->i", sampled, sampled))
+    products = jnp.sum(blocks.basis * x, axis=1)
+    lengths = jnp.nan_to_num((products - 2 * basis_error) / (norms + 2 * basis_error))
     is_longest = jnp.arange(len(x)) == jnp.argmax(lengths)
-    return lengths.max(), jnp.where(is_longest[:, None], seen - lines, 0)
+    return lengths.max(), jnp.where(is_longest[:, None], sampled - lines, 0)
 
 
-def bracket(space: Tangent, max_steps: Array) -> Bracket:
+def bracket(space: TangentSpace, max_steps: Array) -> Bracket:
     """Start from the least-squares Y, and go on until the bracket leaves 1 out.
 
     The iteration is Douglas–Rachford, between the constraints and the spectral norm.
     """
     polar, obs = space.polar, space.obs
     dtype, short = polar.dtype, polar.shape[1]
-    look_tol = jnp.maximum(1e-7, 64 * jnp.finfo(dtype).eps).astype(dtype)
+    check_tol = jnp.maximum(_CHECK_TOL, 64 * jnp.finfo(dtype).eps).astype(dtype)
 
     def step(_: Array, carry: tuple) -> tuple:
-        full, lead, _ = carry  # the iterate is Y − UVᵀ + lead
-        normal = obs.restrict(full) - polar
-        excess, basis = _excess(normal - lead, _PULL * short)
-        move = -_RELAXATION * (lead + excess)
-        full = space.corrected(full + move, _STEP_TOL * jnp.sqrt(squared(move)))
-        return full, lead + move + normal + polar - obs.restrict(full), basis
+        iterate, shift, _ = carry  # the splitting's variable is Y − UVᵀ + shift
+        normal = obs.restrict(iterate) - polar
+        projection, basis = _project_nuclear(normal - shift, _STEP_SIZE * short)
+        update = -_RELAXATION * (shift + projection)
+        tol = _STEP_TOL * jnp.sqrt(squared(update))
+        iterate = space.corrected(iterate + update, tol)
+        return iterate, shift + update + normal + polar - obs.restrict(iterate), basis
 
     def advance(carry: tuple) -> tuple:
-        seen, lead, basis = carry
-        length = jnp.where(seen.steps < 8 * _ROUND, _ROUND, 2 * _ROUND)
-        length = jnp.minimum(length, max_steps - seen.steps)
-        length = jnp.where(seen.steps < 0, 0, length)
-        # H is the search's multiplier, and has no use for that of least squares.
-        full = jnp.where(seen.steps == 0, obs.restrict(seen.full), seen.full)
-        full, lead, basis = jax.lax.fori_loop(0, length, step, (full, lead, basis))
-        full = space.corrected(full, look_tol)
-        return (
-            _look(space, full, basis, jnp.maximum(seen.steps, 0) + length),
-            lead,
-            basis,
+        bounds, shift, basis = carry
+        length = jnp.where(
+            bounds.steps < _LONG_SEARCH, _CHECK_INTERVAL, 2 * _CHECK_INTERVAL
         )
+        length = jnp.minimum(length, max_steps - bounds.steps)
+        length = jnp.where(bounds.steps < 0, 0, length)
+        # H is the search's multiplier, so that of least squares is dropped.
+        iterate = jnp.where(
+            bounds.steps == 0, obs.restrict(bounds.iterate), bounds.iterate
+        )
+        iterate, shift, basis = jax.lax.fori_loop(
+            0, length, step, (iterate, shift, basis)
+        )
+        iterate = space.corrected(iterate, check_tol)
+        steps = jnp.maximum(bounds.steps, 0) + length
+        return _evaluate(space, iterate, basis, steps), shift, basis
 
-    def is_open(carry: tuple) -> Array:
-        seen = carry[0]
-        may_fail = (seen.norm >= 1) | (seen.repair > 1)
-        may_recover = seen.repair < 1 - seen.lower
-        unsettled = (seen.lower <= 1) & (seen.norm + seen.repair >= 1)
-        return unsettled & (may_fail | may_recover) & (seen.steps < max_steps)
+    def is_undecided(carry: tuple) -> Array:
+        bounds = carry[0]
+        may_fail = (bounds.norm >= 1) | (bounds.correction > 1)
+        may_recover = bounds.correction < 1 - bounds.lower
+        contains_one = (bounds.lower <= 1) & (bounds.norm + bounds.correction >= 1)
+        return contains_one & (may_fail | may_recover) & (bounds.steps < max_steps)
 
     zero = jnp.zeros((), dtype)
-    unseen = Bracket(polar, zero, zero + jnp.inf, zero, jnp.int32(-1))
-    first = (unseen, jnp.zeros_like(polar), jnp.eye(short, dtype=jnp.float32))
-    return jax.lax.while_loop(is_open, advance, first)[0]
+    initial = Bracket(polar, zero, zero + jnp.inf, zero, jnp.int32(-1))
+    first = (initial, jnp.zeros_like(polar), jnp.eye(short, dtype=jnp.float32))
+    return jax.lax.while_loop(is_undecided, advance, first)[0]
 
 
-def _excess(x: Array, total: float) -> tuple[Array, Array]:
+def _project_nuclear(x: Array, radius: float) -> tuple[Array, Array]:
     """The projection on the nuclear ball of this radius, and the right vectors of x.
 
-    It only steers the search, so float32 will do.
+    No bound depends on its accuracy, so float32 will do.
     """
     single = x.astype(jnp.float32)
     squares, basis = eigh(single.T @ single)
     values = jnp.sqrt(jnp.maximum(squares, 0))
-    levels = (jnp.cumsum(values[::-1]) - total) / jnp.arange(1, values.size + 1)
-    level = jnp.maximum(levels.max(), 0).astype(jnp.float32)
-    shares = divide(jnp.maximum(values - level, 0), values)
-    return (single @ (basis * shares) @ basis.T).astype(x.dtype), basis
+    thresholds = (jnp.cumsum(values[::-1]) - radius) / jnp.arange(1, values.size + 1)
+    threshold = jnp.maximum(thresholds.max(), 0).astype(jnp.float32)
+    shrinkage = divide(jnp.maximum(values - threshold, 0), values)
+    return (single @ (basis * shrinkage) @ basis.T).astype(x.dtype), basis
 
 
-def _look(space: Tangent, full: Array, basis: Array, steps: Array) -> Bracket:
-    y, polar = space.obs.restrict(full), space.polar
-    n, eps = len(full), jnp.finfo(full.dtype).eps
+def _evaluate(
+    space: TangentSpace, iterate: Array, basis: Array, steps: Array
+) -> Bracket:
+    y, polar = space.obs.restrict(iterate), space.polar
+    n, eps = len(iterate), jnp.finfo(iterate.dtype).eps
     gram = space.obs.gram(y - polar)
-    top = eigh(gram)[0][-1]
-    norm = jnp.sqrt(jnp.maximum(top, 0)) * (1 + 4 * n * eps) + 2 * space.doubt
+    # The multiples of eps bound rounding errors: larger ones would be as valid, but
+    # would leave more trials undecided.
+    largest = eigh(gram)[0][-1]
+    norm = jnp.sqrt(jnp.maximum(largest, 0)) * (1 + 4 * n * eps) + 2 * space.basis_error
 
-    descent = y - full
-    blur = (4 * space.doubt + 4 * n**0.5 * eps) * jnp.sqrt(squared(descent))
+    descent = y - iterate
+    rounding = (4 * space.basis_error + 4 * n**0.5 * eps) * jnp.sqrt(squared(descent))
     # In any orthonormal basis, the lengths of the columns bound the nuclear norm.
-    turned = space.normal_part(descent) @ basis.astype(full.dtype)
-    nuclear = jnp.sqrt(jnp.einsum("ij,ij->j", turned, turned)).sum()
+    rotated = space.normal_part(descent) @ basis.astype(iterate.dtype)
+    nuclear = jnp.sqrt(jnp.einsum("ij,ij->j", rotated, rotated)).sum()
     nuclear *= 1 + (len(basis) + 16) * float(jnp.finfo(basis.dtype).eps)
-    lower = divide(-jnp.vdot(polar, descent) - blur, nuclear + blur)
-    return Bracket(full, lower, norm, repair_cost(space, y), steps)
+    lower = divide(-jnp.vdot(polar, descent) - rounding, nuclear + rounding)
+    return Bracket(iterate, lower, norm, correction_bound(space, y), steps)

@@ -15,26 +15,28 @@ from jaxmc._numerics.cg import conjugate_gradients
 from jaxmc._numerics.linalg import inverse_factor, qr, thin_svd
 from jaxmc._observations import Observations
 
+# More steps serve nearly singular patterns, and cost time on singular ones. Stopping
+# early is safe, since the bounds allow for the residual that is left.
 _CG_STEPS = 200
 
 
-class Factors(NamedTuple):
-    """U, Σ and V, and the norm of what they leave of the matrix."""
+class TruncatedSVD(NamedTuple):
+    """U, Σ and V, and the norm of the matrix less UΣVᵀ."""
 
     u: Array
     values: Array
     v: Array
-    tail: Array
+    residual_norm: Array
 
     @property
-    def doubt(self) -> Array:
-        """How far rounding may have moved U and V."""
+    def basis_error(self) -> Array:
+        """A perturbation bound on U and V: the backward error over the least Σ_i."""
         rounding = 2 * jnp.finfo(self.u.dtype).eps * jnp.linalg.norm(self.values)
-        return (self.tail + rounding) / self.values[-1]
+        return (self.residual_norm + rounding) / self.values[-1]
 
 
-class Side(NamedTuple):
-    """What belongs to the rows, or to the columns."""
+class GramBlocks(NamedTuple):
+    """The blocks G_i of the rows, or those of the columns, in factored form."""
 
     basis: Array  # U
     whitener: Array  # L_i, with L_i (G_i + ridge_i I) L_iᵀ = I
@@ -47,16 +49,16 @@ class Side(NamedTuple):
     def unwhiten(self, thin: Array) -> Array:
         return jnp.einsum("iab,ia->ib", self.whitener, thin)
 
-    def gains(self) -> Array:
-        """Bounds on ‖L_i‖²."""
+    def inverse_bounds(self) -> Array:
+        """Bounds on ‖L_i‖², the norm of the inverse of each block."""
         return jnp.einsum("iab,iab->i", self.whitener, self.whitener)
 
 
-class Tangent(NamedTuple):
+class TangentSpace(NamedTuple):
     obs: Observations
-    rows: Side
-    cols: Side
-    doubt: Array
+    rows: GramBlocks
+    cols: GramBlocks
+    basis_error: Array
 
     @property
     def polar(self) -> Array:
@@ -74,48 +76,51 @@ class Tangent(NamedTuple):
         u, v = self.rows.basis, self.cols.basis
         return u - y @ v, v - self.obs.rmatmul(y, u)
 
-    def couple(self, b: Array) -> Array:
+    def apply_coupling(self, b: Array) -> Array:
         """S b."""
         cells = self.obs.restrict(self.rows.basis @ self.cols.unwhiten(b).T)
         return self.rows.whiten(cells @ self.cols.basis)
 
-    def couple_back(self, a: Array) -> Array:
+    def apply_adjoint(self, a: Array) -> Array:
         """Sᵀ a."""
         cells = self.obs.restrict(self.rows.unwhiten(a) @ self.cols.basis.T)
         return self.cols.whiten(self.obs.rmatmul(cells, self.rows.basis))
 
-    def corrected(self, full: Array, tol: Array | float) -> Array:
+    def corrected(self, iterate: Array, tol: Array | float) -> Array:
         """Add the matrix in T that brings the observed part's residuals to ``tol``."""
-        by_row, by_col = self.residuals(self.obs.restrict(full))
+        by_row, by_col = self.residuals(self.obs.restrict(iterate))
         a = self.rows.whiten(by_row)
-        rhs = self.cols.whiten(by_col) - self.couple_back(a)
+        rhs = self.cols.whiten(by_col) - self.apply_adjoint(a)
         b, _ = conjugate_gradients(
-            lambda b: b - self.couple_back(self.couple(b)),
+            lambda b: b - self.apply_adjoint(self.apply_coupling(b)),
             rhs,
             lambda b: b,
             divide(tol, jnp.sqrt(squared(rhs))),
             _CG_STEPS,
         )
-        left = jnp.hstack([self.rows.unwhiten(a - self.couple(b)), self.rows.basis])
-        return full + left @ jnp.hstack([self.cols.basis, self.cols.unwhiten(b)]).T
+        left = jnp.hstack(
+            [self.rows.unwhiten(a - self.apply_coupling(b)), self.rows.basis]
+        )
+        return iterate + left @ jnp.hstack([self.cols.basis, self.cols.unwhiten(b)]).T
 
 
-def factorise(matrix: Array, rank: int) -> Factors:
+def truncated_svd(matrix: Array, rank: int) -> TruncatedSVD:
     """The thin SVD of a matrix of this rank, from products with thin matrices."""
     v = fixed_noise((matrix.shape[1], rank), matrix.dtype)
+    # One pass finds the range; a second removes the start's ill conditioning.
     for _ in range(2):
         u = qr(matrix @ v)[0]
         v, core = qr((u.T @ matrix).T)
-    turn_right, values, turn_left = thin_svd(core)
-    u, v = u @ turn_left.T, v @ turn_right
-    return Factors(u, values, v, jnp.sqrt(squared(matrix - (u * values) @ v.T)))
+    right_rotation, values, left_rotation = thin_svd(core)
+    u, v = u @ left_rotation.T, v @ right_rotation
+    return TruncatedSVD(u, values, v, jnp.sqrt(squared(matrix - (u * values) @ v.T)))
 
 
-def tangent_space(obs: Observations, factors: Factors) -> Tangent:
-    mask = obs.observed.astype(factors.u.dtype)
-    rows = _side(factors.u, mask @ outer_rows(factors.v))
-    cols = _side(factors.v, obs.rmatmul(mask, outer_rows(factors.u)))
-    return Tangent(obs, rows, cols, factors.doubt)
+def tangent_space(obs: Observations, svd: TruncatedSVD) -> TangentSpace:
+    mask = obs.observed.astype(svd.u.dtype)
+    rows = _gram_blocks(svd.u, mask @ outer_rows(svd.v))
+    cols = _gram_blocks(svd.v, obs.rmatmul(mask, outer_rows(svd.u)))
+    return TangentSpace(obs, rows, cols, svd.basis_error)
 
 
 def outer_rows(thin: Array) -> Array:
@@ -123,12 +128,13 @@ def outer_rows(thin: Array) -> Array:
     return (thin[:, :, None] * thin[:, None, :]).reshape(len(thin), -1)
 
 
-def _side(basis: Array, grams: Array) -> Side:
+def _gram_blocks(basis: Array, grams: Array) -> GramBlocks:
     rank, eps = basis.shape[1], jnp.finfo(basis.dtype).eps
     grams = grams.reshape(-1, rank, rank)
     trace = jnp.trace(grams, axis1=1, axis2=2)
-    # The ridge covers the rounding in G_i, and keeps a singular one invertible.
+    # The ridge covers the rounding in G_i, and keeps a singular one invertible. A
+    # larger one would make more well-posed blocks count as singular.
     ridge = 8 * eps * jnp.where(trace > 0, trace, 1)
     identity = jnp.eye(rank, dtype=basis.dtype)
     whitener = jax.vmap(inverse_factor)(grams + ridge[:, None, None] * identity)
-    return Side(basis, whitener, trace, ridge)
+    return GramBlocks(basis, whitener, trace, ridge)

@@ -15,9 +15,16 @@ from jaxmc._observations.dense import checked_mask
 from jaxmc._sweeps.grid import TRIAL, Function, Grid, Point, Shape
 from jaxmc.sampling import Sample
 
-# A chunk holds at most this many cells and trials. A CPU gains from vmap only while
-# the matrices are small; see the benchmarks.
+# A chunk holds at most this many cells and trials. A longer one shares the overhead of
+# a call, but all its trials wait for the slowest. A CPU gains from vmap only while the
+# matrices are small; see the benchmarks.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**12, 8), (2**23, 64)
+# A trial's peak memory, in copies of the matrix and of the r x r blocks of its rows and
+# columns. Too few risk running out of memory, and too many refuse jobs that would fit.
+_MATRIX_COPIES, _BLOCK_COPIES = 32, 8
+# A default chunk takes at most one part in this many of the memory, to leave room for
+# other programs at the price of shorter chunks.
+_MEMORY_RATIO = 4
 
 
 class Batch(NamedTuple):
@@ -30,14 +37,17 @@ def chunk_length(grid: Grid, shape: Shape, chunk: int | None) -> int:
     """How many trials to vmap together. Refuses what would not fit in memory."""
     devices = jax.local_devices()
     is_cpu, rank = devices[0].platform == "cpu", grid.ranks[-1]
-    cells, most = _CPU_CHUNK if is_cpu else _ACCELERATOR_CHUNK
-    one = 8 * (32 * math.prod(shape) + 8 * sum(shape) * rank**2)
-    one *= len(devices) if is_cpu else 1
+    max_cells, max_trials = _CPU_CHUNK if is_cpu else _ACCELERATOR_CHUNK
+    floats = _MATRIX_COPIES * math.prod(shape) + _BLOCK_COPIES * sum(shape) * rank**2
+    # CPU devices share one memory.
+    trial_bytes = 8 * floats * (len(devices) if is_cpu else 1)
     if chunk is None:
-        room = memory.capacity(devices[0]) // (4 * one)
-        chunk = max(min(cells // math.prod(shape), most, room), 1)
+        fitting = memory.capacity(devices[0]) // (_MEMORY_RATIO * trial_bytes)
+        chunk = max(min(max_cells // math.prod(shape), max_trials, fitting), 1)
     job = f"Running {shape[0]} x {shape[1]} matrices of rank {rank}, {chunk} at a time,"
-    memory.require(chunk * one, job, "Lower the size, rank or chunk.", devices[0])
+    memory.require(
+        chunk * trial_bytes, job, "Lower the size, rank or chunk.", devices[0]
+    )
     return chunk
 
 
@@ -61,8 +71,8 @@ def run_batch(grid: Grid, batch: Batch) -> list[dict[str, Any]]:
         found = _outcomes(keys, matrices, samples, weights, rank, method)
         columns = {key: np.asarray(column).tolist() for key, column in found.items()}
         for i, share in enumerate(revealed):
-            place = (*shape, rank, exponent, rate, name, batch.first + i)
-            row = dict(zip(TRIAL, place, strict=True), revealed=share)
+            coordinates = (*shape, rank, exponent, rate, name, batch.first + i)
+            row = dict(zip(TRIAL, coordinates, strict=True), revealed=share)
             rows.append(row | {key: column[i] for key, column in columns.items()})
     return rows
 
@@ -88,9 +98,11 @@ def _instances(
 ) -> tuple[Array, Array, Sample]:
     def one(trial: Array) -> tuple[Array, Array, Sample]:
         # Not the rate: a trial's draws at one rate extend those at the rate below.
-        place = jnp.array([*shape, rank, trial], jnp.uint32)
+        coordinates = jnp.array([*shape, rank, trial], jnp.uint32)
         root = jax.random.key(seed, impl="threefry2x32")
-        key, _ = jax.lax.scan(lambda k, x: (jax.random.fold_in(k, x), ()), root, place)
+        key, _ = jax.lax.scan(
+            lambda k, x: (jax.random.fold_in(k, x), ()), root, coordinates
+        )
         matrix_key, sample_key, trial_key = jax.random.split(key, 3)
         planted = matrix(matrix_key, shape, rank)
         if jnp.shape(planted) != shape:

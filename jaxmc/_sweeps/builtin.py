@@ -19,9 +19,13 @@ from jaxmc._solvers.stages import cold_start
 from jaxmc.sampling import Sample
 from jaxmc.theory import paper_smoothed_weights
 
-_ERROR = 1e-5
+# The paper's threshold on ‖X − M‖ / ‖M‖. A smaller one needs tighter solves.
+_RECOVERY_TOL = 1e-5
+# More steps leave fewer trials near the transition undecided, and make those slower.
 _SOLVER_STEPS = 10_000
-_GAPS = (1e-2, 1e-10)
+# A loose first gap decides clear failures early, at the price of more restarts. Below
+# the last, a solve would spend its steps on rounding error.
+_FIRST_GAP, _LAST_GAP = 1e-2, 1e-10
 
 
 def with_replacement(
@@ -62,19 +66,20 @@ def solve(
     def nuclear(x: Array) -> Array:
         return thin_svd(weights.row[:, None] * x * weights.col)[1].sum()
 
+    # A wider allowance is safer against false failures, and misses more narrow ones.
     rounding = 64 * max(matrix.shape) * jnp.finfo(matrix.dtype).eps
-    to_beat = (1 - rounding) * nuclear(matrix)
+    failure_threshold = (1 - rounding) * nuclear(matrix)
 
     def tighten(carry: tuple) -> tuple:
         sol, tol, found = carry
         # Under vmap, a decided trial must not hold up the others with a tighter solve.
-        steps_left = jnp.where(is_open(carry), _SOLVER_STEPS - found["steps"], 0)
+        steps_left = jnp.where(is_undecided(carry), _SOLVER_STEPS - found["steps"], 0)
         sol = solve_exact(obs, weights=weights, tol=tol, max_steps=steps_left, init=sol)
         estimate = sol.to_dense()
         error = norm(estimate - matrix) / norm(matrix)
-        failed = nuclear(jnp.where(obs.observed, matrix, estimate)) < to_beat
+        failed = nuclear(jnp.where(obs.observed, matrix, estimate)) < failure_threshold
         found = {
-            "recovered": (error <= _ERROR) & ~failed,
+            "recovered": (error <= _RECOVERY_TOL) & ~failed,
             "failed": failed,
             "invalid": sol.status == Status.INVALID_INPUT,
             "error": error,
@@ -82,16 +87,18 @@ def solve(
         }
         return sol, tol / 10, found
 
-    def is_open(carry: tuple) -> Array:
+    def is_undecided(carry: tuple) -> Array:
         sol, tol, found = carry
-        goes_on = sol.converged & (tol >= _GAPS[1]) & (found["steps"] < _SOLVER_STEPS)
-        return goes_on & ~found["recovered"] & ~found["failed"]
+        can_tighten = (
+            sol.converged & (tol >= _LAST_GAP) & (found["steps"] < _SOLVER_STEPS)
+        )
+        return can_tighten & ~found["recovered"] & ~found["failed"]
 
-    no, tol = jnp.array(False), jnp.asarray(_GAPS[0], matrix.dtype)
-    nothing = {"recovered": no, "failed": no, "invalid": no}
-    nothing |= {"error": tol, "steps": jnp.int32(0)}
-    first = (cold_start(obs, None), tol, nothing)
-    return jax.lax.while_loop(is_open, tighten, first)[2]
+    no, tol = jnp.array(False), jnp.asarray(_FIRST_GAP, matrix.dtype)
+    undecided = {"recovered": no, "failed": no, "invalid": no}
+    undecided |= {"error": tol, "steps": jnp.int32(0)}
+    first = (cold_start(obs, None), tol, undecided)
+    return jax.lax.while_loop(is_undecided, tighten, first)[2]
 
 
 BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {

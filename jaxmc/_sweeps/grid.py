@@ -12,7 +12,10 @@ from jaxmc._numerics.checks import check_number, static_count, static_rank
 from jaxmc._sweeps.builtin import BUILT_IN
 from jaxmc.sampling import MAX_DRAWS
 
+# Every row is held in memory and rewritten at each checkpoint, which limits a sweep.
 MAX_TRIALS = 10_000_000
+# Drawing takes time in proportion to the rate, and a larger one is likely a count of
+# draws given by mistake.
 MAX_RATE = 1000
 POINT = ["n_rows", "n_cols", "rank", "exponent", "rate", "weights"]
 TRIAL = [*POINT, "trial"]

@@ -72,7 +72,7 @@ def transitions(results: pd.DataFrame) -> pd.DataFrame:
         True
     """
     rows = []
-    for place, curve in as_summary(results).groupby(CURVE):
+    for coordinates, curve in as_summary(results).groupby(CURVE):
         shares = curve.recovered / curve.trials
         shares = isotonic_regression(shares, weights=curve.trials).x
         above = int(np.searchsorted(shares, 0.5))
@@ -81,5 +81,5 @@ def transitions(results: pd.DataFrame) -> pd.DataFrame:
             pair = slice(above - 1, above + 1)
             logs = np.log(curve[["rate", "revealed"]].to_numpy()[pair].T)
             point = np.exp([np.interp(0.5, shares[pair], x) for x in logs])
-        rows.append((*place, *point))
+        rows.append((*coordinates, *point))
     return pd.DataFrame(rows, columns=[*CURVE, "rate", "revealed"])

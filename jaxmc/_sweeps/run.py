@@ -26,8 +26,13 @@ from jaxmc._sweeps.workers import working
 from jaxmc.sampling import Sample
 
 Row = dict[str, Any]
-_TICK = 0.5
-# Checkpoints take at most one part in this many of the time.
+# Between collections of results. A shorter wait reports sooner, and makes the processes
+# of a job synchronise more often.
+_POLL_SECONDS = 0.5
+# Between progress lines in a log, where each one stays.
+_LOG_SECONDS = 10
+# Checkpoints take at most one part in this many of the time. A larger ratio wastes less
+# on writing, and loses more trials to a kill.
 _CHECKPOINT_RATIO = 100
 
 
@@ -95,11 +100,11 @@ def run(
     rows, lengths_list = exchange_or_raise([rows, list(lengths.values())], error)[0]
     rows = [row for row in rows if row["trial"] < trials]
     lengths = dict(zip(lengths, lengths_list, strict=True))
-    done = {_place(row) for row in rows}
+    done = {_coordinates(row) for row in rows}
 
     def work(batch: Batch) -> list[Row]:
         fresh = (row for row in run_batch(grid, batch) if row["trial"] < trials)
-        return [row for row in fresh if _place(row) not in done]
+        return [row for row in fresh if _coordinates(row) not in done]
 
     jobs = _missing(grid, trials, lengths, done)
     jobs = itertools.islice(jobs, jax.process_index(), None, jax.process_count())
@@ -108,11 +113,11 @@ def run(
         initial=len(rows),
         unit=" trials",
         smoothing=0,
-        mininterval=_TICK if sys.stderr.isatty() else 10,
+        mininterval=_POLL_SECONDS if sys.stderr.isatty() else _LOG_SECONDS,
         disable=not (progress and is_first),
     )
     with bar, working(jobs, work) as collect:
-        _gather(rows, functools.partial(collect, _TICK), path, bar)
+        _gather(rows, functools.partial(collect, _POLL_SECONDS), path, bar)
     table = tidy(pd.DataFrame(rows), grid.settings())
     if "invalid" in table and table.invalid.any():
         warn(
@@ -152,7 +157,7 @@ def instance(
         return jax.tree.map(lambda x: np.asarray(x)[0], instances(grid, batch)[1:])
 
 
-def _place(row: Row) -> tuple:
+def _coordinates(row: Row) -> tuple:
     return tuple(row[name] for name in TRIAL)
 
 
@@ -167,19 +172,19 @@ def _missing(
         for point in grid.points():
             if first % (length := lengths[point.shape]) == 0:
                 numbers = range(first, min(first + length, trials))
-                places = itertools.product(grid.weights, numbers)
-                if any((*point.shape, *point[1:], *x) not in done for x in places):
+                wanted = itertools.product(grid.weights, numbers)
+                if any((*point.shape, *point[1:], *x) not in done for x in wanted):
                     yield Batch(point, first, length)
 
 
 def _gather(rows: list[Row], collect: Any, path: Path | None, bar: Any) -> None:
     """Add every process's rows until all are finished, with checkpoints on the way."""
     saved, due, finished = 0, 0.0, False
-    trouble: OSError | ValueError | None = None
+    store_error: OSError | ValueError | None = None
     try:
         while not finished:
-            news = collect()
-            replies = exchange_or_raise(news[:2], news.error or trouble)
+            progress = collect()
+            replies = exchange_or_raise(progress[:2], progress.error or store_error)
             for fresh, _ in replies:
                 rows += fresh
                 bar.update(len(fresh))
@@ -190,7 +195,7 @@ def _gather(rows: list[Row], collect: Any, path: Path | None, bar: Any) -> None:
                     disk.store(path, pd.DataFrame(rows))
                     saved = len(rows)
                 except (OSError, ValueError) as error:
-                    trouble = error
+                    store_error = error
                 due = start + _CHECKPOINT_RATIO * (time.monotonic() - start)
     finally:
         if path is not None and len(rows) > saved:

@@ -11,7 +11,7 @@ from jaxmc._numerics.arrays import as_float, magnitude
 from jaxmc._numerics.checks import check_number, check_vector, concrete
 from jaxmc._observations.dense import checked_matrix
 from jaxmc._observations.weights import Marginals, Weights, normalised
-from jaxmc._theory.leverage import checked_spread, least_sum, leverage_scores
+from jaxmc._theory.leverage import checked_mu_r, least_sum, leverage_scores
 from jaxmc._theory.samples import checked_levels
 
 
@@ -91,8 +91,8 @@ def estimated_condition(
     p, (row, col) = _checked(chances), normalised(estimate)
     if p.shape != (row.size, col.size):
         raise ValueError(f"The estimate must fit the shape of chances, {p.shape}.")
-    price = jnp.where(checked_levels(alpha, eps, False), (1 + alpha) ** 2, jnp.nan)
-    needed = price * _needed(p.shape, weights, rank, coherence)
+    inflation = jnp.where(checked_levels(alpha, eps, False), (1 + alpha) ** 2, jnp.nan)
+    needed = inflation * _needed(p.shape, weights, rank, coherence)
     return _condition(p, jnp.outer(row, col) * p.sum() / needed, eps)
 
 
@@ -116,10 +116,10 @@ def learned_condition(
         0.029
     """
     p, valid = _checked(chances), checked_levels(alpha, eps, True)
-    spread = checked_spread(rank, coherence, p.shape)
-    price = jnp.where(valid, 2 * ((1 + alpha) / (1 - alpha)) ** 2, jnp.nan)
-    sums = jnp.concatenate([least_sum(p, spread), least_sum(p.T, spread)])
-    return _condition(p, sums / price, eps)
+    mu_r = checked_mu_r(rank, coherence, p.shape)
+    inflation = jnp.where(valid, 2 * ((1 + alpha) / (1 - alpha)) ** 2, jnp.nan)
+    sums = jnp.concatenate([least_sum(p, mu_r), least_sum(p.T, mu_r)])
+    return _condition(p, sums / inflation, eps)
 
 
 def unweighted_condition(
@@ -134,7 +134,7 @@ def unweighted_condition(
         0.52
     """
     p = _checked(chances)
-    return _condition(p, p * min(p.shape) / checked_spread(rank, coherence, p.shape))
+    return _condition(p, p * min(p.shape) / checked_mu_r(rank, coherence, p.shape))
 
 
 def _checked(chances: ArrayLike) -> Array:
@@ -149,11 +149,11 @@ def _needed(
     shape: tuple[int, ...], weights: Weights, rank: ArrayLike, coherence: ArrayLike
 ) -> Array:
     """The bracket of (4). It is inf where the least weights are all zero."""
-    spread, shares = checked_spread(rank, coherence, shape), []
+    mu_r, shares = checked_mu_r(rank, coherence, shape), []
     for name, side, n in zip(("row", "column"), weights, shape, strict=True):
         check_vector(f"The {name} weights", side, n)
         squares = (as_float(side) / magnitude(as_float(side))) ** 2
-        least = least_sum(squares, spread)
+        least = least_sum(squares, mu_r)
         shares.append(jnp.where(least == 0, jnp.inf, squares / least))
     return shares[0][:, None] + shares[1]
 

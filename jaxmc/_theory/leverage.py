@@ -43,17 +43,18 @@ def coherence(matrix: ArrayLike, rank: int) -> Array:
     return jnp.concatenate(leverage_scores(matrix, rank)).max()
 
 
-def checked_spread(rank: ArrayLike, mu: ArrayLike, shape: tuple[int, ...]) -> Array:
+def checked_mu_r(rank: ArrayLike, mu: ArrayLike, shape: tuple[int, ...]) -> Array:
     """μ₀ r. It is NaN for traced arguments out of range."""
     check_number("rank", rank, positive=True)
     check_number("coherence", mu, positive=True)
-    spread = jnp.multiply(rank, mu)
-    check_number("rank · coherence", spread, at_most=min(shape))
-    return jnp.where((spread > 0) & (spread <= min(shape)), spread, jnp.nan)
+    mu_r = jnp.multiply(rank, mu)
+    check_number("rank · coherence", mu_r, at_most=min(shape))
+    return jnp.where((mu_r > 0) & (mu_r <= min(shape)), mu_r, jnp.nan)
 
 
-def least_sum(x: Array, spread: Array) -> Array:
+def least_sum(x: Array, mu_r: Array) -> Array:
     """The sum of the ⌊n / (μ₀ r)⌋ least entries along the last axis."""
     n = x.shape[-1]
-    is_least = jnp.arange(1, n + 1) <= n / spread * (1 + 4 * jnp.finfo(x.dtype).eps)
-    return jnp.sum(jnp.sort(x), axis=-1, where=is_least) + 0 * spread
+    # Rounding must not take a whole quotient just below its integer.
+    is_least = jnp.arange(1, n + 1) <= n / mu_r * (1 + 4 * jnp.finfo(x.dtype).eps)
+    return jnp.sum(jnp.sort(x), axis=-1, where=is_least) + 0 * mu_r

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.checks import check_number
 from jaxmc._observations.weights import Marginals, normalised
-from jaxmc._theory.leverage import checked_spread, least_sum
+from jaxmc._theory.leverage import checked_mu_r, least_sum
 
 
 class Plan(NamedTuple):
@@ -52,12 +52,12 @@ def plan(
         1.1e+09 7.6e+05 1.14
     """
     row, col = normalised(p)
-    spread = checked_spread(rank, coherence, (row.size, col.size))
-    gain = jnp.minimum(*(least_sum(side, spread) / side.min() for side in (row, col)))
+    mu_r = checked_mu_r(rank, coherence, (row.size, col.size))
+    ratio = jnp.minimum(*(least_sum(side, mu_r) / side.min() for side in (row, col)))
     return Plan(
         hoeffding_samples(p, alpha, eps, two_sided=True),
         chernoff_samples(p, alpha, eps, two_sided=True),
-        gain * spread / min(row.size, col.size),
+        ratio * mu_r / min(row.size, col.size),
         jnp.square(jnp.add(1, alpha) / jnp.subtract(1, alpha)),
     )
 
@@ -77,8 +77,8 @@ def hoeffding_samples(
         >>> float(jaxmc.hoeffding_samples(p, 0.5, 0.05))
         1199.0
     """
-    share, least, logarithm = _terms(p, alpha, eps, two_sided)
-    return jnp.ceil(logarithm / 2 / (share * least) / (share * least))
+    error, p_min, logarithm = _terms(p, alpha, eps, two_sided)
+    return jnp.ceil(logarithm / 2 / (error * p_min) / (error * p_min))
 
 
 def chernoff_samples(
@@ -91,8 +91,8 @@ def chernoff_samples(
         >>> float(jaxmc.theory.chernoff_samples(p, 0.5, 0.05))
         600.0
     """
-    share, least, logarithm = _terms(p, alpha, eps, two_sided)
-    return jnp.ceil((2 + share) * logarithm / share / (share * least))
+    error, p_min, logarithm = _terms(p, alpha, eps, two_sided)
+    return jnp.ceil((2 + error) * logarithm / error / (error * p_min))
 
 
 def checked_levels(alpha: ArrayLike, eps: ArrayLike, two_sided: bool) -> Array:
@@ -101,9 +101,9 @@ def checked_levels(alpha: ArrayLike, eps: ArrayLike, two_sided: bool) -> Array:
     check_number("eps", eps, positive=True, at_most=1)
     if two_sided:
         check_number("1 − alpha, in a two-sided bound,", 1 - alpha, positive=True)
-    share, chance = jnp.asarray(alpha), jnp.asarray(eps)
-    valid = (share > 0) & (share < (1 if two_sided else jnp.inf))
-    return valid & (chance > 0) & (chance <= 1)
+    error, probability = jnp.asarray(alpha), jnp.asarray(eps)
+    valid = (error > 0) & (error < (1 if two_sided else jnp.inf))
+    return valid & (probability > 0) & (probability <= 1)
 
 
 def _terms(
@@ -112,6 +112,6 @@ def _terms(
     """α, p_min and log(k/ε)."""
     valid = checked_levels(alpha, eps, two_sided)
     both = jnp.concatenate(normalised(p))
-    share, chance = jnp.asarray(alpha, both.dtype), jnp.asarray(eps, both.dtype)
-    logarithm = jnp.log(both.size * (2.0 if two_sided else 1.0)) - jnp.log(chance)
-    return share, both.min(), jnp.where(valid, logarithm, jnp.nan)
+    error, probability = jnp.asarray(alpha, both.dtype), jnp.asarray(eps, both.dtype)
+    logarithm = jnp.log(both.size * (2.0 if two_sided else 1.0)) - jnp.log(probability)
+    return error, both.min(), jnp.where(valid, logarithm, jnp.nan)

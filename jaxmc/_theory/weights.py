@@ -4,7 +4,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import root
 from jaxmc._observations.weights import Marginals, Weights, normalised
-from jaxmc._theory.leverage import checked_spread, least_sum
+from jaxmc._theory.leverage import checked_mu_r, least_sum
 
 
 def paper_smoothed_weights(p: Marginals) -> Weights:
@@ -35,8 +35,8 @@ def theorem_weights(
         [0.125 0.125 0.125 0.125]
     """
     row, col = normalised(p)
-    spread = checked_spread(rank, coherence, (row.size, col.size))
+    mu_r = checked_mu_r(rank, coherence, (row.size, col.size))
     return Weights(
-        root(row * least_sum(col, spread) / row.size),
-        root(col * least_sum(row, spread) / col.size),
+        root(row * least_sum(col, mu_r) / row.size),
+        root(col * least_sum(row, mu_r) / col.size),
     )
