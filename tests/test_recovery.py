@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracle
 import pytest
+from scipy.linalg import block_diag
 
 import jaxmc
 from jaxmc import Evidence, sampling, sweeps
@@ -80,9 +81,8 @@ def test_a_decided_trial_takes_no_steps_while_its_chunk_goes_on(solved_and_spent
 def test_cvxpy_agrees(certified):
     for row in examples(certified[certified.margin > 0.01], 3):
         c = case(row)
-        # SCS is the more precise, but crawls on trials that narrowly fail.
-        solver = "SCS" if row.recovered else "CLARABEL"
-        value, estimate = oracle.optimum("exact", c, None, solver=solver)
+        # Clarabel stays quick on trials that narrowly fail, where SCS crawls.
+        value, estimate = oracle.optimum("exact", c, None, solver="CLARABEL")
         planted = np.linalg.norm(np.outer(*c.weights) * c.data, "nuc")
         assert (np.linalg.norm(estimate - c.data) < 1e-6) == row.recovered
         assert (value < planted * (1 - 1e-8)) == row.failed
@@ -117,34 +117,40 @@ def test_float32_and_transposes_never_contradict_float64(certified):
 
 
 def test_a_row_with_fewer_cells_than_the_rank_can_be_recovered():
-    matrix = np.kron(np.diag([1.0, 2, 3, 4]), np.ones((3, 3)))
-    seen = np.ones(matrix.shape, bool)
-    seen[0, 3:] = False
+    matrix = block_diag(np.ones((16, 2)), np.full((2, 12), 2.0))
+    seen = np.ones(SHAPE, bool)
+    seen[0, 1:] = False
     assert jaxmc.certify_recovery(matrix, seen).recovered
 
 
 def test_a_perfect_dual_point_does_not_prove_uniqueness():
-    matrix = np.kron(np.eye(2), np.ones((6, 6)))
+    matrix = np.kron(np.eye(2), np.ones((9, 7)))
     assert not jaxmc.certify_recovery(matrix, matrix > 0).decided
+
+
+BUT_THE_CORNER = np.array([[True, True], [True, False]])
+
+
+@jax.jit
+def traced(matrix):
+    return jaxmc.certify_recovery(matrix, BUT_THE_CORNER, rank=1)
 
 
 @pytest.mark.parametrize("corner", [0.9, 1 - 1e-15, 1, 1 + 1e-15, 1.1])
 def test_the_boundary_of_a_closed_form_is_undecided(corner):
     """[[1, b], [b, ?]] is completed by min(b², 1)."""
-    matrix, seen = np.outer([1, corner], [1, corner]), np.array([[1, 1], [1, 0]]) > 0
-    verdict = jaxmc.certify_recovery(matrix, seen, rank=1)
+    verdict = traced(np.outer([1.0, corner], [1.0, corner]))
     assert (verdict.recovered, verdict.failed) == (corner < 0.99, corner > 1.01)
 
 
 def test_bad_input_is_an_error_or_under_jit_a_status():
-    ones, seen = np.ones((4, 4)), ~np.eye(4, dtype=bool)
-    traced = jax.jit(lambda m: jaxmc.certify_recovery(m, seen, rank=1))
+    good = np.outer([1, 0.5], [1, 0.5])
     for matrix, cause in [
-        (np.eye(4), "rank 4"),
-        (0 * ones, "zero"),
-        (ones * np.inf, "inf"),
+        (np.eye(2), "rank 2"),
+        (0 * good, "zero"),
+        (good * np.inf, "inf"),
     ]:
         with pytest.raises(ValueError, match=cause):
-            jaxmc.certify_recovery(matrix, seen, rank=1)
+            jaxmc.certify_recovery(matrix, BUT_THE_CORNER, rank=1)
         assert traced(matrix).evidence == Evidence.INVALID_INPUT
-    assert traced(1e-200 * ones).recovered and traced(1e200 * ones).recovered
+    assert traced(1e-200 * good).recovered and traced(1e200 * good).recovered
