@@ -123,9 +123,10 @@ def test_an_unnamed_sentinel_brings_a_warning(capsys):
 
 
 def test_a_row_of_totals_brings_a_warning(capsys):
-    pd.concat([TABLE, TABLE.sum().round(2).to_frame("Total").T]).to_csv("in.csv")
+    rows = TABLE[:-1]  # with the totals, the shape that the other tests compile
+    pd.concat([rows, rows.sum().round(2).to_frame("Total").T]).to_csv("in.csv")
     assert complete("in.csv --lam 0.1 --mix 0 --offsets 1 -o out.csv") == 0
-    assert "Line 14 of in.csv holds the sums" in capsys.readouterr().err
+    assert "Line 13 of in.csv holds the sums" in capsys.readouterr().err
 
 
 def test_piped_output_is_utf8_in_any_locale(monkeypatch):

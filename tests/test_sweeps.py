@@ -17,9 +17,10 @@ import jaxmc
 from jaxmc import plots, sampling, sweeps
 from jaxmc._cli import main
 
-GRID = {"size": (16, 12), "ranks": 1, "rates": [0.5, 2, 8], "trials": 16}
+# The size and rank of the manual's examples and the stored sweeps, which compile once.
+GRID = {"size": 20, "ranks": 1, "rates": [0.5, 2, 8], "trials": 16}
 GRID |= {"weights": ["uniform", "empirical"]}
-FLAGS = "--size 16x12 --ranks 1 --rates 0.5,2,8 --weights uniform,empirical"
+FLAGS = "--size 20 --ranks 1 --rates 0.5,2,8 --weights uniform,empirical"
 VERDICTS = ["rate", "weights", "trial", "revealed", "recovered", "failed"]
 
 
@@ -29,7 +30,7 @@ def trials():
 
 
 def test_a_trial_depends_on_its_own_coordinates_alone(trials):
-    alone = sweeps.run((16, 12), 1, 2, trials=5, chunk=1)
+    alone = sweeps.run(20, 1, 2, trials=5, chunk=1)
     among = trials.query("rate == 2 and weights == 'empirical' and trial < 5")
     assert alone[VERDICTS].equals(among[VERDICTS].reset_index(drop=True))
     assert trials.groupby(["rate", "trial"]).revealed.nunique().eq(1).all()
@@ -52,14 +53,14 @@ def test_a_folder_is_extended_and_refuses_other_settings(trials, tmp_path):
 
 def test_two_devices_survive_a_kill_and_match_one(tmp_path):
     command = [sys.executable, "-m", "jaxmc", "sweep", *FLAGS.split(), "--quiet"]
-    command += ["--trials", "400", "--workers", "2", "-o", tmp_path]
+    command += ["--trials", "240", "--workers", "2", "-o", tmp_path]
     with subprocess.Popen(command) as first:
         while not (tmp_path / "trials.csv").exists() and first.poll() is None:
             time.sleep(0.01)
         first.kill()
-    assert 0 < len(sweeps.load(tmp_path)) < 2400
+    assert 0 < len(sweeps.load(tmp_path)) < 1440
     subprocess.run(command, check=True)
-    whole = sweeps.run(**GRID | {"trials": 400})
+    whole = sweeps.run(**GRID | {"trials": 240})
     pd.testing.assert_frame_equal(sweeps.load(tmp_path), whole)
 
 
@@ -81,11 +82,12 @@ def test_a_noisy_study_uses_the_same_engine(tmp_path):
     def zero_fill(key, matrix, sample, weights, rank):
         return {"lost": jnp.sum(matrix**2, where=~sample.observed), "w": weights.row[0]}
 
-    twos = {"twos": lambda s: jaxmc.Weights(jnp.full(30, 2.0), jnp.ones(30))}
+    twos = {"twos": lambda s: jaxmc.Weights(jnp.full(36, 2.0), jnp.ones(25))}
     plugins = {"matrix": noisy, "sampler": bernoulli, "method": zero_fill}
-    sweeps.run(30, 2, [0.25, 0.75], weights=twos, folder=tmp_path, **plugins)
+    sweeps.run((36, 25), 2, [0.25, 0.75], weights=twos, folder=tmp_path, **plugins)
     stored = sweeps.load(tmp_path)
     assert (stored.attrs["method"], stored.attrs["weights"]) == ("zero_fill", ["twos"])
+    assert (stored.n_rows == 36).all() and (stored.n_cols == 25).all()
     summary = sweeps.summarize(stored)
     np.testing.assert_allclose(summary.lost, [0.7575, 0.2525], atol=0.02)
     assert (summary.w == 2).all()
@@ -95,8 +97,9 @@ def test_a_noisy_study_uses_the_same_engine(tmp_path):
     "flags, cause",
     [
         ("--rates 0", "rate"),
-        ("--ranks 13", "above the size"),
+        ("--size 16x12 --ranks 13", "above the size"),
         ("--size 200000", "memory"),
+        ("--size 200000x300000", "200000 x 300000"),
         ("--trials 99999999", "memory"),
         ("--weights emprical", "Choose from"),
     ],

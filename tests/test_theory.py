@@ -11,7 +11,7 @@ from scipy import stats
 import jaxmc
 from jaxmc import sampling, theory
 
-KEY = jax.random.key(0)
+KEY, SHAPE = jax.random.key(0), (80, 60)
 KEYS = jax.random.split(KEY, 2000)
 PRODUCT = sampling.power_law((5, 7), 1.2)
 FULL = np.random.default_rng(0).random((5, 7)) * (np.arange(35).reshape(5, 7) % 6 > 0)
@@ -40,7 +40,7 @@ def test_bernoulli_masks_have_their_chances(p, cells):
 def test_stage_one_has_the_multinomial_mean_and_spread(p, cells, draws):
     found = jax.vmap(lambda key: sampling.stage_one(key, p, draws))(KEYS)
     for estimate, true in zip(found, (cells.sum(1), cells.sum(0)), strict=True):
-        z = (estimate - true) / np.sqrt(true * (1 - true) / draws)
+        z = (np.asarray(estimate) - true) / np.sqrt(true * (1 - true) / draws)
         assert abs(z.mean(0)).max() < 0.1 and abs(z.std(0) - 1).max() < 0.08
 
 
@@ -50,19 +50,19 @@ def test_stage_one_refuses_to_count_far_in_float32(without_x64):
 
 
 def test_planted_matrices_have_their_rank_noise_and_coherence():
-    flat, steep = (sampling.planted(KEY, (80, 60), 3, decay=d) for d in (0.0, 1.0))
-    noisy = sampling.planted(KEY, (80, 60), 3, noise=0.5)
+    flat, steep = (sampling.planted(KEY, SHAPE, 3, decay=d) for d in (0.0, 1.0))
+    noisy = sampling.planted(KEY, SHAPE, 3, noise=0.5)
     assert np.linalg.matrix_rank(flat) == np.linalg.matrix_rank(steep) == 3
-    assert np.linalg.norm(noisy - flat) == pytest.approx(0.5, rel=0.05)
+    assert np.linalg.norm(np.subtract(noisy, flat)) == pytest.approx(0.5, rel=0.05)
     assert theory.coherence(flat, 3) < 7 and theory.coherence(steep, 3) > 18
 
 
 def test_leverage_scores_are_the_diagonals_of_the_projections():
-    matrix = np.asarray(sampling.planted(KEY, (9, 6), 2, decay=0.5))
+    matrix = np.asarray(sampling.planted(KEY, SHAPE, 3, decay=0.5))
     inverse = np.linalg.pinv(matrix, rcond=1e-10)
-    mu, nu = jax.jit(theory.leverage_scores, static_argnums=1)(1e150 * matrix, 2)
-    np.testing.assert_allclose(mu, np.diag(matrix @ inverse) * 9 / 2)
-    np.testing.assert_allclose(nu, np.diag(inverse @ matrix) * 6 / 2)
+    mu, nu = jax.jit(theory.leverage_scores, static_argnums=1)(1e150 * matrix, 3)
+    np.testing.assert_allclose(mu, np.diag(matrix @ inverse) * 80 / 3)
+    np.testing.assert_allclose(nu, np.diag(inverse @ matrix) * 60 / 3)
 
 
 def test_the_chernoff_bound_keeps_its_promise_with_far_fewer_draws():
@@ -80,7 +80,7 @@ def test_each_margin_is_the_largest_constant_that_the_paper_allows():
     pr, pc, r, c, hat_r, hat_c = rng.uniform(0.2, 1, (6, n))
     p, log2, s = np.outer(pr, pc), np.log(2 * n) ** 2, int(n / (mu0 * rank))
     hat = np.outer(hat_r / hat_r.sum(), hat_c / hat_c.sum())
-    matrix = sampling.planted(KEY, (n, n), rank)
+    matrix = rng.standard_normal((n, rank)) @ rng.standard_normal((rank, n))
     mu, nu = map(np.asarray, theory.leverage_scores(matrix, rank))
     price = 2 * (1 + alpha) ** 2 / (1 - alpha) ** 2
 
@@ -129,7 +129,7 @@ def test_each_margin_is_the_largest_constant_that_the_paper_allows():
 
 @pytest.mark.parametrize("exponent", [0.0, 1.2])
 def test_the_plan_is_the_ratio_of_the_two_margins(exponent):
-    p = sampling.power_law((40, 60), exponent)
+    p = sampling.power_law(SHAPE, exponent)
     found, chances = theory.plan(p, 2, alpha=0.1), np.outer(*p)
     learned = theory.learned_condition(chances, 2, alpha=0.1).margin
     plain = theory.unweighted_condition(chances, 2).margin
