@@ -24,8 +24,9 @@ from jaxmc._solvers.scales import (
 )
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._terms.prox import svt, weighted_prox
+from jaxmc._tuning.history import History
 from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
-from jaxmc._tuning.tune import History, Tuned, tune
+from jaxmc._tuning.tune import Tuned, tune
 from jaxmc._tuning.tuner import Tuner, TunerState
 from jaxmc._tuning.validation import Params, validation_loss
 from jaxmc.theory import hoeffding_samples

@@ -29,6 +29,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         40.0
     """
 
+    # scikit-learn reads the parameters from this signature, so it must name them all.
     def __init__(
         self,
         *,

@@ -1,6 +1,7 @@
-"""From ids to predictions, in JAX's default float32."""
+"""From ids to predictions, with x64 off as JAX's default has it."""
 
 import functools
+import inspect
 
 import numpy as np
 import pandas as pd
@@ -109,3 +110,24 @@ def test_constant_values_come_back():
 def test_faults_are_named(message, entries):
     with pytest.raises(ValueError, match=message):
         jaxmc.fit_entries(*entries)
+
+
+@pytest.mark.parametrize(
+    ("function", "scale"), [(jaxmc.fit, "auto"), (jaxmc.fit_entries, False)]
+)
+def test_the_signature_and_the_help_show_every_option(function, scale):
+    parameters = inspect.signature(function).parameters.values()
+    shown = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY}
+    unset = dict.fromkeys(["lam", "mix", "validation", "folds", "max_rank"])
+    others = {"offsets": True, "bounds": "auto", "tol": 1e-4, "seed": 0}
+    assert shown == unset | others | {"scale": scale, "progress": False}
+    lines = [line.strip().partition(": ")[0] for line in function.__doc__.splitlines()]
+    assert set(shown) <= {name for line in lines for name in line.split(", ")}
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("fit", [[[1]]]), ("complete", [[[1]]]), ("fit_entries", TRAIN)]
+)
+def test_an_unknown_keyword_is_refused(name, data):
+    with pytest.raises(TypeError, match=rf"{name}\(\) got an unexpected .* 'rank'"):
+        getattr(jaxmc, name)(*data, rank=3)

@@ -1,6 +1,7 @@
 """Tables of every kind, and what users of other libraries report of theirs."""
 
 import functools
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._model.baselines import simple_guesses
+from jaxmc._model import training
+from jaxmc._model.baselines import baseline_estimates
+from jaxmc._model.scaling import find_scaling, wants_scaling
 from jaxmc._model.tables import as_table
-from jaxmc._model.units import find_units, wants_scaling
+from jaxmc._observations.sparse import SparseObservations
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -152,18 +155,74 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
     assert "interpolation along rows" in errors and len(errors) == 4
     cells = as_table(lines.mask(HOLES)).entries
     wanted = as_table(lines.where(HOLES)).entries
-    units = find_units(cells, False, False, None)
-    found = simple_guesses(cells, wanted, units, True)["interpolation along rows"]
+    scaling = find_scaling(cells, False, False, None)
+    found = baseline_estimates(cells, wanted, scaling, True)["interpolation along rows"]
     by_pandas = lines.mask(HOLES).set_axis(years, axis=1)
     by_pandas = by_pandas.interpolate("index", axis=1, limit_direction="both")
     np.testing.assert_allclose(found, by_pandas.to_numpy()[HOLES])
     assert not any("interpolation" in name for name in fit(TABLE).report.baselines)
 
 
-def test_a_huge_sparse_matrix_is_fitted_but_never_densified():
-    huge = scipy.sparse.coo_array((FULL[0], (range(30), range(30))), (10**6, 10**6))
+@pytest.fixture
+def fitted_observations(monkeypatch):
+    """A function that gives what the last fit handed to the core."""
+    spy = mock.Mock(wraps=training.select_fit)
+    monkeypatch.setattr(training, "select_fit", spy)
+    return lambda: spy.call_args.args[0].obs
+
+
+def soft_impute(table, lam):
+    estimate = np.zeros(table.shape)
+    for _ in range(200):
+        filled = np.where(np.isnan(table), estimate, table)
+        u, s, vt = np.linalg.svd(filled, full_matrices=False)
+        estimate = u * np.maximum(s - lam, 0) @ vt
+    return estimate
+
+
+def test_a_huge_sparse_matrix_is_fitted_but_never_densified(fitted_observations):
+    """As an array it would take 80 GB. Its rows and columns in use hold one table."""
+    table, (i, j) = TABLE - 10, np.nonzero(~HOLES)
+    huge = scipy.sparse.coo_array((table[i, j], (1500 * i, 3000 * j)), (10**5, 10**5))
+    model = fit(huge, lam=5.0, mix=0.0, offsets=False, max_rank=4, tol=1e-7)
+    obs = fitted_observations()
+    assert isinstance(obs, SparseObservations) and obs.values.dtype == np.float64
+    assert model.report.shape == huge.shape and model.report.converged
+    i, j = np.nonzero(HOLES)
+    expected = soft_impute(table, 5.0)[HOLES]
+    np.testing.assert_allclose(model.predict(1500 * i, 3000 * j), expected, atol=1e-3)
+    huge.resize(10**6, 10**6)
     with pytest.raises(MemoryError, match="predict"):
         jaxmc.complete(huge)
+
+
+def test_many_sparse_entries_are_tuned_and_solved_in_float32(fitted_observations):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(900, 2)) @ rng.normal(size=(2, 300))
+    truth += 1000 + rng.normal(size=(900, 1))
+    observed = rng.random(truth.shape) < rng.uniform(0.1, 0.28, (900, 1))
+    data = truth + 0.3 * rng.normal(size=truth.shape)
+    model = jaxmc.fit(np.where(observed, data, np.nan), scale=False)
+    obs, report = fitted_observations(), model.report
+    assert isinstance(obs, SparseObservations) and obs.values.dtype == np.float32
+    left, right, row_offsets, col_offsets, _ = map(np.asarray, model.factors)
+    estimate = left @ right.T + row_offsets[:, None] + col_offsets
+    assert np.sqrt(np.mean((estimate - truth)[~observed] ** 2)) < 0.15
+    error = np.sqrt(np.mean((estimate - data)[~observed] ** 2))
+    assert report.held_out_rmse == pytest.approx(error, rel=0.05)
+
+    # The conditions for an optimum at the reported parameters, in float64.
+    residual = observed * (data - estimate)
+    squares = (
+        1 - report.mix + report.mix * n / n.mean() for n in map(observed.sum, (1, 0))
+    )
+    weights = np.sqrt(np.outer(*squares))
+    penalty = report.lam * np.linalg.norm(weights * (left @ right.T), "nuc")
+    assert np.linalg.norm(residual / weights, 2) == pytest.approx(report.lam, rel=1e-2)
+    assert np.vdot(residual, left @ right.T) == pytest.approx(penalty, rel=1e-3)
+    np.testing.assert_allclose(
+        residual.sum(1), report.offsets[0] * row_offsets, atol=0.02
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ from cases import case, relative_error
 import jaxmc
 from jaxmc import plots
 from jaxmc._observations.splitting import fold, shuffled_positions
+from jaxmc._solvers import driver, stages
+from jaxmc._tuning import search, space
+from jaxmc._tuning.host import solve_on_host
 
 KEY = jax.random.key(0)
 C = case((40, 30), noise=0.4)
@@ -124,6 +127,61 @@ def test_own_optimiser_and_loss():
     assert tuned.loss <= 1.005 * least
 
 
+def test_an_optimiser_moves_a_vector_of_four_also_without_offsets():
+    received = []
+
+    def update(grads, state, params, **extra):
+        jax.debug.callback(lambda *x: received.append(x), grads, params, extra)
+        return 0 * grads, state
+
+    optimizer = optax.GradientTransformationExtraArgs(lambda _: (), update)
+    tune(optimizer=optimizer, start={"lam": 2.0, "mix": 0.25})
+    ((grads, point, extra),) = received
+    weights = jaxmc.smoothed_weights(jaxmc.marginals(TRAIN), 0.25)
+    largest = jaxmc.lambda_max(TRAIN, weights=weights)
+    np.testing.assert_allclose(point, [np.log(2 / largest), 0.25, 0, 0])
+    by_lam = np.log(loss_at(2 * np.exp(0.01), 0.25) / loss_at(2.0, 0.25)) / 0.01
+    assert grads[0] == pytest.approx(by_lam, rel=0.05) and not grads[2:].any()
+    assert set(extra) == {"value", "lower", "upper"}
+    np.testing.assert_allclose(extra["lower"], [np.log(1e-5), 0, 0, 0])
+    np.testing.assert_allclose(extra["upper"], [np.log(1e3), 1, 0, 0])
+
+
+def test_a_new_hyperparameter_is_one_declaration():
+    def declare(name, transform, start):
+        return space.Hyperparameter(
+            name,
+            transform,
+            checked=lambda value, _: value,
+            start=lambda *_: start,
+            bounds=lambda _: (0.1, 5.0),
+            step=lambda _: 1.0,
+        )
+
+    declared = [
+        declare("scales", space.LOG, np.ones((2, 2))),
+        declare("held", space.LOG, 1.0),
+        declare("delta", space.IDENTITY, 1.0),
+    ]
+    target = np.array([[0.5, 2.0], [3.0, 50.0]])
+    start = space.checked_start(declared, {"held": 0.7}, TRAIN)
+    box = space.make_space(declared, start, ("held",), TRAIN, False)
+
+    def loss(point):
+        x = box.values(point)
+        misfit = jnp.sum(jnp.log(x["scales"] / target) ** 2) + (x["delta"] - 2) ** 2
+        return jnp.exp(misfit + x["held"])
+
+    def step(state):
+        evaluation = search.Evaluation(*jax.value_and_grad(loss)(state.point), 1, True)
+        return search.advance(state, evaluation, box.coordinates, None)
+
+    first = search.initial_search(box.coordinates, None)
+    found = box.values(jax.lax.while_loop(lambda s: ~s.done, step, first).best)
+    np.testing.assert_allclose(found["scales"], np.minimum(target, 5), rtol=0.02)
+    assert found["delta"] == pytest.approx(2, rel=0.02) and found["held"] == 0.7
+
+
 def test_a_long_way_back_from_an_overshoot_is_not_given_up():
     def stride(grads, count, params=None):
         # Far past the best λ, and then back in small steps.
@@ -178,3 +236,49 @@ def test_plots_show_the_losses_and_the_path():
     assert np.sign(ax.collections[-1].U).tolist() == [1, -1, 1, -1]
     drawn = plots.tuning_history(history).axes[0].lines[0].get_ydata()
     assert np.array_equal(drawn, history.loss)
+
+
+@pytest.fixture
+def caps_tried(monkeypatch):
+    """Stands in for the driver: the optimum's rank is obs.values.max(), in 7 steps."""
+    tried = []
+
+    def solve(problem, init, limits, cap):
+        tried.append(cap)
+        rank = problem.obs.values.max()
+        status = jnp.where(rank > cap, jaxmc.Status.RANK_CAPPED, 0).astype(jnp.int32)
+        values = (jnp.arange(cap) < rank).astype(float)
+        return init._replace(singular_values=values, status=status, steps=jnp.int32(7))
+
+    monkeypatch.setattr(driver, "solve", solve)
+    return tried
+
+
+def diagonal(rank):
+    """Sparse observations of a 600 x 600 matrix."""
+    return jaxmc.observe_entries(*[np.arange(600)] * 2, np.full(600, rank), (600, 600))
+
+
+def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
+    def solve(rank, init=None, **options):
+        caps_tried.clear()
+        options = {"scaled": False, "tol": None, "max_rank": None} | options
+        return solve_on_host(jaxmc.Params(1.0), diagonal(rank), init, **options)
+
+    sol = solve(100.0)
+    assert caps_tried == [60, 124] and sol.left.shape[1] == 124 and sol.steps == 14
+    assert solve(300.0, sol).converged and caps_tried == [124, 252, 508]
+    assert not solve(300.0, is_trial=True).converged and caps_tried == [60]
+    assert not solve(300.0, max_rank=200).converged and caps_tried == [60, 200]
+
+
+def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):
+    obs = diagonal(1.0)
+
+    def solve(rank):
+        return jaxmc.solve_penalized(obs.with_values(rank * obs.values), 1.0)
+
+    assert solve(5.0).left.shape[1] == stages.SPARSE_MAX_RANK and caps_tried == [20]
+    sols = jax.jit(jax.vmap(solve))(np.array([5.0, 50.0, 500.0]))
+    assert sols.rank.tolist() == [5, 50, 128] and sols.steps.tolist() == [7, 14, 14]
+    assert sols.converged.tolist() == [True, True, False]

@@ -15,20 +15,12 @@ from jaxmc._cli.writing import check_outputs, write_all
 from jaxmc._model.fitting import fit, fit_entries
 from jaxmc._model.intervals import check_level
 from jaxmc._model.model import Model, load
+from jaxmc._model.options import OPTION_NAMES
 from jaxmc._model.tables import require_dense
 from jaxmc._numerics.checks import static_count
 
-_OPTIONS = (
-    "lam",
-    "mix",
-    "offsets",
-    "folds",
-    "bounds",
-    "max_rank",
-    "tol",
-    "seed",
-    "scale",
-)
+# Each option has a flag of its name, except that --quiet turns off the progress bar.
+_OPTIONS = tuple(name for name in OPTION_NAMES if name != "progress")
 _ARRAYS = (".npy", ".mtx")
 
 
@@ -37,11 +29,9 @@ def run(args: argparse.Namespace) -> None:
     static_count("--skip-rows", args.skip_rows, least=0)
     if args.interval is not None:
         check_level(args.interval)
-    given = [
-        name for name in (*_OPTIONS, "validation") if getattr(args, name) is not None
-    ]
-    if args.model and given:
-        raise ValueError(f"--model is not fitted again, so --{given[0]} cannot apply.")
+    if args.model and (given := _given_options(args)):
+        flag = next(iter(given)).replace("_", "-")
+        raise ValueError(f"--model is not fitted again, so --{flag} cannot apply.")
     if not (args.file or (args.model and args.predict)):
         raise ValueError("Give a FILE, or --model with --predict.")
     if (
@@ -81,7 +71,7 @@ def _run_entries(args: argparse.Namespace, dialect: Dialect) -> None:
         model = load(args.model)._with_text_ids()
         model = model.with_rows(entries) if entries else model
     else:
-        model = fit_entries(*entries, validation=validation, **_options(args))
+        model = fit_entries(*entries, **_options(args) | {"validation": validation})
     _report_and_save(args, model, is_piping=args.predict and not args.output)
     if args.predict:
         columns = _results(args, model, "predict", *wanted)
@@ -163,9 +153,12 @@ def _of_file(args: argparse.Namespace, dialect: Dialect) -> Dialect:
     return dialect._replace(skip_rows=args.skip_rows, sheet=args.sheet)
 
 
+def _given_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: x for name in _OPTIONS if (x := getattr(args, name)) is not None}
+
+
 def _options(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: x for name in _OPTIONS if (x := getattr(args, name)) is not None}
-    return given | {"progress": not args.quiet}
+    return _given_options(args) | {"progress": not args.quiet}
 
 
 def _check_outputs(args: argparse.Namespace, paths: list[Path | None]) -> None:

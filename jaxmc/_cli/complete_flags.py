@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxmc._cli import complete
 from jaxmc._cli.sheets import Dialect
+from jaxmc._model.options import FitOptions
 
 
 def add_to(commands: Any) -> None:
@@ -62,7 +63,7 @@ def add_to(commands: Any) -> None:
         "stay within their range",
     )
     add("--max-rank", type=int, help="the most that the rank may grow to")
-    add("--tol", type=float, help="the duality gap (default: 1e-4)")
+    add("--tol", type=float, help=f"the duality gap (default: {FitOptions.tol:g})")
     add("--seed", type=int, help="draws the held-out entries")
 
     add = parser.add_argument_group("reading").add_argument

@@ -1,4 +1,4 @@
-"""Split conformal calibration: errors on held-out cells, relative to their thinness."""
+"""Split conformal calibration: held-out errors, normalised by their difficulty."""
 
 import itertools
 import math
@@ -8,29 +8,36 @@ import numpy as np
 
 from jaxmc._host.warnings import warn
 
-_MOST_SCORES = 50_000
-_THINNESS = 4.0 ** np.arange(-0.5, 5, 0.5)
+# More scores give steadier extreme quantiles, but a slower fit and a larger file.
+_MAX_SCORES = 50_000
+# The candidates for a and b. A finer grid would cost time, and gain little likelihood.
+_COEFFICIENT_GRID = 4.0 ** np.arange(-0.5, 5, 0.5)
 
 
 class Calibration(NamedTuple):
-    thinness: np.ndarray  # a and b of `_difficulty`
+    coefficients: np.ndarray  # a and b of `_difficulty`
     scores: np.ndarray  # |error| / difficulty, ascending
-    blind: np.ndarray  # |error| of the overall mean, ascending
+    null_errors: np.ndarray  # |error| of the overall mean, ascending
 
     def half_width(
-        self, level: float, counts: tuple[np.ndarray, np.ndarray], is_blind: np.ndarray
+        self,
+        level: float,
+        counts: tuple[np.ndarray, np.ndarray],
+        is_undetermined: np.ndarray,
     ) -> np.ndarray:
-        """Cells that nothing determines get at least the width of a blind guess."""
+        """Undetermined cells get at least the width that the overall mean needs."""
         check_level(level)
-        place = math.ceil((len(self.scores) + 1) * level) - 1
-        if place >= len(self.scores):
+        order = math.ceil((len(self.scores) + 1) * level) - 1
+        if order >= len(self.scores):
             warn(
                 f"{len(self.scores):,} held-out cells are too few for intervals at "
                 f"level {level:g}, so they are unbounded. Lower the level."
             )
-            return np.full(is_blind.shape, np.inf)
-        width = self.scores[place] * _difficulty(self.thinness, *counts)
-        return np.where(is_blind, np.maximum(width, self.blind[place]), width)
+            return np.full(is_undetermined.shape, np.inf)
+        width = self.scores[order] * _difficulty(self.coefficients, *counts)
+        return np.where(
+            is_undetermined, np.maximum(width, self.null_errors[order]), width
+        )
 
 
 def check_level(level: float) -> None:
@@ -40,26 +47,26 @@ def check_level(level: float) -> None:
 
 def calibrate(
     errors: np.ndarray,
-    blind: np.ndarray,
+    null_errors: np.ndarray,
     row_counts: np.ndarray,
     col_counts: np.ndarray,
 ) -> Calibration:
     """The counts are those of each held-out cell's row and column, while training."""
-    some = np.random.default_rng(0).permutation(len(errors))[:_MOST_SCORES]
-    sizes, counts = np.abs(errors[some]), (row_counts[some], col_counts[some])
+    sample = np.random.default_rng(0).permutation(len(errors))[:_MAX_SCORES]
+    sizes, counts = np.abs(errors[sample]), (row_counts[sample], col_counts[sample])
 
-    def misfit(thinness: tuple[float, ...]) -> float:
+    def misfit(coefficients: tuple[float, ...]) -> float:
         """Falls as the likelihood of Laplace errors of these scales rises."""
-        scales = _difficulty(thinness, *counts)
+        scales = _difficulty(coefficients, *counts)
         return float(np.mean(sizes / scales) * np.exp(np.log(scales).mean()))
 
-    best = min(itertools.product(_THINNESS, _THINNESS), key=misfit)
+    best = min(itertools.product(_COEFFICIENT_GRID, _COEFFICIENT_GRID), key=misfit)
     scores = np.sort(sizes / _difficulty(best, *counts))
-    return Calibration(np.array(best), scores, np.sort(np.abs(blind[some])))
+    return Calibration(np.array(best), scores, np.sort(np.abs(null_errors[sample])))
 
 
 def _difficulty(
-    thinness: np.ndarray | tuple[float, ...], rows: np.ndarray, cols: np.ndarray
+    coefficients: np.ndarray | tuple[float, ...], rows: np.ndarray, cols: np.ndarray
 ) -> np.ndarray:
     """√(1 + a / (n_row + 1) + b / (n_column + 1))."""
-    return np.sqrt(1 + thinness[0] / (rows + 1) + thinness[1] / (cols + 1))
+    return np.sqrt(1 + coefficients[0] / (rows + 1) + coefficients[1] / (cols + 1))

@@ -24,6 +24,7 @@ from jaxmc._model.tables import (
 )
 from jaxmc._numerics.checks import static_count
 
+# Cells that `top_k` scores at once: memory, for fewer Python calls.
 _CHUNK = 2**21
 
 
@@ -84,13 +85,13 @@ class Model:
     @property
     def factors(self) -> Factors:
         """The `Factors`, as pandas objects."""
-        rows, cols, units = self._state[:3]
+        rows, cols, scaling = self._state.rows, self._state.cols, self._state.scaling
         return Factors(
             pd.DataFrame(rows.factors[:-1], rows.ids, copy=True),
-            pd.DataFrame((cols.factors * units.scale[:, None])[:-1], cols.ids),
+            pd.DataFrame((cols.factors * scaling.scale[:, None])[:-1], cols.ids),
             pd.Series(rows.offsets[:-1], rows.ids, copy=True),
-            pd.Series((units.centre + units.scale * cols.offsets)[:-1], cols.ids),
-            pd.Series(units.scale[:-1], cols.ids, copy=True),
+            pd.Series((scaling.centre + scaling.scale * cols.offsets)[:-1], cols.ids),
+            pd.Series(scaling.scale[:-1], cols.ids, copy=True),
         )
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
@@ -137,11 +138,11 @@ class Model:
         old, width = self._state, len(self._state.cols.ids)
         new, _ = self._solved(as_new_rows(new_rows, old.cols.ids))
         is_kept = ~old.rows.ids.isin(new.rows.ids)
-        i, j = np.divmod(old.seen, width)
+        i, j = np.divmod(old.observed, width)
         renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
-        seen = np.concatenate([renumbered, new.seen + is_kept.sum() * width])
+        observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
         rows = joined(old.rows, np.flatnonzero(is_kept), new.rows)
-        return Model(self.report, old._replace(rows=rows, seen=seen))
+        return Model(self.report, old._replace(rows=rows, observed=observed))
 
     def top_k(self, row_ids: Any, k: int = 10, *, min_count: int = 1) -> pd.DataFrame:
         """Each row's k unseen columns with the highest estimates, best first.
@@ -165,10 +166,10 @@ class Model:
                 top, np.take_along_axis(costs, top, 1).argsort(), 1
             )
             best[part], scores[part] = j[top], -np.take_along_axis(costs, top, 1)
-        which, place = np.nonzero(is_unseen := scores > -np.inf)
+        which, place = np.nonzero(is_unobserved := scores > -np.inf)
         columns = {"row": wanted[which], "place": place + 1}
-        columns["column"] = state.cols.ids[best[is_unseen]]
-        columns["prediction"] = state.units.clip(scores, best)[is_unseen]
+        columns["column"] = state.cols.ids[best[is_unobserved]]
+        columns["prediction"] = state.scaling.clip(scores, best)[is_unobserved]
         return pd.DataFrame(columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -199,9 +200,9 @@ class Model:
         state, entries = self._state, table.entries
         j = _column_positions(table, state)
         entries = entries._replace(cols=j[entries.cols]).subset(j[entries.cols] >= 0)
-        rows = solve_rows(entries, state.cols, state.units, state.penalty)
-        seen = np.sort(state.keys(entries.rows, entries.cols))
-        return state._replace(rows=rows, seen=seen), j
+        rows = solve_rows(entries, state.cols, state.scaling, state.penalty)
+        observed = np.sort(state.keys(entries.rows, entries.cols))
+        return state._replace(rows=rows, observed=observed), j
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -9,30 +9,33 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._model.entries import Entries
-from jaxmc._model.sides import NO_BLOCK, Side, make_side
-from jaxmc._model.units import Units
+from jaxmc._model.scaling import ColumnScaling
+from jaxmc._model.sides import NO_BLOCK, FittedAxis, make_axis
 
+# Entries of the design matrices solved at once: memory, for fewer Python calls.
 _CHUNK = 2**22
 
 
 class RowPenalty(NamedTuple):
-    """A row with c entries has λR² = flat + slope · c."""
+    """A row with c entries has λR² = intercept + slope · c."""
 
-    flat: float
+    intercept: float
     slope: float
-    offset: float  # 1 / γ; zero where there are no offsets
+    offset_variance: float  # 1 / γ; zero where there are no offsets
 
 
-def solve_rows(entries: Entries, cols: Side, units: Units, penalty: RowPenalty) -> Side:
+def solve_rows(
+    entries: Entries, cols: FittedAxis, scaling: ColumnScaling, penalty: RowPenalty
+) -> FittedAxis:
     """``entries`` are sorted by row, and number their columns as ``cols`` does."""
     n_rows = len(entries.row_ids)
     entries = entries.subset(cols.blocks[entries.cols] != NO_BLOCK)
     # A row that spans several blocks counts as part of the largest.
     blocks = np.full(n_rows, len(cols.blocks))
     np.minimum.at(blocks, entries.rows, cols.blocks[entries.cols])
-    seen = np.bincount(entries.rows, minlength=n_rows)
+    observed_counts = np.bincount(entries.rows, minlength=n_rows)
 
-    entries = units.standard(entries)
+    entries = scaling.standardised(entries)
     counts = np.bincount(entries.rows, minlength=n_rows)
     starts = np.cumsum(counts) - counts
     targets = entries.values - cols.offsets[entries.cols]
@@ -44,17 +47,19 @@ def solve_rows(entries: Entries, cols: Side, units: Units, penalty: RowPenalty) 
         if (count := counts[group[0]]) == 0:
             continue
         variances = np.full(
-            features.shape[1], 1 / (penalty.flat + penalty.slope * count)
+            features.shape[1], 1 / (penalty.intercept + penalty.slope * count)
         )
-        spread = np.sqrt(np.append(variances[:-1], penalty.offset))
+        prior_std = np.sqrt(np.append(variances[:-1], penalty.offset_variance))
         for rows in np.array_split(
-            group, len(group) * count * len(spread) // _CHUNK + 1
+            group, len(group) * count * len(prior_std) // _CHUNK + 1
         ):
             at = starts[rows, None] + np.arange(count)
-            design = features[entries.cols[at]] * spread
-            solved[rows] = spread * _ridge(design, targets[at][..., None])[..., 0]
-    blocks = np.where(seen > 0, blocks, NO_BLOCK)
-    return make_side(entries.row_ids, solved[:, :-1], solved[:, -1], seen, blocks)
+            design = features[entries.cols[at]] * prior_std
+            solved[rows] = prior_std * _ridge(design, targets[at][..., None])[..., 0]
+    blocks = np.where(observed_counts > 0, blocks, NO_BLOCK)
+    return make_axis(
+        entries.row_ids, solved[:, :-1], solved[:, -1], observed_counts, blocks
+    )
 
 
 def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:

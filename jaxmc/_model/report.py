@@ -2,8 +2,11 @@
 
 import dataclasses
 
-THIN = 3
-_NAMED = 5
+# A row or column with fewer observations is reported as thin. A higher count would
+# flag more of the unreliable estimates, and more of the sound ones.
+THIN_COUNT = 3
+# The ids that the summary lists of each kind, which keeps it to one line.
+_MAX_LISTED = 5
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -21,7 +24,7 @@ class Report:
         gap, converged: The relative duality gap, and whether it is within ``tol``.
         held_out_rmse: The error on cells held out while tuning. The parameters were
             chosen on those cells, so it is slightly optimistic.
-        baselines: The error there of each simple guess, by name.
+        baselines: The error there of each simple estimate, by name.
         text_columns: Those that were passed through.
         empty_rows, empty_columns: The ids without an observation.
         thin_rows, thin_columns: Those with holes, and one or two observations.
@@ -78,13 +81,13 @@ class Report:
             "thin_columns",
         ):
             if ids := getattr(self, name):
-                lines[name.replace("_", " ")] = _some(ids)
+                lines[name.replace("_", " ")] = _abridged(ids)
         if len(self.blocks) > 1:
             shapes = tuple("{:,} x {:,}".format(*shape) for shape in self.blocks)
-            lines["disconnected"] = f"blocks of {_some(shapes)}"
+            lines["disconnected"] = f"blocks of {_abridged(shapes)}"
         return "\n".join(f"{name:<15}{text}" for name, text in lines.items())
 
 
-def _some(items: tuple) -> str:
-    more = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-    return ", ".join(map(str, items[:_NAMED])) + more
+def _abridged(items: tuple) -> str:
+    more = f" and {len(items) - _MAX_LISTED:,} more" if len(items) > _MAX_LISTED else ""
+    return ", ".join(map(str, items[:_MAX_LISTED])) + more

@@ -14,7 +14,7 @@ from jaxmc._model.entries import Entries, as_ids
 NO_BLOCK = -1
 
 
-class Side(NamedTuple):
+class FittedAxis(NamedTuple):
     """Each array has one line more than there are ids: position −1, an unknown id."""
 
     ids: pd.Index
@@ -50,23 +50,23 @@ def text_id(label: Any) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
-def make_side(
+def make_axis(
     ids: pd.Index, factors: Any, offsets: Any, counts: np.ndarray, blocks: np.ndarray
-) -> Side:
-    def ending(lines: Any, unknown: int = 0) -> np.ndarray:
+) -> FittedAxis:
+    def with_unknown(lines: Any, unknown: int = 0) -> np.ndarray:
         last = np.full((1, *lines.shape[1:]), unknown, lines.dtype)
         return np.concatenate([lines[: len(ids)], last])
 
-    lines = map(ending, (factors, offsets, counts))
-    return Side._make((ids, *lines, ending(blocks, NO_BLOCK)))
+    lines = map(with_unknown, (factors, offsets, counts))
+    return FittedAxis._make((ids, *lines, with_unknown(blocks, NO_BLOCK)))
 
 
-def joined(old: Side, kept: np.ndarray, new: Side) -> Side:
+def joined(old: FittedAxis, kept: np.ndarray, new: FittedAxis) -> FittedAxis:
     """The lines of ``old`` at these positions, and then all of ``new``."""
     arrays = (
         np.concatenate([a[kept], b]) for a, b in zip(old[1:], new[1:], strict=True)
     )
-    return Side(as_ids("ids", old.ids[kept].append(new.ids)), *arrays)
+    return FittedAxis(as_ids("ids", old.ids[kept].append(new.ids)), *arrays)
 
 
 def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +76,6 @@ def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     graph = scipy.sparse.coo_array(links, (size, size))
     labels = connected_components(graph, directed=False)[1]
     sizes = np.bincount(labels)
-    places = np.argsort(np.argsort(-sizes, kind="stable"))
-    blocks = np.where(sizes > 1, places, NO_BLOCK)[labels]
+    ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+    blocks = np.where(sizes > 1, ranks, NO_BLOCK)[labels]
     return blocks[:n_rows], blocks[n_rows:]

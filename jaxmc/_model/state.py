@@ -10,21 +10,22 @@ import numpy as np
 from jaxmc._host.warnings import warn
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.new_rows import RowPenalty
-from jaxmc._model.sides import NO_BLOCK, Side
-from jaxmc._model.units import Units
+from jaxmc._model.scaling import ColumnScaling
+from jaxmc._model.sides import NO_BLOCK, FittedAxis
 from jaxmc._numerics.checks import static_count
 
+# Pairs whose factors are gathered at once: memory, for fewer Python calls.
 _CHUNK = 2**15
 _STATUSES = np.array(["undetermined", "filled", "observed"], object)
 
 
 class State(NamedTuple):
-    rows: Side
-    cols: Side  # their offsets include the mean
-    units: Units
+    rows: FittedAxis
+    cols: FittedAxis  # their offsets include the mean
+    scaling: ColumnScaling
     penalty: RowPenalty
     calibration: Calibration
-    seen: np.ndarray  # the observed cells, as ascending `keys`
+    observed: np.ndarray  # the observed cells, as ascending `keys`
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.cols.ids) + j
@@ -37,13 +38,12 @@ class State(NamedTuple):
             parts = np.array_split(np.stack([i, j]), len(i) // _CHUNK + 1, axis=1)
             product = np.concatenate([np.vecdot(left[a], right[b]) for a, b in parts])
         product += self.rows.offsets[i] + self.cols.offsets[j]
-        return self.units.centre[j] + self.units.scale[j] * product
+        return self.scaling.centre[j] + self.scaling.scale[j] * product
 
     def is_observed(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         keys = np.where((i >= 0) & (j >= 0), self.keys(i, j), -1)
-        return np.searchsorted(self.seen, keys, "right") > np.searchsorted(
-            self.seen, keys
-        )
+        first = np.searchsorted(self.observed, keys)
+        return np.searchsorted(self.observed, keys, "right") > first
 
     def is_determined(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
         least = static_count("min_count", min_count, least=0)
@@ -57,18 +57,18 @@ class State(NamedTuple):
 
     def estimate(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
         """Undetermined cells are NaN or, if ``min_count`` is 0, bring a warning."""
-        estimates = self.units.clip(self.unclipped(i, j), j)
-        is_guess = ~self.is_determined(i, j, min_count)
+        estimates = self.scaling.clip(self.unclipped(i, j), j)
+        undetermined = ~self.is_determined(i, j, min_count)
         if min_count > 0:
-            estimates[is_guess] = np.nan
+            estimates[undetermined] = np.nan
         # Unknown ids have had a warning of their own.
-        elif (is_guess := is_guess & (i >= 0) & (j >= 0)).any():
+        elif (cells := undetermined & (i >= 0) & (j >= 0)).any():
             row, col = (
-                side.ids[np.broadcast_to(at, is_guess.shape).flat[is_guess.argmax()]]
-                for side, at in ((self.rows, i), (self.cols, j))
+                axis.ids[np.broadcast_to(at, cells.shape).flat[cells.argmax()]]
+                for axis, at in ((self.rows, i), (self.cols, j))
             )
             warn(
-                f"{is_guess.sum():,} cells, such as ({row}, {col}), are undetermined: "
+                f"{cells.sum():,} cells, such as ({row}, {col}), are undetermined: "
                 "their row or column is empty, or the two lie in disconnected blocks. "
                 "They were filled from means and offsets; min_count=1 (--min-count 1) "
                 "leaves them empty."
@@ -78,11 +78,16 @@ class State(NamedTuple):
     def interval(
         self, i: np.ndarray, j: np.ndarray, level: float, min_count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        counts, scale = (self.rows.counts[i], self.cols.counts[j]), self.units.scale[j]
-        is_blind = ~self.is_determined(i, j, 0)
-        width = self.calibration.half_width(level, counts, is_blind)
+        counts, scale = (
+            (self.rows.counts[i], self.cols.counts[j]),
+            self.scaling.scale[j],
+        )
+        is_undetermined = ~self.is_determined(i, j, 0)
+        width = self.calibration.half_width(level, counts, is_undetermined)
         # A column without spread is its own calibration set, if it is long enough.
         constant = np.where(counts[1] >= level * (counts[1] + 1), 0, np.inf)
         width = np.where(scale > 0, width * np.where(scale > 0, scale, 1), constant)
         middle = self.estimate(i, j, min_count)
-        return self.units.clip(middle - width, j), self.units.clip(middle + width, j)
+        return self.scaling.clip(middle - width, j), self.scaling.clip(
+            middle + width, j
+        )

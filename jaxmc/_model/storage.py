@@ -16,11 +16,28 @@ from jaxmc._model.entries import as_ids
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.new_rows import RowPenalty
 from jaxmc._model.report import Report
-from jaxmc._model.sides import Side
+from jaxmc._model.scaling import ColumnScaling
+from jaxmc._model.sides import FittedAxis
 from jaxmc._model.state import State
-from jaxmc._model.units import Units
 
 FORMAT, VERSION = "jaxmc-model", 1
+
+# Each part of a `State`: its type, and the prefix of its keys in the file.
+_PARTS: dict[str, tuple[Any, str]] = {
+    "rows": (FittedAxis, "rows"),
+    "cols": (FittedAxis, "cols"),
+    "scaling": (ColumnScaling, "units"),
+    "penalty": (RowPenalty, "penalty"),
+    "calibration": (Calibration, "calibration"),
+}
+# The format fixes the keys. These fields are stored under other names than their own.
+_STORED_AS = {
+    "intercept": "flat",
+    "offset_variance": "offset",
+    "coefficients": "thinness",
+    "null_errors": "blind",
+}
+_OBSERVED_KEY = "seen"
 
 # What JSON lacks, by tag: the type, its parts, and the way back from them.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -40,13 +57,13 @@ _TAGGED: dict[str, tuple[Any, Any, Any]] = {
 
 def write(path: Path, report: Report, state: State) -> None:
     header = {"format": FORMAT, "version": VERSION, "report": _encode(vars(report))}
-    arrays: dict[str, Any] = {"seen": state.seen}
-    for part in State._fields[:-1]:
+    arrays: dict[str, Any] = {_OBSERVED_KEY: state.observed}
+    for part, (_, prefix) in _PARTS.items():
         for name, value in getattr(state, part)._asdict().items():
             if name == "ids":
-                header[f"{part}.ids"] = [_encode(x) for x in value]
+                header[_key(prefix, name)] = [_encode(x) for x in value]
             else:
-                arrays[f"{part}.{name}"] = value
+                arrays[_key(prefix, name)] = value
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
@@ -84,12 +101,15 @@ def _state(header: dict[str, Any], archive: Any) -> State:
             return as_ids("ids", [_decode(x) for x in header[key]])
         return archive[key][()]
 
-    kinds: Any = (Side, Side, Units, RowPenalty, Calibration)
-    parts: list[Any] = [
-        kind(*(field(f"{part}.{name}") for name in kind._fields))
-        for part, kind in zip(State._fields, kinds, strict=False)
-    ]
-    return State._make([*parts, archive["seen"]])
+    parts = {
+        part: kind(*(field(_key(prefix, name)) for name in kind._fields))
+        for part, (kind, prefix) in _PARTS.items()
+    }
+    return State(**parts, observed=archive[_OBSERVED_KEY])
+
+
+def _key(prefix: str, field: str) -> str:
+    return f"{prefix}.{_STORED_AS.get(field, field)}"
 
 
 def _encode(x: Any) -> Any:

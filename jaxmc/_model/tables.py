@@ -13,8 +13,9 @@ from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries, as_ids, checked_cells, number_entries
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
-# Bytes for each cell while a dense result is put together.
-_CELL = 40
+# Peak bytes for each cell of a dense result, and for each row and column of a fit.
+# Higher figures refuse jobs that would fit; with lower ones they are killed midway.
+_BYTES_PER_CELL, _BYTES_PER_LINE = 40, 1000
 
 
 class Table(NamedTuple):
@@ -34,7 +35,9 @@ def as_table(source: Any) -> Table:
     if scipy.sparse.issparse(source):
         _check_axes(source.shape)
         job = "Fitting {:,} x {:,}".format(*source.shape)
-        memory.require(1000 * sum(source.shape), job, "Use jaxmc.fit_entries.")
+        memory.require(
+            _BYTES_PER_LINE * sum(source.shape), job, "Use jaxmc.fit_entries."
+        )
         cells = source.tocoo()
         entries = checked_cells(
             cells.row, cells.col, cells.data, *map(pd.RangeIndex, source.shape)
@@ -60,10 +63,10 @@ def as_table(source: Any) -> Table:
             for _, column in frame.iloc[:, numeric].items()
         ]
     )
-    seen = ~np.isnan(matrix)
+    observed = ~np.isnan(matrix)
     ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
-    rows, cols = np.nonzero(seen)
-    return Table(source, checked_cells(rows, cols, matrix[seen], *ids), numeric)
+    rows, cols = np.nonzero(observed)
+    return Table(source, checked_cells(rows, cols, matrix[observed], *ids), numeric)
 
 
 def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
@@ -80,7 +83,7 @@ def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
 
 def require_dense(shape: tuple[int, int]) -> None:
     memory.require(
-        _CELL * math.prod(shape),
+        _BYTES_PER_CELL * math.prod(shape),
         "A full table of {:,} x {:,}".format(*shape),
         "Fit a model, and ask it for the cells that you need: predict, or top_k.",
     )

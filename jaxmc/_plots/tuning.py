@@ -1,4 +1,4 @@
-"""The validation loss, and the tuner's way over it."""
+"""The validation loss, and the tuner's path over it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from matplotlib import pyplot, ticker
 from matplotlib.figure import Figure
 
 from jaxmc._observations import Observations
-from jaxmc._tuning.tune import History
+from jaxmc._tuning.history import History
 from jaxmc._tuning.validation import Params, validation_loss
 
 
@@ -44,29 +44,31 @@ def validation_surface(
         raise ValueError(
             "A surface needs two or more mixes, and two or more positive λs."
         )
-    slope_at = jax.value_and_grad(validation_loss, has_aux=True)
-    losses, slopes = np.zeros((ys.size, xs.size)), np.zeros((2, ys.size, xs.size))
+    loss_and_gradient = jax.value_and_grad(validation_loss, has_aux=True)
+    losses, gradients = np.zeros((ys.size, xs.size)), np.zeros((2, ys.size, xs.size))
     for i, mix in enumerate(ys):
         sol = None
         for j, lam in reversed(list(enumerate(xs))):
             ridge = None if offsets is None else jnp.asarray(offsets, float)
             params, settings = Params(lam, mix, ridge), {"tol": 1e-4} | options
-            (loss, sol), slope = slope_at(params, train, held_out, init=sol, **settings)
+            (loss, sol), gradient = loss_and_gradient(
+                params, train, held_out, init=sol, **settings
+            )
             losses[i, j] = loss if sol.converged else np.nan
-            slopes[:, i, j] = slope.lam * lam, slope.mix
+            gradients[:, i, j] = gradient.lam * lam, gradient.mix
 
     ax = ax or pyplot.subplots(figsize=(7, 4.2), layout="constrained")[1]
-    # Levels at quantiles show the floor of the valley as well as its walls.
+    # Levels at quantiles resolve the loss near its minimum as well as far from it.
     levels = np.unique(np.nanquantile(losses, np.linspace(0, 1, 13) ** 1.5))
     if levels.size > 1:
         colours = pyplot.get_cmap("Blues")(np.linspace(0.7, 0.05, levels.size - 1))
         filled = ax.contourf(xs, ys, losses, levels, colors=colours)
         ax.figure.colorbar(filled, ax=ax, label="held-out loss", format="%.4g")
     # Steepest descent with both axes taken as of length 1.
-    downhill = -slopes * np.array([np.ptp(np.log(xs)), np.ptp(ys)])[:, None, None]
-    length = np.hypot(*downhill)
-    downhill /= np.where(length > 0, length, np.nan)
-    ax.quiver(xs, ys, *downhill, color="0.25", pivot="mid", scale=30, width=0.003)
+    descent = -gradients * np.array([np.ptp(np.log(xs)), np.ptp(ys)])[:, None, None]
+    length = np.hypot(*descent)
+    descent /= np.where(length > 0, length, np.nan)
+    ax.quiver(xs, ys, *descent, color="0.25", pivot="mid", scale=30, width=0.003)
     if history is not None:
         best = np.nanargmin(np.where(history.status == 0, history.loss, np.inf))
         path = {"color": "tab:orange", "clip_on": False}
@@ -101,10 +103,10 @@ def tuning_history(history: History) -> Figure:
         panels["offsets' penalty"] = history.offsets
     size = (2.6 * len(panels), 2.6)
     figure, axes = pyplot.subplots(1, len(panels), figsize=size, layout="constrained")
-    turns, failed = np.arange(1, len(history.loss) + 1), history.status != 0
+    numbers, failed = np.arange(1, len(history.loss) + 1), history.status != 0
     for ax, (name, values) in zip(axes, panels.items(), strict=True):
-        lines = ax.plot(turns, values, "o-", markersize=4)
-        ax.plot(turns[failed], values[failed], "x", color="tab:red", markersize=9)
+        lines = ax.plot(numbers, values, "o-", markersize=4)
+        ax.plot(numbers[failed], values[failed], "x", color="tab:red", markersize=9)
         ax.set(title=name, xlabel="evaluation")
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         if len(lines) == 2:

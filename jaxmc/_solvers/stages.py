@@ -1,7 +1,10 @@
-"""Widen the block while the rank cap binds, so that a low rank is solved cheaply."""
+"""Raise the rank cap while it binds, so that a low rank is solved cheaply."""
+
+import functools
+from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
 from jaxmc._numerics.arrays import when
 from jaxmc._numerics.checks import concrete
@@ -11,18 +14,44 @@ from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import zero_solution
 
+# More caps would waste fewer columns in a step, but each costs a compilation. With the
+# driver's four extra columns, these are multiples of 8.
+_CAPS = (20, 60, 124, 252, 508)
+# The default width of the factors on the sparse layout: the rank allowed, for memory.
 SPARSE_MAX_RANK = 128
-_FIRST_RANK = 20
+# Up to this many sparse entries, the first cap saves less than it takes to compile.
+_MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
+# A trial point is abandoned once a cap this wide binds. A wider one would waste fewer
+# trials, but compile solvers that the final fit does not need.
+_TRIAL_CAP = _CAPS[1]
 
 
 def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
-    """The caps to try in turn. The last is the width of the solution's factors."""
-    short = min(obs.shape)
+    """The caps for `solve`. The last is the width of the solution's factors.
+
+    Traced input compiles all of them, so there are at most three, far apart.
+    """
     if max_rank is not None:
-        return (min(max_rank, short),)
-    dense = isinstance(obs, DenseObservations)
-    last = short if dense else min(short, SPARSE_MAX_RANK)
-    return *(cap for cap in (_FIRST_RANK, SPARSE_MAX_RANK) if 4 * cap <= last), last
+        return (min(*obs.shape, max_rank),)
+    return _up_to(_last_cap(obs, SPARSE_MAX_RANK), _CAPS[:3:2], ratio=4)
+
+
+def host_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
+    """The caps for concrete input, which compiles only those that it reaches."""
+    last = _last_cap(obs, _CAPS[-1]) if max_rank is None else min(*obs.shape, max_rank)
+    is_sparse = not isinstance(obs, DenseObservations)
+    skips_first = is_sparse and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
+    return _up_to(last, _CAPS[skips_first:], ratio=2)
+
+
+def _last_cap(obs: Observations, if_sparse: int) -> int:
+    short = min(obs.shape)
+    return short if isinstance(obs, DenseObservations) else min(short, if_sparse)
+
+
+def _up_to(last: int, candidates: tuple[int, ...], ratio: int) -> tuple[int, ...]:
+    """A cap is worth its compilation if the last is ``ratio`` times as wide."""
+    return *(cap for cap in candidates if ratio * cap <= last), last
 
 
 def cold_start(obs: Observations, max_rank: int | None) -> Solution:
@@ -34,34 +63,56 @@ def solve(
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
-    tol: Array,
-    max_steps: Array,
+    tol: Any,
+    max_steps: Any,
 ) -> Solution:
-    """Solve under each cap in turn, until one does not bind.
+    """`solve_unpadded`, with factors as wide as the last cap."""
+    return solve_unpadded(caps, problem, init, tol, max_steps)._resized(caps[-1])
 
-    On concrete input, a stage that is not needed is not compiled either.
+
+def solve_unpadded(
+    caps: tuple[int, ...],
+    problem: Problem,
+    init: Solution | None,
+    tol: Any,
+    max_steps: Any,
+    is_trial: bool = False,
+) -> Solution:
+    """Solve under the first cap that holds ``init``, and the next while they bind.
+
+    The stages share ``max_steps``. On concrete input, a stage that is not needed is not
+    compiled, the factors are as wide as the last cap that was used, and a trial stops
+    short of the wide caps.
     """
 
-    def run(sol: Solution, cap: int, budget: Array = max_steps) -> Solution:
-        limits = driver.Limits(tol, budget - sol.steps, jnp.array(cap < caps[-1]))
+    def run(sol: Solution, cap: int, budget: Any) -> Solution:
+        spent = _on_host(sol.steps)
+        provisional: Any = np.bool_(cap < caps[-1])
+        limits = driver.Limits(tol, budget - spent, provisional)
         result = driver.solve(problem, sol._resized(cap), limits, cap)
-        return result._replace(steps=sol.steps + result.steps)._resized(caps[-1])
+        return result._replace(steps=result.steps + spent)
 
-    def run_if(needed: Array, sol: Solution, cap: int) -> Solution:
-        if concrete(needed) is not None:
-            return run(sol, cap) if needed else sol
-        budget = jnp.where(needed, max_steps, sol.steps)
-        return when(needed, lambda: run(sol, cap, budget), sol)
+    def run_padded(sol: Solution, cap: int, needed: Any) -> Solution:
+        # Under vmap, members that do not need this stage take no steps in it.
+        return run(sol, cap, jnp.where(needed, max_steps, sol.steps))._resized(caps[-1])
 
-    if init is None:
-        sol, caps_left = run(zero_solution(problem.obs, caps[0]), caps[0]), caps[1:]
-    else:
-        sol, caps_left = init._resized(caps[-1]), caps
-        steps = jnp.zeros_like(sol.steps)
-        sol = sol._replace(steps=steps, status=steps + Status.RANK_CAPPED)
-    for cap in caps_left:
-        if len(caps) == 1:
-            return run(sol, cap)
-        has_room = (sol.rank <= cap) | (cap == caps[-1])
-        sol = run_if((sol.status == Status.RANK_CAPPED) & has_room, sol, cap)
+    unsolved: Any = {"steps": np.int32(0), "status": np.int32(Status.RANK_CAPPED)}
+    sol = zero_solution(problem.obs, caps[0]) if init is None else init
+    sol = sol._replace(**unsolved)
+    for cap in caps:
+        has_room = init is None or cap == caps[-1] or _on_host(init.rank) <= cap
+        needed = (_on_host(sol.status) == Status.RANK_CAPPED) & has_room
+        if concrete(needed) is None:
+            sol = sol._resized(caps[-1])
+            sol = when(needed, functools.partial(run_padded, sol, cap, needed), sol)
+        elif needed:
+            sol = run(sol, cap, max_steps)
+            if is_trial and cap >= _TRIAL_CAP:
+                break
     return sol
+
+
+def _on_host(x: Any) -> Any:
+    """In NumPy unless it is traced, since JAX would compile each scalar operation."""
+    value = concrete(x)
+    return x if value is None else value

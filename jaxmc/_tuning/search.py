@@ -1,8 +1,4 @@
-"""Where to look next: an optimiser, kept in bounds and off the plateaus of λ.
-
-A point is the vector (log λ, mix, log γ_row, log γ_col), with λ in units of its
-first λ_max, so that the search is the same for data of any scale.
-"""
+"""The next point: an optimiser's step in a box, safeguarded by bisection."""
 
 from typing import Any, NamedTuple
 
@@ -11,146 +7,114 @@ import optax
 from jax import Array
 
 from jaxmc._numerics.arrays import select
+from jaxmc._tuning.space import Coordinates
 from jaxmc._tuning.trust_region import trust_region
-from jaxmc._tuning.validation import Params
 
-NAMES = ("lam", "mix", "offsets", "offsets")
-_RIDGE_RANGE = (1e-2, 1e4)
-# The search ends after this many steps that did not descend, since its best point.
+# The search ends after this many steps without a decrease, since its best point. More
+# would let an optimiser with momentum return from further away, at a solve each.
 _PATIENCE = 10
-_LEAST_GAIN = 1e-5
-# How often to back off from X = 0 before believing that it is best.
-_DOUBTS = 2
-
-
-class Space(NamedTuple):
-    """What is searched. Fixed parameters keep the values of ``start`` exactly."""
-
-    start: Params
-    unit: Array
-    lower: Array
-    upper: Array
-
-    @property
-    def free(self) -> Array:
-        return self.lower < self.upper
-
-    def params(self, point: Array) -> Params:
-        lam = jnp.where(self.free[0], self.unit * jnp.exp(point[0]), self.start.lam)
-        offsets = self.start.offsets
-        if offsets is not None:
-            offsets = jnp.where(self.free[2:], jnp.exp(point[2:]), jnp.asarray(offsets))
-        return Params(lam, point[1], offsets)
+# A smaller relative decrease counts as none, lest solver error prolong the search.
+_MIN_DECREASE = 1e-5
+# How often to backtrack from X = 0 before accepting it. Each costs a solve, and guards
+# against a step that merely overshot λ_max.
+_MAX_BACKTRACKS = 2
+# The search ends at a step this short. Bisection gains less from a solve than the
+# optimiser does, so it ends sooner.
+_STEP_TOL, _BISECTION_TOL = 1e-5, 2e-3
+# Below this share of the first loss, the optimiser's objective is linear in the loss,
+# not logarithmic. A smaller share would make it steeper where a loss crosses zero.
+_LINEAR_RANGE = 1e-6
 
 
 class Evaluation(NamedTuple):
     loss: Array
-    slope: Array  # NaN if σ̂ collapsed or the solver did not converge
+    gradient: Array  # NaN if σ̂ collapsed or the solver did not converge
     rank: Array
     converged: Array
 
 
 class Search(NamedTuple):
     point: Array  # to evaluate next
-    anchor: Array  # the last point that had a slope; NaN before there is one
+    accepted: Array  # the last point that had a gradient; NaN before there is one
     best: Array
-    loss: Array  # at the best point
-    last: Array  # the loss of the last evaluation
-    unit: Array  # of the loss
-    optimiser: Any
-    doubts: Array
-    idle: Array
+    best_loss: Array
+    last_loss: Array
+    loss_scale: Array
+    optimiser_state: Any
+    backtracks: Array
+    stalled_steps: Array
     done: Array
 
 
-def make_space(
-    start: Params, lambda_max: Array, fixed: tuple[str, ...]
-) -> tuple[Space, Array]:
-    """The space, and its first point."""
-    dtype = lambda_max.dtype
-    unit = jnp.where(lambda_max > 0, lambda_max, 1)
-    ridge = jnp.ones(2, dtype) if start.offsets is None else jnp.asarray(start.offsets)
-    point = jnp.array([jnp.log(start.lam / unit), start.mix, *jnp.log(ridge)], dtype)
-    # Below this λ, rounding error in the residual keeps the gap from its tolerance.
-    least = 1e-5 if dtype == jnp.float64 else 1e-3
-    low, high = _RIDGE_RANGE
-    lower = jnp.log(jnp.array([least, 1, low, low], dtype))
-    upper = jnp.log(jnp.array([1e3, 1, high, high], dtype)).at[1].set(1)
-    held = fixed if start.offsets is not None else (*fixed, "offsets")
-    is_fixed = jnp.array([name in held for name in NAMES])
-    # A start beyond λ_max would see no slope.
-    inside = jnp.clip(point, lower, upper.at[0].set(-0.2))
-    point = jnp.where(is_fixed, jnp.nan_to_num(point), inside)
-    lower, upper = (jnp.where(is_fixed, point, bound) for bound in (lower, upper))
-    return Space(start, unit, lower, upper), point
+def _or_default(optimiser: Any, box: Coordinates) -> optax.GradientTransformation:
+    return trust_region(box.step, box.has_plateaus) if optimiser is None else optimiser
 
 
-def default_optimiser(scaled: bool, dtype: Any) -> optax.GradientTransformation:
-    # The useful λs of the scaled problem lie within a factor of two.
-    return trust_region(jnp.array([0.15 if scaled else 1, 0.35, 1.5, 1.5], dtype))
-
-
-def begin(point: Array, optimiser: optax.GradientTransformation) -> Search:
+def initial_search(
+    box: Coordinates, optimiser: optax.GradientTransformation | None
+) -> Search:
+    point = box.start
     zero, loss = jnp.int32(0), jnp.full((), jnp.inf, point.dtype)
     return Search(
         point=point,
-        anchor=jnp.full_like(point, jnp.nan),
+        accepted=jnp.full_like(point, jnp.nan),
         best=point,
-        loss=loss,
-        last=loss,
-        unit=jnp.zeros_like(loss),
-        optimiser=optimiser.init(point),
-        doubts=zero,
-        idle=zero,
+        best_loss=loss,
+        last_loss=loss,
+        loss_scale=jnp.zeros_like(loss),
+        optimiser_state=_or_default(optimiser, box).init(point),
+        backtracks=zero,
+        stalled_steps=zero,
         done=jnp.array(False),
     )
 
 
 def advance(
     search: Search,
-    seen: Evaluation,
-    space: Space,
-    optimiser: optax.GradientTransformation,
+    evaluation: Evaluation,
+    box: Coordinates,
+    optimiser: optax.GradientTransformation | None,
 ) -> Search:
     """Take in the evaluation of ``search.point``."""
-    point, is_anchored = search.point, ~jnp.isnan(search.anchor[0])
-    slope = jnp.where(space.free, seen.slope, 0)
-    is_doubted = (seen.rank == 0) & is_anchored & (search.doubts < _DOUBTS)
-    has_slope = jnp.isfinite(slope).all() & seen.converged & ~is_doubted
+    loss, gradient, rank, converged = evaluation
+    point, has_accepted = search.point, ~jnp.isnan(search.accepted).any()
+    gradient = jnp.where(box.free, gradient, 0)
+    backtracks = (rank == 0) & has_accepted & (search.backtracks < _MAX_BACKTRACKS)
+    has_gradient = jnp.isfinite(gradient).all() & converged & ~backtracks
 
     # The optimiser sees the logarithm of the loss, continued through zero.
-    unit = jnp.where(is_anchored, search.unit, jnp.abs(seen.loss) * 1e-6)
-    unit = jnp.where(unit > 0, unit, 1)
-    updates, state = optax.with_extra_args_support(optimiser).update(
-        slope / jnp.hypot(seen.loss, unit),
-        search.optimiser,
+    scale = jnp.where(has_accepted, search.loss_scale, jnp.abs(loss) * _LINEAR_RANGE)
+    scale = jnp.where(scale > 0, scale, 1)
+    updates, state = optax.with_extra_args_support(_or_default(optimiser, box)).update(
+        gradient / jnp.hypot(loss, scale),
+        search.optimiser_state,
         point,
-        value=jnp.arcsinh(seen.loss / unit),
-        lower=space.lower,
-        upper=space.upper,
+        value=jnp.arcsinh(loss / scale),
+        lower=box.lower,
+        upper=box.upper,
     )
-    # Without a slope, bisect: towards the last good point, or else up to λ_max.
-    refuge = jnp.where(is_anchored, search.anchor, point.at[0].set(0))
-    following = jnp.where(has_slope, point + updates, (point + refuge) / 2)
-    following = jnp.clip(following, space.lower, space.upper).astype(point.dtype)
-    has_stopped = jnp.max(jnp.abs(following - point)) < jnp.where(has_slope, 1e-5, 2e-3)
+    # Without a gradient, bisect: towards the last accepted point, or else the fallback.
+    fallback = jnp.where(jnp.isnan(box.fallback), point, box.fallback)
+    target = jnp.where(has_accepted, search.accepted, fallback)
+    following = jnp.where(has_gradient, point + updates, (point + target) / 2)
+    following = jnp.clip(following, box.lower, box.upper).astype(point.dtype)
+    tol = jnp.where(has_gradient, _STEP_TOL, _BISECTION_TOL)
+    has_stopped = jnp.max(jnp.abs(following - point)) < tol
 
-    is_best = seen.converged & (seen.loss < search.loss)
-    clearly = jnp.where(
-        seen.converged, seen.loss + _LEAST_GAIN * abs(seen.loss), jnp.inf
-    )
+    is_best = converged & (loss < search.best_loss)
+    with_margin = jnp.where(converged, loss + _MIN_DECREASE * abs(loss), jnp.inf)
     # An optimiser with momentum overshoots, and takes a while to come back down.
-    idle = search.idle + ~(clearly < search.last)
-    idle = jnp.where((clearly < search.loss) | ~is_anchored, 0, idle)
+    stalled = search.stalled_steps + ~(with_margin < search.last_loss)
+    stalled = jnp.where((with_margin < search.best_loss) | ~has_accepted, 0, stalled)
     return Search(
         point=following,
-        anchor=jnp.where(has_slope, point, search.anchor),
+        accepted=jnp.where(has_gradient, point, search.accepted),
         best=jnp.where(is_best, point, search.best),
-        loss=jnp.where(is_best, seen.loss, search.loss),
-        last=seen.loss,
-        unit=unit,
-        optimiser=select(has_slope, state, search.optimiser),
-        doubts=search.doubts + is_doubted,
-        idle=idle,
-        done=has_stopped | (idle >= _PATIENCE),
+        best_loss=jnp.where(is_best, loss, search.best_loss),
+        last_loss=loss,
+        loss_scale=scale,
+        optimiser_state=select(has_gradient, state, search.optimiser_state),
+        backtracks=search.backtracks + backtracks,
+        stalled_steps=stalled,
+        done=has_stopped | (stalled >= _PATIENCE),
     )

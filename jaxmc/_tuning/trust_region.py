@@ -1,7 +1,7 @@
-"""An optax optimiser for a few bounded parameters, where each evaluation is dear.
+"""An optax optimiser for a few bounded parameters and an expensive objective.
 
 It is BFGS inside a trust region: there is no learning rate, and no line search to
-spend evaluations on.
+spend evaluations on. Lengths are in units of each parameter's typical step.
 """
 
 from typing import Any, NamedTuple
@@ -13,99 +13,115 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, select
 
-# The predicted gain below which it stands still.
-_ENOUGH = 1e-4
-_FIRST_STEP = 0.7
-_LONGEST_STEP = 2.0
+# It stops at a smaller predicted decrease, giving up digits to save evaluations.
+_DECREASE_TOL = 1e-4
+# A step this long may be the way off a plateau, and so is worth an evaluation unless
+# the predicted decrease is below the second, stricter tolerance.
+_PLATEAU_STEP, _STRICT_DECREASE_TOL = 0.5, 1e-6
+# Longer steps reach a distant minimum sooner, but overshoot into expensive solves.
+_FIRST_STEP, _MAX_RADIUS = 0.7, 2.0
+# A parameter whose derivative is this many times below the largest takes a shorter
+# first step. A higher ratio would move more of them, on less evidence.
+_MAX_FIRST_CONDITION = 20
+# Sweeps of coordinate descent: accuracy on an ill-conditioned model, for time.
+_SWEEPS = 100
 
 
-class _State(NamedTuple):
-    """The best point so far with its quadratic model, in units of ``scale``."""
+class _Model(NamedTuple):
+    """The best point so far, with the quadratic model around it."""
 
     point: Array
     value: Array
-    slope: Array
-    curvature: Array
+    gradient: Array
+    hessian: Array
     radius: Array
-    seen: Array
+    evaluations: Array
 
 
-def trust_region(scale: Array) -> optax.GradientTransformationExtraArgs:
+def trust_region(
+    scale: Array, has_plateaus: Array
+) -> optax.GradientTransformationExtraArgs:
     """``update`` takes the ``value``, and the bounds ``lower`` and ``upper``.
 
-    ``scale`` is the length of a bold step in each parameter. An update of zero means
+    ``scale`` is the typical step in each parameter, and ``has_plateaus`` marks those
+    along which the objective can be flat far from its minimum. An update of zero means
     that it has converged.
     """
 
-    def init(params: Array) -> _State:
+    def init(params: Array) -> _Model:
         zero = jnp.zeros((), params.dtype)
         identity = jnp.eye(params.size, dtype=params.dtype)
-        return _State(params, zero, 0 * params, identity, zero + 1, jnp.int32(0))
+        return _Model(params, zero, 0 * params, identity, zero + 1, jnp.int32(0))
 
     def update(
         grads: Array,
-        state: _State,
+        model: _Model,
         params: Array,
         *,
         value: Array,
         lower: Array,
         upper: Array,
         **_: Any,
-    ) -> tuple[Array, _State]:
-        point, slope = params / scale, grads * scale
-        state = select(
-            state.seen == 0,
-            _first(state, point, value, slope),
-            _learn(state, point, value, slope),
+    ) -> tuple[Array, _Model]:
+        point, gradient = params / scale, grads * scale
+        model = select(
+            model.evaluations == 0,
+            _first_model(model, point, value, gradient),
+            _bfgs_update(model, point, value, gradient),
         )
-        low = jnp.maximum(lower / scale - state.point, -state.radius)
-        high = jnp.minimum(upper / scale - state.point, state.radius)
-        step = _least_in_box(state, low, high)
-        gain = -(state.slope @ step + step @ state.curvature @ step / 2)
-        # In the first parameter, λ, a long step may be the way off a flat stretch.
-        is_done = (gain < _ENOUGH) & (jnp.abs(step[0]) < 0.5) & (state.seen > 1)
-        is_done |= gain < _ENOUGH / 100
-        return jnp.where(is_done, 0, (state.point + step) * scale - params), state
+        low = jnp.maximum(lower / scale - model.point, -model.radius)
+        high = jnp.minimum(upper / scale - model.point, model.radius)
+        step = _minimiser_in_box(model, low, high)
+        decrease = -(model.gradient @ step + step @ model.hessian @ step / 2)
+        is_short = jnp.all(jnp.abs(step) < _PLATEAU_STEP, where=has_plateaus)
+        is_done = (decrease < _DECREASE_TOL) & is_short & (model.evaluations > 1)
+        is_done |= decrease < _STRICT_DECREASE_TOL
+        return jnp.where(is_done, 0, (model.point + step) * scale - params), model
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _first(state: _State, point: Array, value: Array, slope: Array) -> _State:
-    """A model whose minimum lies a fair step away in every parameter that matters."""
-    steepness = jnp.maximum(jnp.abs(slope), jnp.max(jnp.abs(slope)) / 20)
-    curvature = jnp.diag(steepness / _FIRST_STEP)
-    return _State(point, value, slope, curvature, state.radius, state.seen + 1)
+def _first_model(model: _Model, point: Array, value: Array, gradient: Array) -> _Model:
+    """Its minimum lies `_FIRST_STEP` away in every parameter that matters."""
+    sizes = jnp.abs(gradient)
+    sizes = jnp.maximum(sizes, jnp.max(sizes) / _MAX_FIRST_CONDITION)
+    hessian = jnp.diag(sizes / _FIRST_STEP)
+    return _Model(point, value, gradient, hessian, model.radius, model.evaluations + 1)
 
 
-def _learn(state: _State, point: Array, value: Array, slope: Array) -> _State:
-    step, change = point - state.point, slope - state.slope
-    image = state.curvature @ step
-    expected = step @ image
-    # Powell's damping keeps the model convex where the loss is not.
-    found = step @ change
-    blend = jnp.where(found < expected / 5, divide(0.8 * expected, expected - found), 1)
-    change = blend * change + (1 - blend) * image
-    found = step @ change
-    # A model that was too stiff here is likely to be so in other directions too.
-    soften = jnp.sqrt(jnp.minimum(divide(found, expected), 1))
-    curvature = soften * (state.curvature - divide(jnp.outer(image, image), expected))
-    curvature += divide(jnp.outer(change, change), found)
+def _bfgs_update(model: _Model, point: Array, value: Array, gradient: Array) -> _Model:
+    step, change = point - model.point, gradient - model.gradient
+    image = model.hessian @ step
+    # The curvature along the step, as the model predicted it and as it was measured.
+    predicted, measured = step @ image, step @ change
+    # Powell's damping (0.2, 0.8) keeps the model convex where the loss is not.
+    damping = divide(0.8 * predicted, predicted - measured)
+    damping = jnp.where(measured < predicted / 5, damping, 1)
+    change = damping * change + (1 - damping) * image
+    measured = step @ change
+    # Self-scaling: curvature overestimated here is likely to be so in other directions.
+    scaling = jnp.sqrt(jnp.minimum(divide(measured, predicted), 1))
+    hessian = scaling * (model.hessian - divide(jnp.outer(image, image), predicted))
+    hessian += divide(jnp.outer(change, change), measured)
 
     length = jnp.max(jnp.abs(step))
-    is_better = value < state.value
-    is_trusted = state.value - value > -(state.slope @ step + expected / 2) / 2
-    grown = jnp.minimum(jnp.maximum(2 * length, state.radius), _LONGEST_STEP)
-    radius = jnp.select([~is_better, is_trusted], [length / 2, grown], state.radius)
-    best = select(is_better, (point, value, slope), state[:3])
-    return _State(*best, curvature, radius, state.seen + 1)
+    is_better = value < model.value
+    # The region grows if the loss fell by half of what the model predicted.
+    is_accurate = model.value - value > -(model.gradient @ step + predicted / 2) / 2
+    grown = jnp.minimum(jnp.maximum(2 * length, model.radius), _MAX_RADIUS)
+    radius = jnp.select([~is_better, is_accurate], [length / 2, grown], model.radius)
+    previous = model.point, model.value, model.gradient
+    best = select(is_better, (point, value, gradient), previous)
+    return _Model(*best, hessian, radius, model.evaluations + 1)
 
 
-def _least_in_box(model: _State, low: Array, high: Array) -> Array:
-    """The model's minimiser, by coordinate descent."""
+def _minimiser_in_box(model: _Model, low: Array, high: Array) -> Array:
+    """The step to the model's minimum, by coordinate descent."""
 
-    def relax(turn: Array, step: Array) -> Array:
-        i = turn % step.size
-        pull = divide(model.slope[i] + model.curvature[i] @ step, model.curvature[i, i])
-        return step.at[i].set(jnp.clip(step[i] - pull, low[i], high[i]))
+    def relax(iteration: Array, step: Array) -> Array:
+        i = iteration % step.size
+        derivative = model.gradient[i] + model.hessian[i] @ step
+        newton = step[i] - divide(derivative, model.hessian[i, i])
+        return step.at[i].set(jnp.clip(newton, low[i], high[i]))
 
-    return jax.lax.fori_loop(0, 100 * low.size, relax, jnp.zeros_like(low))
+    return jax.lax.fori_loop(0, _SWEEPS * low.size, relax, jnp.zeros_like(low))

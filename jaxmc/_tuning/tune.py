@@ -1,49 +1,24 @@
-"""Tuning from the host: splits, rank growth, progress, warnings and the refit."""
+"""`tune`: a search on the host, and the refit to all of the data."""
 
 import dataclasses
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
-from jaxmc._observations import Observations, checked_observations, split
-from jaxmc._observations.splitting import Split, check_folds, fold, shuffled_positions
-from jaxmc._solvers.api import MAX_STEPS, Ridge
-from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._solvers.start import zero_solution
-from jaxmc._tuning import tuner as pure
-from jaxmc._tuning.growth import caps_for, solve_growing
-from jaxmc._tuning.search import Evaluation
-from jaxmc._tuning.validation import Loss, Params, check_held_out, problem_with
-
-HELD_OUT = 0.2
-
-
-class History(NamedTuple):
-    """Each point that the tuner evaluated, in order, as NumPy arrays.
-
-    Attributes:
-        lam, mix: The parameters, for the training part.
-        offsets: The penalties for rows and columns; None without offsets.
-        loss: The held-out loss, averaged over folds.
-        rank, status: The largest over folds.
-        steps: The solver's steps, summed over folds.
-    """
-
-    lam: np.ndarray
-    mix: np.ndarray
-    offsets: np.ndarray | None
-    loss: np.ndarray
-    rank: np.ndarray
-    status: np.ndarray
-    steps: np.ndarray
+from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations.splitting import Split
+from jaxmc._solvers.api import Ridge
+from jaxmc._solvers.solution import Solution
+from jaxmc._tuning.history import History
+from jaxmc._tuning.host import search_on_host, solve_on_host
+from jaxmc._tuning.hyperparameters import OPTIONAL
+from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
+from jaxmc._tuning.tuner import MAX_EVALUATIONS, Start, Tuner, as_dict
+from jaxmc._tuning.validation import Loss, Params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +38,6 @@ class Tuned:
     solution: Solution = dataclasses.field(repr=False)
     loss: float
     history: History = dataclasses.field(repr=False)
-    _fits: list[Solution] = dataclasses.field(repr=False)  # to each training part
 
 
 def tune(
@@ -72,17 +46,17 @@ def tune(
     *,
     validation: Observations | None = None,
     folds: int | None = None,
-    fraction: float = HELD_OUT,
+    fraction: float = HELD_OUT_FRACTION,
     scaled: bool = False,
     lam: float | None = None,
     mix: float | None = None,
     offsets: Ridge = None,
-    start: pure.Start = None,
+    start: Start = None,
     optimizer: optax.GradientTransformation | None = None,
     loss: Loss | None = None,
     tol: float | None = None,
     max_rank: int | None = None,
-    max_evaluations: int = 50,
+    max_evaluations: int = MAX_EVALUATIONS,
     progress: bool = False,
 ) -> Tuned:
     """Choose λ and the mix by gradient descent on held-out error, and refit.
@@ -116,141 +90,105 @@ def tune(
         >>> bool(tuned.solution.converged), tuned.loss < 0.15
         (True, True)
     """
+    tuned, _ = tune_on_splits(
+        obs,
+        make_splits(key, checked_observations(obs), validation, folds, fraction),
+        {"lam": lam, "mix": mix, "offsets": offsets},
+        Tuner(scaled, optimizer=optimizer, loss=loss, max_rank=max_rank),
+        start=start,
+        tol=tol,
+        max_evaluations=max_evaluations,
+        progress=progress,
+    )
+    return tuned
+
+
+def tune_on_splits(
+    obs: Observations,
+    splits: list[Split],
+    given: dict[str, Any],
+    tuner: Tuner,
+    *,
+    start: Start = None,
+    tol: float | None = None,
+    max_evaluations: int = MAX_EVALUATIONS,
+    progress: bool = False,
+) -> tuple[Tuned, list[Solution]]:
+    """The result of `tune`, and the fit to each training part at the best point.
+
+    ``given`` holds the arguments of `tune` that name a hyperparameter.
+    """
     # Imported here, so that the core needs neither.
     from threadpoolctl import threadpool_limits
     from tqdm import tqdm
 
-    splits = make_splits(key, checked_observations(obs), validation, folds, fraction)
-    growth = (int(obs.count) / int(splits[0][0].count)) ** (-0.5 if scaled else 0.5)
-    first, fixed = _start(start, lam, mix, offsets, growth)
-    tuner = pure.Tuner(scaled, fixed, optimizer, loss)
-    if tol is not None:
-        check_number("tol", tol)
-        tuner = dataclasses.replace(tuner, tol=tol)
-    caps = caps_for(
-        obs, max_rank if max_rank is None else static_count("max_rank", max_rank)
-    )
+    growth = lambda_ratio(obs, splits[0][0], tuner.scaled)
+    fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
+    start = _first_values(start, given, fixed, growth)
+    tuner = _checked_tuner(tuner, tuple(fixed), tol)
     limit = static_count("max_evaluations", max_evaluations)
+
+    def show(rank: int) -> None:
+        bar.set_postfix(rank=rank, refresh=False)
+        bar.update()
 
     # BLAS threads that wait for work would take the cores from XLA's.
     with (
         threadpool_limits(1, "blas"),
         tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
     ):
-        best, least, fits, history = _search(tuner, splits, first, caps, limit, bar)
+        best, loss, fits, history = search_on_host(tuner, splits, start, limit, show)
         bar.set_description_str("Refitting")
-        best = best._replace(
-            lam=np.asarray(best.lam).item() * growth if lam is None else lam
+        lam = fixed.get("lam", np.asarray(best.lam).item() * growth)
+        best = best._replace(lam=lam)
+        sol = solve_on_host(
+            best, obs, fits[0], scaled=tuner.scaled, tol=tol, max_rank=tuner.max_rank
         )
-        final_tol = default_tol(obs.values.dtype) if tol is None else tol
-        problem = problem_with(best, obs, scaled)
-        sol = solve_growing(problem, fits[0], caps, final_tol, MAX_STEPS)
     if not sol.converged:
         warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
-    ridge: Any = (
-        None if best.offsets is None else tuple(np.asarray(best.offsets).tolist())
-    )
-    chosen = float(np.asarray(best.mix if mix is None else mix))
-    return Tuned(float(np.asarray(best.lam)), chosen, ridge, sol, least, history, fits)
+    # A fixed mix is reported as it was given, not as the data's dtype rounded it.
+    chosen = _as_floats(best._replace(mix=fixed.get("mix", best.mix)))
+    return Tuned(**chosen, solution=sol, loss=loss, history=history), fits
 
 
-def make_splits(
-    key: Array,
-    obs: Observations,
-    validation: Observations | None,
-    folds: int | None,
-    fraction: float,
-) -> list[Split]:
-    if validation is not None:
-        if folds is not None:
-            raise ValueError("Give validation or folds, but not both.")
-        check_held_out(obs, validation)
-        return [(obs, validation)]
-    if folds is not None:
-        folds, positions = check_folds(folds, obs), shuffled_positions(key, obs)
-        return [fold(obs, positions, index, folds) for index in range(folds)]
-    train, held_out = split(key, obs, fraction)
-    if not (train.count and held_out.count):
-        raise ValueError(
-            f"Holding out {fraction:g} of {obs.count} observations leaves one part "
-            "empty. Tuning needs more observations, or another fraction."
-        )
-    return [(train, held_out)]
+def lambda_ratio(obs: Observations, other: Observations, scaled: bool) -> float:
+    """A good λ for ``obs`` over one for ``other``, a sample of the same matrix."""
+    return (int(obs.count) / int(other.count)) ** (-0.5 if scaled else 0.5)
 
 
-def _start(
-    start: pure.Start, lam: float | None, mix: float | None, offsets: Any, growth: float
-) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The first parameters, and the names of those that stay."""
-    first = pure.as_dict(start)
-    if offsets is True and first.get("offsets") is None:
-        first["offsets"] = True
-    if lam is not None:
-        check_number("lam", lam, positive=True)
-    given = {
-        "lam": None if lam is None else lam / growth,
-        "mix": mix,
-        "offsets": None if isinstance(offsets, bool) else offsets,
-    }
-    fixed = {name: value for name, value in given.items() if value is not None}
-    return first | fixed, tuple(fixed)
+def _is_switch(name: str, value: Any) -> bool:
+    """True or False turns an optional hyperparameter on or off, and fixes nothing."""
+    return name in OPTIONAL and isinstance(value, bool)
 
 
-def _search(
-    tuner: pure.Tuner,
-    splits: list[Split],
-    start: pure.Start,
-    caps: list[int],
-    limit: int,
-    bar: Any,
-) -> tuple[Params, float, list[Solution], History]:
-    """The best parameters, their loss, each fold's fit there, and the history."""
-    space, course = pure.begin(tuner, splits[0][0], start)
-    sols = [zero_solution(train, caps[0]) for train, _ in splits]
-    rows: list[tuple] = []
-    best, thrifty = sols, "lam" not in tuner.fixed
-    while not course.done and len(rows) < limit:
-        params, seen = _params(space, course.point), []
-        for i, pair in enumerate(splits):
-            problem = problem_with(params, pair[0], tuner.scaled)
-            sols[i] = solve_growing(
-                problem, sols[i], caps, tuner.tol, tuner.max_steps, thrifty
-            )
-            arguments = (space, course.point, pair, sols[i], tuner.tol)
-            seen.append(pure.evaluate(tuner.scaled, tuner.loss, *arguments))
-        mean, least = _combined(seen), course.loss
-        course = pure.advance(tuner.scaled, tuner.optimizer, space, course, mean)
-        best = list(sols) if float(course.loss) < float(least) else best
-        status, steps = np.array([(sol.status, sol.steps) for sol in sols]).T
-        rows.append((*params, mean.loss, mean.rank, status.max(), steps.sum()))
-        # One step too far is answered by a larger λ; only then does the cap grow.
-        if status.max() == Status.RANK_CAPPED and np.isfinite(least):
-            thrifty = False
-        bar.set_postfix(rank=int(mean.rank), refresh=False)
-        bar.update()
-    columns: Any = (
-        None if c[0] is None else np.array(c) for c in zip(*rows, strict=True)
-    )
-    history = History(*columns)
-    _check_outcome(history, float(course.loss), bool(course.done))
-    return _params(space, course.best), float(course.loss), best, history
+def _first_values(
+    start: Start, given: dict[str, Any], fixed: dict[str, Any], growth: float
+) -> dict[str, Any]:
+    first = as_dict(start) | fixed
+    for name in OPTIONAL:
+        if given.get(name) is True and first.get(name) is None:
+            first[name] = True
+    if "lam" in fixed:
+        check_number("lam", fixed["lam"], positive=True)
+        first["lam"] = fixed["lam"] / growth
+    return first
 
 
-_params: Callable[..., Params] = jax.jit(lambda space, point: space.params(point))
+def _checked_tuner(tuner: Tuner, fixed: tuple[str, ...], tol: float | None) -> Tuner:
+    if tol is not None:
+        check_number("tol", tol)
+        tuner = dataclasses.replace(tuner, tol=tol)
+    if tuner.max_rank is not None:
+        max_rank = static_count("max_rank", tuner.max_rank)
+        tuner = dataclasses.replace(tuner, max_rank=max_rank)
+    return dataclasses.replace(tuner, fixed=fixed)
 
 
-def _combined(folds: list[Evaluation]) -> Evaluation:
-    loss, slope, rank, converged = map(np.array, zip(*folds, strict=True))
-    parts = loss.mean(0), slope.mean(0), rank.max(), converged.all()
-    return Evaluation(*map(jnp.asarray, parts))
+def _as_floats(params: Params) -> dict[str, Any]:
+    """Each value as a Python float, or as a tuple of them."""
 
+    def plain(value: Any) -> Any:
+        numbers = np.asarray(value, float).tolist()
+        return tuple(numbers) if isinstance(numbers, list) else numbers
 
-def _check_outcome(history: History, least: float, done: bool) -> None:
-    failures = [Status(code) for code in history.status if code != Status.CONVERGED]
-    if not math.isfinite(least):
-        cause = failures[-1].message if failures else "The loss was never finite."
-        warn(f"No fit could be scored, so the parameters are not tuned. {cause}")
-    elif not done:
-        warn("Tuning stopped before it had settled. Raise max_evaluations.")
-    elif np.count_nonzero(history.status[-4:]) > 1:
-        warn(f"Fits that did not converge held the tuning back. {failures[-1].message}")
+    return {k: None if x is None else plain(x) for k, x in params._asdict().items()}

@@ -1,39 +1,41 @@
-"""The pure tuner, in the init-and-update style of optax."""
+"""The tuner's step, and `Tuner`, which drives it in the style of optax."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import select
-from jaxmc._numerics.checks import check_number
+from jaxmc._numerics.checks import concrete
 from jaxmc._observations import Observations
-from jaxmc._solvers.scales import lambda_max, noise_free_lambda
+from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
-from jaxmc._terms.offsets import checked_ridge, likely_ridge
-from jaxmc._tuning import search
-from jaxmc._tuning.search import Evaluation, Search, Space
+from jaxmc._tuning.hyperparameters import HYPERPARAMETERS
+from jaxmc._tuning.search import Evaluation, Search, advance, initial_search
+from jaxmc._tuning.space import Space, Values, checked_start, make_space
 from jaxmc._tuning.validation import (
     Loss,
     Params,
     check_held_out,
-    learned_weights,
     loss_at_optimum,
     solve_with,
 )
 
 Start = Params | Mapping[str, Any] | None
 
-_FIRST_MIX = 0.35
-# The first λ, as a share of λ_max, or for the scaled problem of the noise-free λ.
-_FIRST_LAMBDA, _FIRST_SCALED_LAMBDA = 0.3, 0.85
+# The default optimiser seldom needs half of these. More would prolong a failing search.
+MAX_EVALUATIONS = 50
+# The gradient's tolerance over the solver's. A search needs only a rough gradient, and
+# this halves the linear solve.
+_GRADIENT_TOL_RATIO = 4
 
 
 class TunerState(NamedTuple):
@@ -83,7 +85,9 @@ class Tuner:
     fixed: tuple[str, ...] = ()
     optimizer: optax.GradientTransformation | None = None
     loss: Loss | None = None
+    # Looser than a final fit needs: a search compares losses to a few digits only.
     tol: float = 1e-4
+    # A solve that needs more is at too small a λ, and is not worth waiting for.
     max_steps: int = 2000
     max_rank: int | None = None
 
@@ -98,9 +102,9 @@ class Tuner:
 
         Offsets are fitted only if it gives their penalty, or True to have it guessed.
         """
-        space, course = begin(self, train, start)
+        space, search = begin(self, train, start)
         cold = jax.tree.map(jnp.asarray, cold_start(train, self.max_rank))
-        return _state(space, course, jnp.int32(0), cold)
+        return _state(space, search, jnp.int32(0), cold)
 
     def update(
         self, state: TunerState, train: Observations, held_out: Observations
@@ -114,7 +118,7 @@ class Tuner:
         train: Observations,
         held_out: Observations,
         start: Start = None,
-        max_evaluations: ArrayLike = 50,
+        max_evaluations: ArrayLike = MAX_EVALUATIONS,
     ) -> TunerState:
         """`init`, and then `update` until done."""
         check_held_out(train, held_out)
@@ -126,45 +130,55 @@ def as_dict(start: Start) -> dict[str, Any]:
 
 
 def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Search]:
+    """Check the start, and make the space and a search that has evaluated nothing."""
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")
-    defaults: dict[str, Any] = {"lam": None, "mix": _FIRST_MIX}
-    lam, mix, offsets = Params(**defaults | given)
-    check_number("mix", mix, at_most=1)
-    if lam is not None:
-        check_number("lam", lam, positive=True)
-    guess = offsets is True
-    start = Params(lam, mix, None if guess else checked_ridge(offsets, train))
-    return _begin(train, start, guess, tuner.scaled, tuner.fixed, tuner.optimizer)
+    # Params refuses unknown names.
+    defaults: dict[str, Any] = dict.fromkeys(Params._fields)
+    given = Params(**defaults | given)._asdict()
+    checked = checked_start(HYPERPARAMETERS, given, train)
+    return _begin(train, checked, tuner.scaled, tuner.fixed, tuner.optimizer)
 
 
-def _optimiser(given: Any, scaled: bool, dtype: Any) -> optax.GradientTransformation:
-    return search.default_optimiser(scaled, dtype) if given is None else given
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _begin(
-    train: Observations,
-    start: Params,
-    guess_ridge: bool,
-    scaled: bool,
-    fixed: tuple,
-    optimiser: Any,
+    train: Observations, start: Values, scaled: bool, fixed: tuple, optimiser: Any
 ) -> tuple[Space, Search]:
-    if guess_ridge:
-        start = start._replace(offsets=likely_ridge(train))
-    weights = learned_weights(train, start.mix)
-    largest = lambda_max(train, weights=weights, offsets=start.offsets, scaled=scaled)
-    lam = start.lam
-    if lam is None and scaled:
-        noise = noise_free_lambda(jax.random.key(0), train, weights=weights, draws=1)
-        lam = _FIRST_SCALED_LAMBDA * noise
-    elif lam is None:
-        lam = _FIRST_LAMBDA * largest
-    lam, mix = (jnp.asarray(x).astype(largest.dtype) for x in (lam, start.mix))
-    space, point = search.make_space(Params(lam, mix, start.offsets), largest, fixed)
-    return space, search.begin(point, _optimiser(optimiser, scaled, point.dtype))
+    space = make_space(HYPERPARAMETERS, start, fixed, train, scaled)
+    return space, initial_search(space.coordinates, optimiser)
+
+
+def step(
+    tuner: Tuner,
+    space: Space,
+    search: Search,
+    splits: Sequence[Split],
+    inits: Sequence[Solution | None],
+    solve: Callable[[Params, Observations, Any], Solution],
+) -> tuple[Search, Params, Evaluation, list[Solution]]:
+    """Solve and evaluate each split at the search's point, average, and advance.
+
+    Its parts are compiled one by one, so ``solve(params, train, init)`` may run on the
+    host. It returns the new search, and the parameters, mean and fits of this step.
+    """
+    params, fits, evaluations = params_at(space, search.point), [], []
+    for split, init in zip(splits, inits, strict=True):
+        fits.append(solve(params, split[0], init))
+        arguments = (space, search.point, split, fits[-1], tuner.tol)
+        evaluations.append(evaluate(tuner.scaled, tuner.loss, *arguments))
+    mean = _averaged(evaluations)
+    return (
+        _advance(search, mean, space.coordinates, tuner.optimizer),
+        params,
+        mean,
+        fits,
+    )
+
+
+@jax.jit
+def params_at(space: Space, point: Array) -> Params:
+    return Params(**space.values(point))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -173,53 +187,56 @@ def evaluate(
     loss: Loss | None,
     space: Space,
     point: Array,
-    split: tuple[Observations, Observations],
+    split: Split,
     sol: Solution,
     tol: float,
 ) -> Evaluation:
-    """The loss and its slope at a point, given the solution there."""
-    # The search needs only a rough slope, which halves the linear solve.
-    tolerance = jnp.asarray(4 * tol, point.dtype)
-    value, slope = jax.value_and_grad(
-        lambda x: loss_at_optimum(space.params(x), *split, sol, tolerance, scaled, loss)
-    )(point)
-    return Evaluation(value.astype(point.dtype), slope, sol.rank, sol.converged)
+    """The loss and its gradient at a point, given the solution there."""
+    tolerance = jnp.asarray(_GRADIENT_TOL_RATIO * tol, point.dtype)
+
+    def loss_at(x: Array) -> Array:
+        params = params_at(space, x)
+        return loss_at_optimum(params, *split, sol, tolerance, scaled, loss)
+
+    value, gradient = jax.value_and_grad(loss_at)(point)
+    return Evaluation(value.astype(point.dtype), gradient, sol.rank, sol.converged)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def advance(
-    scaled: bool, optimiser: Any, space: Space, course: Search, seen: Evaluation
-) -> Search:
-    optimiser = _optimiser(optimiser, scaled, course.point.dtype)
-    return search.advance(course, seen, space, optimiser)
+def _averaged(evaluations: list[Evaluation]) -> Evaluation:
+    # NumPy where it can, since JAX would compile each of these operations.
+    stack: Any = jnp.stack if concrete(evaluations[0].loss) is None else np.stack
+    loss, gradient, rank, converged = map(stack, zip(*evaluations, strict=True))
+    return Evaluation(loss.mean(0), gradient.mean(0), rank.max(), converged.all())
 
 
-def _state(space: Space, course: Search, count: Array, sol: Solution) -> TunerState:
-    best = space.params(course.best)
-    return TunerState(best, course.loss, course.done, count, sol, (space, course))
+_advance = jax.jit(advance, static_argnums=3)
+
+
+def _state(space: Space, search: Search, count: Array, sol: Solution) -> TunerState:
+    best = params_at(space, search.best)
+    return TunerState(best, search.best_loss, search.done, count, sol, (space, search))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update(
     tuner: Tuner, state: TunerState, train: Observations, held_out: Observations
 ) -> TunerState:
-    space, course = state.internal
-    sol = solve_with(
-        space.params(course.point),
-        train,
-        tuner.scaled,
-        tol=tuner.tol,
-        # Under vmap, a finished search must not hold up the others.
-        max_steps=jnp.where(state.done, 0, tuner.max_steps),
-        max_rank=tuner.max_rank,
-        init=state.solution,
-    )
-    split = (train, held_out)
-    seen = evaluate(
-        tuner.scaled, tuner.loss, space, course.point, split, sol, tuner.tol
-    )
-    course = advance(tuner.scaled, tuner.optimizer, space, course, seen)
-    new = _state(space, course, state.evaluations + 1, sol._or_else(state.solution))
+    def solve(params: Params, obs: Observations, init: Solution) -> Solution:
+        return solve_with(
+            params,
+            obs,
+            tuner.scaled,
+            tol=tuner.tol,
+            # Under vmap, a finished search must not hold up the others.
+            max_steps=jnp.where(state.done, 0, tuner.max_steps),
+            max_rank=tuner.max_rank,
+            init=init,
+        )
+
+    space, search = state.internal
+    splits, inits = [(train, held_out)], [state.solution]
+    search, _, _, (sol,) = step(tuner, space, search, splits, inits, solve)
+    new = _state(space, search, state.evaluations + 1, sol._or_else(state.solution))
     return select(state.done, state, new)
 
 

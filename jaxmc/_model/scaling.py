@@ -1,4 +1,4 @@
-"""The units and the range of each column."""
+"""The centre, the scale and the allowed range of each column."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -10,17 +10,20 @@ from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
 
 Range = tuple[float | None, float | None]
-Bounds = Range | Mapping[Any, Range] | Literal["auto"] | None
+ClipRanges = Range | Mapping[Any, Range] | Literal["auto"] | None
 
-# Data with no more distinct values than this, each seen often, are ratings.
-_RATING_STEPS, _OFTEN = 21, 10
-# The fewest values that tell a column's spread.
-_ENOUGH = 5
-# Among columns with many ratings, the spreads differ by less than this factor.
-_MANY, _UNLIKE = 50, 4
+# Ratings have at most this many distinct values, and this many entries to each. Looser
+# limits would admit finer scales, but also clip small tables of measurements.
+_MAX_RATING_LEVELS, _MIN_ENTRIES_PER_LEVEL = 21, 10
+# The fewest values from which to estimate a column's spread. With fewer, more tables
+# would be scaled, by noisier estimates.
+_MIN_COUNT_FOR_SPREAD = 5
+# Among columns with this many ratings, the spreads differ by less than this ratio. A
+# lower count or ratio would scale more tables of counts, and some of ratings too.
+_MIN_COUNT_TO_COMPARE, _MAX_SPREAD_RATIO = 50, 4
 
 
-class Units(NamedTuple):
+class ColumnScaling(NamedTuple):
     """A cell is centre + scale · z, clipped. Each array ends with an unknown column.
 
     A scale of zero marks a scaled column without any spread, which is not fitted.
@@ -31,7 +34,7 @@ class Units(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
-    def standard(self, entries: Entries) -> Entries:
+    def standardised(self, entries: Entries) -> Entries:
         entries = entries.subset(self.scale[entries.cols] > 0)
         cols = entries.cols
         values = (entries.values - self.centre[cols]) / self.scale[cols]
@@ -42,43 +45,48 @@ class Units(NamedTuple):
 
 
 def are_ratings(values: np.ndarray) -> bool:
-    return len(pd.unique(values)) <= min(_RATING_STEPS, len(values) / _OFTEN)
+    return len(pd.unique(values)) <= min(
+        _MAX_RATING_LEVELS, len(values) / _MIN_ENTRIES_PER_LEVEL
+    )
 
 
 def wants_scaling(entries: Entries) -> bool:
-    """Not ratings, and not so sparse that the columns' spreads would be guesses."""
+    """Not ratings, and not so sparse that the columns' spreads would be noise."""
     counts = entries.counts()[1]
-    is_thin = counts[counts > 0] < min(_ENOUGH, len(entries.row_ids) / 4)
-    is_one_scale = are_ratings(entries.values) and _spreads_are_alike(entries)
+    is_thin = counts[counts > 0] < min(_MIN_COUNT_FOR_SPREAD, len(entries.row_ids) / 4)
+    is_one_scale = are_ratings(entries.values) and _spreads_are_similar(entries)
     return not is_one_scale and bool(is_thin.mean() <= 0.25)
 
 
-def _spreads_are_alike(entries: Entries) -> bool:
+def _spreads_are_similar(entries: Entries) -> bool:
     """Counts and pixels take few values too, but their columns vary very unequally."""
     spreads = pd.Series(entries.values).groupby(entries.cols).agg(["std", "size"])
-    narrow, wide = spreads["std"][spreads["size"] >= _MANY].quantile([0.1, 0.9])
-    return not wide > _UNLIKE * narrow
+    is_compared = spreads["size"] >= _MIN_COUNT_TO_COMPARE
+    narrow, wide = spreads["std"][is_compared].quantile([0.1, 0.9])
+    return not wide > _MAX_SPREAD_RATIO * narrow
 
 
-def find_units(entries: Entries, scaled: bool, centred: bool, bounds: Bounds) -> Units:
+def find_scaling(
+    entries: Entries, scaled: bool, centred: bool, bounds: ClipRanges
+) -> ColumnScaling:
     size = len(entries.col_ids) + 1
     groups = entries.cols if scaled else np.zeros_like(entries.cols)
     _warn_of_sentinels(entries.values, groups)
     if scaled:
         # In units of each column's largest value, squares cannot overflow.
-        top = _largest(np.abs(entries.values), groups, size)
-        top = np.where(top > 0, top, 1)
-        columns = pd.Series(entries.values / top[groups]).groupby(groups)
+        largest = _largest(np.abs(entries.values), groups, size)
+        largest = np.where(largest > 0, largest, 1)
+        columns = pd.Series(entries.values / largest[groups]).groupby(groups)
         moments = columns.agg(["mean", "std"]).reindex(range(size))
-        mean, spread = moments.to_numpy().T * top
+        mean, spread = moments.to_numpy().T * largest
         centre = np.where(np.isnan(mean), np.nanmedian(mean), mean)
         scale = np.nan_to_num(spread)
     else:
         centre, scale = np.full(size, np.median(entries.values)), np.ones(size)
-    return Units(centre * centred, scale, *_limits(bounds, entries))
+    return ColumnScaling(centre * centred, scale, *_limits(bounds, entries))
 
 
-def _limits(bounds: Bounds, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
+def _limits(bounds: ClipRanges, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     values, ids = entries.values, entries.col_ids
     if isinstance(bounds, str) and bounds == "auto":
         bounds = (values.min(), values.max()) if are_ratings(values) else None
@@ -105,22 +113,22 @@ def _checked_range(pair: Any) -> tuple[float, float]:
 
 
 def _largest(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
-    top = np.full(size, -np.inf)
-    np.maximum.at(top, groups, values)
-    return top
+    largest = np.full(size, -np.inf)
+    np.maximum.at(largest, groups, values)
+    return largest
 
 
 def _warn_of_sentinels(values: np.ndarray, groups: np.ndarray) -> None:
     """An extreme that repeats, twice as far from the rest as they are wide."""
     size = groups.max() + 1
     for signed in (values, -values):
-        top = _largest(signed, groups, size)
-        is_rest = signed < top[groups]
-        rest, owners = signed[is_rest], groups[is_rest]
-        second = _largest(rest, owners, size)
-        width = second + _largest(-rest, owners, size)
-        is_far = np.bincount(owners, minlength=size) >= _ENOUGH
-        is_far &= (width > 0) & (top > second + 2 * width)
+        largest = _largest(signed, groups, size)
+        is_rest = signed < largest[groups]
+        rest, rest_groups = signed[is_rest], groups[is_rest]
+        second = _largest(rest, rest_groups, size)
+        width = second + _largest(-rest, rest_groups, size)
+        is_far = np.bincount(rest_groups, minlength=size) >= _MIN_COUNT_FOR_SPREAD
+        is_far &= (width > 0) & (largest > second + 2 * width)
         found, counts = np.unique(values[is_far[groups] & ~is_rest], return_counts=True)
         if counts.max(initial=0) > 1:
             marker = found[counts.argmax()]

@@ -1,0 +1,86 @@
+"""Solving and searching on concrete data, where only the caps in use are compiled."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxmc._observations import Observations
+from jaxmc._observations.splitting import Split
+from jaxmc._solvers.api import MAX_STEPS
+from jaxmc._solvers.solution import Solution, Status, default_tol
+from jaxmc._solvers.stages import host_caps, solve_unpadded
+from jaxmc._tuning.history import History, as_history, warn_of_outcome
+from jaxmc._tuning.tuner import Start, Tuner, begin, params_at, step
+from jaxmc._tuning.validation import Params, problem_with
+
+
+class Outcome(NamedTuple):
+    params: Params  # the best ones, for the training parts
+    loss: float
+    fits: list[Solution]  # to each training part, at those parameters
+    history: History
+
+
+def solve_on_host(
+    params: Params,
+    obs: Observations,
+    init: Solution | None,
+    *,
+    scaled: bool,
+    tol: float | None,
+    max_rank: int | None,
+    max_steps: int = MAX_STEPS,
+    is_trial: bool = False,
+) -> Solution:
+    """The fit at these parameters, with factors no wider than the cap that it needs."""
+    dtype = obs.values.dtype
+    tolerance = np.asarray(default_tol(dtype) if tol is None else tol, dtype)
+    caps, problem = host_caps(obs, max_rank), problem_with(params, obs, scaled)
+    return solve_unpadded(caps, problem, init, tolerance, np.int32(max_steps), is_trial)
+
+
+def search_on_host(
+    tuner: Tuner,
+    splits: list[Split],
+    start: Start,
+    max_evaluations: int,
+    on_evaluation: Callable[[int], None],
+) -> Outcome:
+    """Repeat the tuner's step. ``on_evaluation`` is told the rank after each."""
+    solve = functools.partial(
+        solve_on_host,
+        scaled=tuner.scaled,
+        tol=tuner.tol,
+        max_rank=tuner.max_rank,
+        max_steps=tuner.max_steps,
+    )
+    space, search = begin(tuner, splits[0][0], start)
+    fits: list[Any] = [None] * len(splits)
+    records: list[dict[str, Any]] = []
+    best_fits, best_loss = fits, math.inf
+    # A binding cap is first answered by a larger λ, which needs no wider solver.
+    is_trial = "lam" not in tuner.fixed
+    while not search.done and len(records) < max_evaluations:
+        solve_now = functools.partial(solve, is_trial=is_trial)
+        search, params, mean, fits = step(tuner, space, search, splits, fits, solve_now)
+        status = max(np.asarray(fit.status) for fit in fits)
+        steps = sum(int(fit.steps) for fit in fits)
+        scores = {
+            "loss": mean.loss,
+            "rank": mean.rank,
+            "status": status,
+            "steps": steps,
+        }
+        records.append(params._asdict() | scores)
+        if status == Status.RANK_CAPPED and math.isfinite(best_loss):
+            is_trial = False
+        # Until a fit has been scored, the latest is the best there is.
+        if float(search.best_loss) < best_loss or not math.isfinite(best_loss):
+            best_fits, best_loss = fits, float(search.best_loss)
+        on_evaluation(int(mean.rank))
+    history = as_history(records)
+    warn_of_outcome(history, best_loss, bool(search.done))
+    return Outcome(params_at(space, search.best), best_loss, best_fits, history)

@@ -1,0 +1,187 @@
+"""Named hyperparameters, and the box of coordinates in which a search moves them.
+
+A point is one flat vector, in the order of the declarations. Only `Space` knows which
+of its coordinates belong to which name.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmc._observations import Observations
+
+Values = dict[str, Any]
+
+
+class Transform(NamedTuple):
+    """From a value to its coordinate, and back. It must be increasing."""
+
+    forward: Callable[[Array], Array]
+    inverse: Callable[[Array], Array]
+
+
+LOG = Transform(jnp.log, jnp.exp)
+IDENTITY = Transform(jnp.asarray, jnp.asarray)
+
+
+class Context(NamedTuple):
+    """What a declaration may depend on."""
+
+    train: Observations
+    scaled: bool
+    later: Values  # the starts of those declared after it; None where not in use
+
+
+class Hyperparameter(NamedTuple):
+    """The declaration of a scalar or an array. Its start gives its shape.
+
+    Attributes:
+        checked: Raises on a bad value from the user, and returns a good one.
+        start: The default start, given the unit.
+        bounds: The least and the greatest value, in units.
+        step: A typical step, in the coordinate.
+        unit: The coordinate is the transform of the value over this.
+        max_start: The greatest start, in units.
+        fallback: The value, in units, to move towards until there is a gradient.
+        has_plateaus: Whether the loss can be flat along it far from the minimum.
+        placeholder: Makes it optional: it is in use only if the start gives its value,
+            or True for the default. Otherwise this value keeps its place in a point.
+    """
+
+    name: str
+    transform: Transform
+    checked: Callable[[Any, Observations], Any]
+    start: Callable[[Context, Array], ArrayLike]
+    bounds: Callable[[Context], tuple[ArrayLike, ArrayLike]]
+    step: Callable[[Context], ArrayLike]
+    unit: Callable[[Context], ArrayLike] = lambda _: 1.0
+    max_start: float = math.inf
+    fallback: float = math.nan
+    has_plateaus: bool = False
+    placeholder: float | tuple[float, ...] | None = None
+
+
+class Coordinates(NamedTuple):
+    """The declarations, coordinate by coordinate. A fixed one has equal bounds."""
+
+    start: Array
+    lower: Array
+    upper: Array
+    step: Array
+    fallback: Array  # NaN where there is none
+    has_plateaus: Array
+
+    @property
+    def free(self) -> Array:
+        return self.lower < self.upper
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """What is searched."""
+
+    coordinates: Coordinates
+    starts: Values
+    units: Values
+    transforms: tuple[tuple[str, Transform], ...] = dataclasses.field(
+        metadata={"static": True}
+    )
+    unused: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    def values(self, point: Array) -> Values:
+        """The values at a point. Fixed ones keep those of the start exactly."""
+        points, free = self._by_name(point), self._by_name(self.coordinates.free)
+        values = {
+            name: jnp.where(
+                free[name],
+                self.units[name] * transform.inverse(points[name]),
+                self.starts[name],
+            )
+            for name, transform in self.transforms
+        }
+        return values | dict.fromkeys(self.unused)
+
+    def _by_name(self, vector: Array) -> Values:
+        parts, end = {}, 0
+        for name, _ in self.transforms:
+            begin, end = end, end + self.starts[name].size
+            parts[name] = vector[begin:end].reshape(self.starts[name].shape)
+        return parts
+
+
+def checked_start(
+    declared: Sequence[Hyperparameter], given: Mapping[str, Any], train: Observations
+) -> Values:
+    """The start of each hyperparameter that is in use; None stands for its default."""
+    start: Values = {}
+    for parameter in declared:
+        value, is_optional = (
+            given.get(parameter.name),
+            parameter.placeholder is not None,
+        )
+        if value is (True if is_optional else None):
+            start[parameter.name] = None
+        elif value is not None:
+            start[parameter.name] = parameter.checked(value, train)
+    return start
+
+
+def make_space(
+    declared: Sequence[Hyperparameter],
+    start: Values,
+    fixed: tuple[str, ...],
+    train: Observations,
+    scaled: bool,
+) -> Space:
+    """The space around a `checked_start`. Traceable."""
+    dtype = train.values.dtype
+    unused = tuple(p.name for p in declared if p.name not in start)
+    starts: Values = {}
+    units: Values = {}
+    parts: list[Coordinates] = []
+    for parameter in reversed(declared):
+        name = parameter.name
+        context = Context(train, scaled, starts | dict.fromkeys(unused))
+        unit = jnp.asarray(parameter.unit(context), dtype)
+        value = start.get(name, parameter.placeholder)
+        value = parameter.start(context, unit) if value is None else value
+        starts[name] = jnp.asarray(value).astype(dtype)
+        units[name] = jnp.where(unit > 0, unit, 1)
+        relative, is_fixed = starts[name] / units[name], name in (*fixed, *unused)
+        parts.insert(0, _coordinates(parameter, context, relative, is_fixed))
+    flat = Coordinates(*map(jnp.concatenate, zip(*parts, strict=True)))
+    transforms = tuple((p.name, p.transform) for p in declared)
+    return Space(flat, starts, units, transforms, unused)
+
+
+def _coordinates(
+    parameter: Hyperparameter, context: Context, start: Array, is_fixed: bool
+) -> Coordinates:
+    def flat(x: Any, dtype: Any = start.dtype) -> Array:
+        return jnp.broadcast_to(jnp.asarray(x, dtype), start.shape).ravel()
+
+    point, lower, upper, max_start, fallback = (
+        parameter.transform.forward(flat(x))
+        for x in (
+            start,
+            *parameter.bounds(context),
+            parameter.max_start,
+            parameter.fallback,
+        )
+    )
+    if is_fixed:
+        point = lower = upper = jnp.nan_to_num(point)
+    else:
+        point = jnp.clip(point, lower, jnp.fmin(upper, max_start))
+    step, has_plateaus = (
+        flat(parameter.step(context)),
+        flat(parameter.has_plateaus, bool),
+    )
+    return Coordinates(point, lower, upper, step, fallback, has_plateaus)
