@@ -126,7 +126,7 @@ def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
     rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
     full = rates.dropna(thresh=20).dropna(how="all", axis=1).to_numpy()
     rng, shares = np.random.default_rng(0), []
-    for _ in range(2):
+    for _ in range(4):
         hidden = ~np.isnan(full) & (rng.random(full.shape) < 0.2)
         table = np.where(hidden, np.nan, full)
         low, high = jaxmc.fit(table).transform_interval(table, 0.9)
@@ -143,3 +143,10 @@ def test_a_model_saved_in_format_1_opens_whole():
     np.testing.assert_allclose(found, expected[["estimate", "low", "high"]].T)
     assert model.predict_status(*pairs).tolist() == expected.status.tolist()
     assert (model.report.shape, model.report.mix) == ((12, 8), 0.5)
+
+
+def test_a_model_is_written_with_the_keys_and_values_of_format_1(tmp_path):
+    stored = Path(__file__).parent / "stored/1.jaxmc"
+    jaxmc.load(stored).save(tmp_path / "m")
+    with np.load(stored) as expected, np.load(tmp_path / "m") as found:
+        np.testing.assert_equal(dict(found), dict(expected))
