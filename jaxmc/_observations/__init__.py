@@ -3,10 +3,12 @@
 from jaxmc._observations.base import Observations, checked_observations
 from jaxmc._observations.dense import DenseObservations, observe
 from jaxmc._observations.entries import observe_entries
+from jaxmc._observations.layout import Layout
 from jaxmc._observations.splitting import split
 
 __all__ = [
     "DenseObservations",
+    "Layout",
     "Observations",
     "checked_observations",
     "observe",

@@ -26,14 +26,6 @@ class Observations(Layout):
         count: The number of observed cells, q.
     """
 
-    @property
-    @abc.abstractmethod
-    def shape(self) -> tuple[int, int]: ...
-
-    @property
-    def count(self) -> Array:
-        return jnp.sum(self.observed)
-
     def with_values(self, values: ArrayLike) -> Self:
         """The same cells with other values. Traceable; unobserved ones are unread."""
         values = as_float(values)
@@ -45,6 +37,18 @@ class Observations(Layout):
         result = self.replace(values=self.restrict(values))
         check_finite(result)
         return result
+
+    @abc.abstractmethod
+    def describe(self, index: tuple[int, ...]) -> str:
+        """Name, for a message, the cell at an index into ``values``."""
+
+    @abc.abstractmethod
+    def transpose(self) -> Self:
+        """The observations of the transposed matrix; ``cells.T`` goes with them."""
+
+    @abc.abstractmethod
+    def gather(self, matrix: Array) -> Array:
+        """``matrix`` at the cells, not yet restricted to the observed ones."""
 
 
 def check_finite(obs: Observations) -> None:

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_indices, concrete, static_count
-from jaxmc._observations import kernels
 from jaxmc._observations.base import Observations, checked_observations
+from jaxmc._observations.pattern import tile_pattern
 from jaxmc._observations.sharded import spread_out
 from jaxmc._observations.sparse import SparseObservations
 
@@ -73,9 +73,7 @@ def observe_entries(
         observed=jnp.asarray(np.ones(i.size, bool)),
         rows=jnp.asarray(i),
         cols=jnp.asarray(j),
-        _by_row=jax.device_put(kernels.make_tiles(i, j)),
-        _by_col=jax.device_put(kernels.make_tiles(j, i)),
-        _shape=(n_rows, n_cols),
+        _pattern=jax.device_put(tile_pattern(i, j, (n_rows, n_cols))),
     )
     return checked_observations(obs)
 

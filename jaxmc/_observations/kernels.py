@@ -1,47 +1,24 @@
 """Products of a sparse pattern with thin matrices.
 
 The short sums here are unrolled in Python on purpose. XLA fuses an unrolled sum
-with its gathers, whereas a reduction first builds the whole entries x rank array
-and is ten to twenty times slower on a CPU. Each is jitted to be traced just once.
+with its gathers, whereas `jnp.sum` first builds the whole entries x rank array
+and is ten to twenty times slower on a CPU.
 """
 
 import functools
-from typing import NamedTuple
+import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-UNROLL = 8
-# Beyond this many slabs of UNROLL columns a loop takes over, to bound compile time.
+from jaxmc._observations.tiles import Tiles
+
+# The numbers that the processor takes as one vector.
+_LANES = 8
+# Beyond this many slabs of _LANES columns a loop takes over, to bound compile time.
 _MAX_SLABS = 12
-
-
-class Tiles(NamedTuple):
-    """Each row's entries, cut into tiles of ``UNROLL``.
-
-    Only a row's last tile is padded, so one long row costs the others nothing.
-    """
-
-    owner: Array  # (tiles,): the row, in ascending order
-    entry: Array  # (UNROLL, tiles): the position in the entry list; q for padding
-    partner: Array  # (UNROLL, tiles): the column
-
-
-def make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
-    """Group the entries by owner, on the host."""
-    order = np.argsort(owners.astype(np.int64) << 31 | partners, kind="stable")
-    counts = np.bincount(owners)
-    tiles = -(-counts // UNROLL)
-    padding = tiles * UNROLL - counts
-    slots = np.arange(order.size) + np.repeat(np.cumsum(padding) - padding, counts)
-    entry = np.full(tiles.sum() * UNROLL, order.size, np.int32)
-    entry[slots] = order
-    entry = entry.reshape(-1, UNROLL).T
-    owner = np.repeat(np.arange(counts.size, dtype=np.int32), tiles)
-    partner = np.append(partners, np.int32(0))[entry]
-    return Tiles._make((owner, np.ascontiguousarray(entry), partner))
 
 
 def take(x: Array, indices: Array) -> Array:
@@ -49,53 +26,102 @@ def take(x: Array, indices: Array) -> Array:
     return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _tiled(tiles: Tiles, cells: Array) -> Array:
+def pack(tiles: Tiles, cells: Array) -> Array:
+    """From the order of the entries to that of the tiles, padded with zeros."""
     return cells.at[tiles.entry].get(
-        mode="fill", fill_value=0, wrap_negative_indices=False
+        mode="fill", fill_value=False, wrap_negative_indices=False
     )
+
+
+def unpack(tiles: Tiles, tiled: Array, size: int) -> Array:
+    cells = jnp.zeros(size, tiled.dtype)
+    return cells.at[tiles.entry].add(tiled, mode="drop", wrap_negative_indices=False)
+
+
+def tile_sums(tiles: Tiles, tiled: Array, size: int) -> Array:
+    """The sum of each owner's cells."""
+    return _by_owner(tiles, functools.reduce(operator.add, tiled), size)
+
+
+def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
+    """For each owner, the sum of its cells times their partners' rows of ``thin``."""
+    tiles, tiled, thin = _not_hoisted((tiles, tiled, thin))
+    terms = (
+        cells[:, None] * take(thin, partner)
+        for cells, partner in zip(tiled, tiles.partner, strict=True)
+    )
+    return _by_owner(tiles, functools.reduce(operator.add, terms), size)
+
+
+def tile_dense(tiles: Tiles, tiled: Array, shape: tuple[int, int]) -> Array:
+    """The matrix with a row for each owner."""
+    matrix = jnp.zeros(shape, tiled.dtype)
+    return matrix.at[tiles.owner, tiles.partner].add(tiled, mode="promise_in_bounds")
 
 
 def _by_owner(tiles: Tiles, parts: Array, size: int) -> Array:
-    return jax.ops.segment_sum(
-        parts, tiles.owner, size, indices_are_sorted=True, mode="promise_in_bounds"
-    )
+    return jax.ops.segment_sum(parts, tiles.owner, size, mode="promise_in_bounds")
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def tile_sums(tiles: Tiles, cells: Array, size: int) -> Array:
-    """The sum of each owner's cells."""
-    first, *rest = _tiled(tiles, cells)
-    return _by_owner(tiles, sum(rest, first), size)
+@jax.custom_jvp
+def tile_sample(tiles: Tiles, owners: Array, partners: Array) -> Array:
+    """``owners @ partners.T`` at the tiles' cells.
+
+    XLA fuses a reduction of several operands with their gathers.
+    """
+    tiles, owners, partners = _not_hoisted((tiles, owners, partners))
+    own = take(owners, tiles.owner)
+    terms = tuple(own * take(partners, partner) for partner in tiles.partner)
+    zeros = (jnp.zeros((), own.dtype),) * len(terms)
+    sums = jax.lax.reduce(terms, zeros, lambda *x: jax.tree.map(operator.add, *x), (1,))
+    return jnp.stack(sums)
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def tile_matmul(tiles: Tiles, cells: Array, thin: Array, size: int) -> Array:
-    """For each owner, the sum of its cells times their partners' rows of ``thin``."""
-    tiled = jax.lax.optimization_barrier(_tiled(tiles, cells))
-    terms = [tiled[i, :, None] * take(thin, tiles.partner[i]) for i in range(UNROLL)]
-    return _by_owner(tiles, sum(terms[1:], terms[0]), size)
+@tile_sample.defjvp
+def _tile_sample_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """JAX differentiates such a reduction by halving it, which is slow to compile."""
+    (tiles, owners, partners), (_, d_owners, d_partners) = primals, tangents
+    own, d_own = take(owners, tiles.owner), take(d_owners, tiles.owner)
+    terms = [
+        d_own * take(partners, partner) + own * take(d_partners, partner)
+        for partner in tiles.partner
+    ]
+    return tile_sample(*primals), jnp.stack([term.sum(axis=1) for term in terms])
+
+
+@jax.custom_jvp
+def _not_hoisted(operands: Any) -> Any:
+    """Make each operand depend on all of them.
+
+    XLA would lift the gather of a factor out of a loop in which the factor is fixed,
+    and so store an entries x rank array.
+    """
+    return jax.lax.optimization_barrier(operands)
+
+
+_not_hoisted.defjvp(lambda x, dx: (_not_hoisted(*x), *dx), symbolic_zeros=True)
 
 
 @jax.jit
 def sample_product(left: Array, right: Array, rows: Array, cols: Array) -> Array:
     """``(left @ right.T)[rows, cols]`` in memory proportional to the entries.
 
-    The sum runs in ``UNROLL`` lanes, which the processor takes as one vector.
+    The sum runs in ``_LANES`` lanes, which the processor takes as one vector.
     """
-    slabs = -(-left.shape[1] // UNROLL)
+    slabs = -(-left.shape[1] // _LANES)
     groups = -(-slabs // _MAX_SLABS)
     slabs = -(-slabs // groups)
 
     def cut(factor: Array) -> Array:
-        missing = groups * slabs * UNROLL - factor.shape[1]
+        missing = groups * slabs * _LANES - factor.shape[1]
         padded = jnp.pad(factor, ((0, 0), (0, missing)))
-        return padded.reshape(len(factor), groups, slabs, UNROLL).swapaxes(0, 1)
+        return padded.reshape(len(factor), groups, slabs, _LANES).swapaxes(0, 1)
 
     def add_group(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
         a, b = pair
         terms = [take(a[:, i], rows) * take(b[:, i], cols) for i in range(slabs)]
         lanes = jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
-        return sum((lanes[..., i] for i in range(UNROLL)), total), None
+        return sum((lanes[..., i] for i in range(_LANES)), total), None
 
     zero = jnp.zeros(rows.shape, left.dtype)
     return jax.lax.scan(add_group, zero, (cut(left), cut(right)))[0]

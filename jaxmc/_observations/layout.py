@@ -20,6 +20,14 @@ class Layout(abc.ABC):
     values: Array
     observed: Array
 
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def count(self) -> Array:
+        return jnp.sum(self.observed)
+
     def replace(self, **changes: Array) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -32,30 +40,33 @@ class Layout(abc.ABC):
         """With zeros where nothing is observed."""
         return jnp.where(self.observed, cells, 0)
 
+    def residual(self, estimate: Array) -> Array:
+        return self.restrict(self.values - estimate)
+
+    def packed(self) -> "Layout":
+        """The same observations, in the order in which products are fastest."""
+        return self
+
+    def pack(self, cells: Array) -> Array:
+        """Cells of this layout as cells of `packed`."""
+        return cells
+
+    def unpack(self, cells: Array) -> Array:
+        """The inverse of `pack`."""
+        return cells
+
     def line_counts(self) -> tuple[Array, Array]:
         """The number of observed cells in each row and in each column."""
         ones = self.observed.astype(self.values.dtype)
         return self.row_sums(ones), self.col_sums(ones)
 
     @abc.abstractmethod
-    def describe(self, index: tuple[int, ...]) -> str:
-        """Name, for a message, the cell at an index into ``values``."""
-
-    @abc.abstractmethod
-    def transpose(self) -> Self:
-        """The observations of the transposed matrix; ``cells.T`` goes with them."""
-
-    @abc.abstractmethod
     def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
         """``row[i]`` and ``col[j]`` at each cell (i, j), ready to broadcast."""
 
     @abc.abstractmethod
-    def gather(self, matrix: Array) -> Array:
-        """``matrix`` at the cells, not yet restricted to the observed ones."""
-
-    @abc.abstractmethod
     def sample(self, left: Array, right: Array) -> Array:
-        """``gather(left @ right.T)``."""
+        """``left @ right.T`` at the cells, not yet restricted to the observed ones."""
 
     @abc.abstractmethod
     def matmul(self, cells: Array, thin: Array) -> Array:

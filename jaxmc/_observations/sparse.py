@@ -1,32 +1,59 @@
-"""The sparse layout: a list of entries that is never densified."""
+"""The sparse layout: a list of entries, in the user's order or packed into tiles."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.checks import concrete
 from jaxmc._observations import kernels
 from jaxmc._observations.base import Observations
+from jaxmc._observations.layout import Layout
+from jaxmc._observations.pattern import Pattern
 
-_GRAM_BLOCK = 64
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _OnPattern(Layout):
+    _pattern: Pattern = dataclasses.field(repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._pattern.shape
+
+    def matmul(self, cells: Array, thin: Array) -> Array:
+        return self._pattern.product(0, self.pack(cells), thin)
+
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
+        return self._pattern.product(1, self.pack(cells), thin)
+
+    def gram(self, cells: Array) -> Array:
+        return self._pattern.gram(self.pack(cells))
+
+    def row_sums(self, cells: Array) -> Array:
+        return self._pattern.sums(0, self.pack(cells))
+
+    def col_sums(self, cells: Array) -> Array:
+        return self._pattern.sums(1, self.pack(cells))
+
+    def sample(self, left: Array, right: Array) -> Array:
+        return self.unpack(self._pattern.sample(left, right))
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class SparseObservations(Observations):
+class PackedEntries(_OnPattern):
+    """The entries in the order of the tiles, whose padding is unobserved."""
+
+    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
+        return self._pattern.broadcast(row, col)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class SparseObservations(_OnPattern, Observations):
     rows: Array
     cols: Array
-    _by_row: kernels.Tiles = dataclasses.field(repr=False)
-    _by_col: kernels.Tiles = dataclasses.field(repr=False)
-    _shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._shape
 
     def describe(self, index: tuple[int, ...]) -> str:
         rows, cols = concrete(self.rows), concrete(self.cols)
@@ -36,47 +63,21 @@ class SparseObservations(Observations):
 
     def transpose(self) -> Self:
         return dataclasses.replace(
-            self,
-            rows=self.cols,
-            cols=self.rows,
-            _by_row=self._by_col,
-            _by_col=self._by_row,
-            _shape=self._shape[::-1],
+            self, rows=self.cols, cols=self.rows, _pattern=self._pattern.transpose()
         )
-
-    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
-        return kernels.take(row, self.rows), kernels.take(col, self.cols)
 
     def gather(self, matrix: Array) -> Array:
         return matrix[self.rows, self.cols]
 
-    def sample(self, left: Array, right: Array) -> Array:
-        return kernels.sample_product(left, right, self.rows, self.cols)
+    def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
+        return kernels.take(row, self.rows), kernels.take(col, self.cols)
 
-    def matmul(self, cells: Array, thin: Array) -> Array:
-        return self._by_owner(kernels.tile_matmul, 0, cells, thin)
+    def packed(self) -> Layout:
+        values, observed = self.pack(self.values), self.pack(self.observed)
+        return PackedEntries(values, observed, self._pattern)
 
-    def rmatmul(self, cells: Array, thin: Array) -> Array:
-        return self._by_owner(kernels.tile_matmul, 1, cells, thin)
+    def pack(self, cells: Array) -> Array:
+        return self._pattern.pack(cells)
 
-    def gram(self, cells: Array) -> Array:
-        n = self.shape[1]
-        block = min(n, _GRAM_BLOCK)
-
-        def gram_rows(start: Array) -> Array:
-            units = jax.nn.one_hot(start + jnp.arange(block), n, dtype=cells.dtype)
-            return self.rmatmul(cells, self.matmul(cells, units.T)).T
-
-        return jax.lax.map(gram_rows, jnp.arange(0, n, block)).reshape(-1, n)[:n]
-
-    def row_sums(self, cells: Array) -> Array:
-        return self._by_owner(kernels.tile_sums, 0, cells)
-
-    def col_sums(self, cells: Array) -> Array:
-        return self._by_owner(kernels.tile_sums, 1, cells)
-
-    def _by_owner(
-        self, kernel: Callable[..., Array], axis: int, cells: Array, *thin: Array
-    ) -> Array:
-        tiles = (self._by_row, self._by_col)[axis]
-        return kernel(tiles, cells, *thin, self.shape[axis])
+    def unpack(self, cells: Array) -> Array:
+        return self._pattern.unpack(cells)

@@ -14,7 +14,7 @@ from jaxmc._numerics.checks import (
     concrete,
     first,
 )
-from jaxmc._observations import Observations
+from jaxmc._observations import Layout, Observations
 
 
 class Marginals(NamedTuple):
@@ -140,7 +140,7 @@ def checked_weights(weights: Weights | None, obs: Observations) -> Weights:
     return Weights(row, col)
 
 
-def usable(weights: Weights, obs: Observations) -> Array:
+def usable(weights: Weights, obs: Layout) -> Array:
     """Whether the weights are finite, not negative, and positive where observed."""
     row, col = (
         jnp.all(jnp.isfinite(side) & jnp.where(count > 0, side > 0, side >= 0))
@@ -154,7 +154,7 @@ def inverse(weights: Weights) -> Weights:
     return Weights(divide(1, weights.row), divide(1, weights.col))
 
 
-def at_cells(weights: Weights, obs: Observations) -> Array:
+def at_cells(weights: Weights, obs: Layout) -> Array:
     """R_i · C_j at each cell of ``obs``."""
     row, col = obs.broadcast(*weights)
     return row * col
