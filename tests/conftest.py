@@ -2,18 +2,26 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import matplotlib
 import pytest
 
-# The problems are tiny, so the time goes to compiling, which these cut to a quarter.
-# A command started in `user_environment` runs without them, as users' do.
+# The problems are tiny, so the time goes to compiling. These settings cut that to a
+# quarter, and let all the test processes share what they compile. A command started in
+# `user_environment` runs without them, as users' do.
 USER_ENVIRONMENT = dict(os.environ)
+SETTINGS = {
+    "jax_disable_most_optimizations": True,
+    "jax_compilation_cache_dir": str(Path(__file__).parents[1] / "build" / "compiled"),
+    "jax_persistent_cache_min_compile_time_secs": 0.0,
+}
 if jax.__version_info__[:2] == (0, 10):
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
-jax.config.update("jax_disable_most_optimizations", True)
+for name, value in SETTINGS.items():
+    os.environ[name.upper()] = str(value)
+    jax.config.update(name, value)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
@@ -21,7 +29,7 @@ jax.config.update("jax_enable_x64", True)
 
 @pytest.fixture
 def user_environment():
-    ours = ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS")
+    ours = ("XLA_FLAGS", *map(str.upper, SETTINGS))
     return {k: v for k, v in USER_ENVIRONMENT.items() if k not in ours}
 
 

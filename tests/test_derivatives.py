@@ -15,7 +15,7 @@ from cases import (
 )
 
 import jaxmc
-from jaxmc._solvers import implicit
+from jaxmc._solvers import hessian, implicit
 
 RNG = np.random.default_rng(0)
 
@@ -136,7 +136,7 @@ def test_a_derivative_that_cannot_be_had_is_nan(monkeypatch):
     collapsing = parameter_for("scaled", c, 0.1)
     assert np.isnan(jax.grad(loss_of, 1)(c.obs(), collapsing, kind="scaled"))
     assert np.isnan(jax.grad(loss_of, 1)(c.obs(), 1.0, max_steps=3))
-    monkeypatch.setattr(implicit, "_MAX_STEPS", 1)
+    monkeypatch.setattr(hessian, "_MAX_STEPS", 1)
     monkeypatch.setattr(implicit, "_tangent", implicit._tangent.__wrapped__)
     assert np.isnan(jax.grad(loss_of, 1)(c.obs(), 1.0))
 

@@ -59,4 +59,4 @@ def test_one_full_row_does_not_blow_up_the_padding():
     rows = np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 1001), 8)]
     cols = np.r_[np.arange(5000), np.tile(np.arange(8), 1000)]
     obs = jaxmc.observe_entries(rows, cols, np.ones(rows.size), (1001, 5000))
-    assert obs.packed().values.size == rows.size + 8  # and one empty tile
+    assert obs.packed().values.size == 8 * 1632  # 1,625 full tiles, in blocks of 32

@@ -243,7 +243,7 @@ def caps_tried(monkeypatch):
     """Stands in for the driver: the optimum's rank is obs.values.max(), in 7 steps."""
     tried = []
 
-    def solve(problem, init, limits, cap):
+    def solve(problem, init, limits, cap, solver):
         tried.append(cap)
         rank = problem.obs.values.max()
         status = jnp.where(rank > cap, jaxmc.Status.RANK_CAPPED, 0).astype(jnp.int32)

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar
@@ -15,6 +16,9 @@ from jax.typing import ArrayLike
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+# Longer blocks leave `totals` fewer partial sums to store, but lose more digits.
+SUM_BLOCK = 32
 
 
 class Code(enum.IntEnum):
@@ -81,6 +85,29 @@ def magnitude(x: Array) -> Array:
 def squared(x: Array) -> Array:
     """The sum of squares, as a dot product: XLA would store the squares first."""
     return jnp.vdot(x, x)
+
+
+def last_axis_sums(*terms: Array) -> tuple[Array, ...]:
+    """In one pass: XLA fuses a reduction of several operands with what makes them."""
+    zeros = tuple(jnp.zeros((), term.dtype) for term in terms)
+    add = functools.partial(jax.tree.map, operator.add)
+    return jax.lax.reduce(terms, zeros, add, (terms[0].ndim - 1,))
+
+
+def totals(*terms: Array) -> list[Array]:
+    """The sums of several matrices of one shape, none of which is stored.
+
+    Rows are summed in sequence, so a row that is a multiple of ``SUM_BLOCK`` long is
+    cut into such blocks, to lose fewer digits. It is slow to differentiate.
+    """
+    if terms[0].shape[-1] % SUM_BLOCK == 0:
+        terms = tuple(term.reshape(len(term), -1, SUM_BLOCK) for term in terms)
+    return [part.sum() for part in last_axis_sums(*terms)]
+
+
+def cross(a: Array, b: Array) -> Array:
+    """``a.T @ b`` for thin matrices. XLA's own transposed product is thrice as slow."""
+    return jax.lax.optimization_barrier(a.T) @ b
 
 
 def norm(x: Array) -> Array:

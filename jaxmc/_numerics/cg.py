@@ -1,19 +1,21 @@
 """Preconditioned conjugate gradients on pytrees, with the residual reported."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxmc._numerics.arrays import divide
 
 T = TypeVar("T")
 
 
-def inner(a: Any, b: Any) -> Array:
-    return jax.tree.reduce(jnp.add, jax.tree.map(jnp.vdot, a, b))
+def inner(a: Any, b: Any) -> Any:
+    return jax.tree.reduce(operator.add, jax.tree.map(jnp.vdot, a, b), 0.0)
 
 
 def add(a: T, factor: Array | float, b: T) -> T:
@@ -31,22 +33,42 @@ def conjugate_gradients(
     """x, and whether the residual fell to ``tol`` in the preconditioner's norm."""
 
     def advance(carry: tuple) -> tuple:
-        x, residual, direction, energy, steps = carry
+        x, residual, direction, square, steps = carry
         image = matvec(direction)
-        length = energy / inner(direction, image)
+        length = square / inner(direction, image)
         residual = add(residual, -length, image)
-        guess = precondition(residual)
-        new_energy = inner(residual, guess)
+        preconditioned = precondition(residual)
+        new_square = inner(residual, preconditioned)
         x = add(x, length, direction)
-        direction = add(guess, divide(new_energy, energy), direction)
-        return x, residual, direction, new_energy, steps + 1
+        direction = add(preconditioned, divide(new_square, square), direction)
+        return x, residual, direction, new_square, steps + 1
 
-    guess = precondition(rhs)
-    energy = inner(rhs, guess)
-    goal = tol**2 * energy
-    x, _, _, energy, _ = jax.lax.while_loop(
+    preconditioned = precondition(rhs)
+    square = inner(rhs, preconditioned)
+    goal = tol**2 * square
+    x, _, _, square, _ = jax.lax.while_loop(
         lambda carry: (carry[3] > goal) & (carry[4] < max_steps),
         advance,
-        (jax.tree.map(jnp.zeros_like, rhs), rhs, guess, energy, 0),
+        (jax.tree.map(jnp.zeros_like, rhs), rhs, preconditioned, square, 0),
     )
-    return x, energy <= goal
+    return x, square <= goal
+
+
+def linear_solve(matvec: Callable[[T], T], rhs: T, solve: Callable[[T], T]) -> T:
+    """``solve(rhs)``, differentiated as the inverse of the symmetric ``matvec``.
+
+    The leaves travel as one vector, since JAX can transpose the solve only if every
+    leaf of the right-hand side depends on the tangent.
+    """
+    flat, unravel = ravel_pytree(rhs)
+
+    def on_flat(function: Callable[[T], T], x: Array) -> Array:
+        return ravel_pytree(function(unravel(x)))[0]
+
+    answer = jax.lax.custom_linear_solve(
+        lambda x: on_flat(matvec, x),
+        flat,
+        lambda _, x: on_flat(solve, x),
+        symmetric=True,
+    )
+    return unravel(answer)

@@ -13,6 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
+from jax.lax.linalg import SvdAlgorithm
+
+from jaxmc._numerics.arrays import divide
 
 T = TypeVar("T")
 
@@ -28,6 +31,15 @@ def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     return jax.jit(wrapped)
 
 
+def _avoids_threads(x: Array) -> bool:
+    """Whether to take a somewhat slower route on which OpenBLAS starts no threads.
+
+    Its threads spin after each call, and halve the speed of XLA's on two cores. It
+    starts none for smaller matrices, and larger ones gain from them.
+    """
+    return jax.default_backend() == "cpu" and 32 <= min(x.shape) <= max(x.shape) <= 64
+
+
 def _zero_unless_finite(x: Array) -> tuple[Array, Array]:
     """The matrix and 0 or, if it is not finite, zeros and NaN."""
     is_finite = jnp.isfinite(x).all()
@@ -38,7 +50,8 @@ def _zero_unless_finite(x: Array) -> tuple[Array, Array]:
 def thin_svd(x: Array) -> tuple[Array, Array, Array]:
     """``u, s, vt`` of ``x``; ``s`` is NaN if ``x`` is not finite."""
     x, nan_or_zero = _zero_unless_finite(x)
-    u, s, vt = jnp.linalg.svd(x, full_matrices=False)
+    algorithm = SvdAlgorithm.QR if _avoids_threads(x) else None
+    u, s, vt = jax.lax.linalg.svd(x, full_matrices=False, algorithm=algorithm)
     return u, s + nan_or_zero, vt
 
 
@@ -66,4 +79,28 @@ def is_definite(x: Array) -> Array:
 def inverse_factor(x: Array) -> Array:
     """The triangular L with L x Lᵀ = I; NaN unless ``x`` is positive definite."""
     factor, identity = jnp.linalg.cholesky(x), jnp.eye(len(x), dtype=x.dtype)
-    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+    solve = functools.partial(jax.scipy.linalg.solve_triangular, factor, lower=True)
+    if not _avoids_threads(x) or len(x) % 8:
+        return solve(identity)
+    blocks = jax.lax.map(lambda rows: solve(rows.T).T, identity.reshape(-1, 8, len(x)))
+    return blocks.reshape(x.shape).T
+
+
+def whitening(gram: Array) -> Array:
+    """W that makes the columns of A @ W orthonormal, from AᵀA.
+
+    If A's columns are nearly orthogonal then, scaled to length 1, they are well
+    conditioned, and the Gram matrix loses no digits. Dependent columns come out
+    shorter than 1.
+    """
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    squares, limits = jnp.diagonal(gram), jnp.finfo(gram.dtype)
+    # Near underflow a column's products are wrong, so it counts as zero.
+    is_nonzero = squares > limits.tiny / limits.eps**2
+    unit = divide(1, jnp.sqrt(jnp.where(is_nonzero, squares, 0)))
+    gram = gram * unit[:, None] * unit
+    jitter = 4 * (len(gram) + 8) * limits.eps
+    inverse = inverse_factor(gram + jitter * identity)
+    # A Newton–Schulz step takes the jitter out again.
+    correction = identity + jitter / 2 * inverse @ inverse.T
+    return unit[:, None] * (inverse.T @ correction)

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike

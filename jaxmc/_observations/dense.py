@@ -10,7 +10,7 @@ from jax import Array
 from jax.lax import optimization_barrier as barrier
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.arrays import as_float, cross
 from jaxmc._numerics.checks import concrete
 from jaxmc._observations.base import Observations, checked_observations
 
@@ -42,10 +42,10 @@ class DenseObservations(Observations):
 
     def rmatmul(self, cells: Array, thin: Array) -> Array:
         # Without the barriers XLA transposes the large operand, at thrice the cost.
-        return barrier(barrier(thin.T) @ cells).T
+        return barrier(cross(thin, cells)).T
 
     def gram(self, cells: Array) -> Array:
-        return barrier(cells.T) @ cells
+        return cross(cells, cells)
 
     def row_sums(self, cells: Array) -> Array:
         return cells.sum(axis=1)

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._observations.tiles import Tiles
+from jaxmc._numerics.arrays import last_axis_sums
+from jaxmc._observations.tiles import CHUNK, Tiles
 
 # The numbers that the processor takes as one vector.
 _LANES = 8
@@ -40,17 +41,33 @@ def unpack(tiles: Tiles, tiled: Array, size: int) -> Array:
 
 def tile_sums(tiles: Tiles, tiled: Array, size: int) -> Array:
     """The sum of each owner's cells."""
-    return _by_owner(tiles, functools.reduce(operator.add, tiled), size)
+    parts = functools.reduce(operator.add, tiled)
+    return _add_by_owner(jnp.zeros(size, parts.dtype), tiles.owner, parts)
 
 
 def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
     """For each owner, the sum of its cells times their partners' rows of ``thin``."""
-    tiles, tiled, thin = _not_hoisted((tiles, tiled, thin))
-    terms = (
-        cells[:, None] * take(thin, partner)
-        for cells, partner in zip(tiled, tiles.partner, strict=True)
-    )
-    return _by_owner(tiles, functools.reduce(operator.add, terms), size)
+
+    def add_chunk(total: Array, chunk: tuple[Array, Array, Array]) -> Array:
+        owner, partners, cells, factor = _not_hoisted((*chunk, thin))
+        terms = (
+            cell[:, None] * take(factor, partner)
+            for cell, partner in zip(cells, partners, strict=True)
+        )
+        return _add_by_owner(total, owner, functools.reduce(operator.add, terms))
+
+    zeros = jnp.zeros((size, thin.shape[1]), jnp.result_type(tiled, thin))
+    whole, length = (tiles.owner, tiles.partner, tiled), len(tiles.owner)
+    if length % CHUNK:
+        return add_chunk(zeros, whole)
+
+    # Reverse mode would otherwise keep every chunk's gathers.
+    @jax.checkpoint
+    def add_next(i: Array, total: Array) -> Array:
+        cut = functools.partial(jax.lax.dynamic_slice_in_dim, axis=-1)
+        return add_chunk(total, jax.tree.map(lambda x: cut(x, i * CHUNK, CHUNK), whole))
+
+    return jax.lax.fori_loop(0, length // CHUNK, add_next, zeros)
 
 
 def tile_dense(tiles: Tiles, tiled: Array, shape: tuple[int, int]) -> Array:
@@ -59,22 +76,22 @@ def tile_dense(tiles: Tiles, tiled: Array, shape: tuple[int, int]) -> Array:
     return matrix.at[tiles.owner, tiles.partner].add(tiled, mode="promise_in_bounds")
 
 
-def _by_owner(tiles: Tiles, parts: Array, size: int) -> Array:
-    return jax.ops.segment_sum(parts, tiles.owner, size, mode="promise_in_bounds")
+def _add_by_owner(total: Array, owner: Array, parts: Array) -> Array:
+    options: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+    return total.at[owner].add(parts, **options)
 
 
 @jax.custom_jvp
 def tile_sample(tiles: Tiles, owners: Array, partners: Array) -> Array:
-    """``owners @ partners.T`` at the tiles' cells.
-
-    XLA fuses a reduction of several operands with their gathers.
-    """
+    """``owners @ partners.T`` at the tiles' cells."""
     tiles, owners, partners = _not_hoisted((tiles, owners, partners))
     own = take(owners, tiles.owner)
-    terms = tuple(own * take(partners, partner) for partner in tiles.partner)
-    zeros = (jnp.zeros((), own.dtype),) * len(terms)
-    sums = jax.lax.reduce(terms, zeros, lambda *x: jax.tree.map(operator.add, *x), (1,))
-    return jnp.stack(sums)
+    terms = (own * take(partners, partner) for partner in tiles.partner)
+    # `jnp.stack` would be fused into its readers, as a branch for each cell.
+    tiled = jnp.zeros(tiles.partner.shape, jnp.result_type(owners, partners))
+    for i, sums in enumerate(last_axis_sums(*terms)):
+        tiled = tiled.at[i].set(sums)
+    return tiled
 
 
 @tile_sample.defjvp

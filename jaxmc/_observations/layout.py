@@ -36,11 +36,11 @@ class Layout(abc.ABC):
         keep = keep & self.observed
         return self.replace(values=jnp.where(keep, self.values, 0), observed=keep)
 
-    def restrict(self, cells: Array) -> Array:
+    def restrict(self, cells: Array | float) -> Array:
         """With zeros where nothing is observed."""
         return jnp.where(self.observed, cells, 0)
 
-    def residual(self, estimate: Array) -> Array:
+    def residual(self, estimate: Array | float) -> Array:
         return self.restrict(self.values - estimate)
 
     def packed(self) -> "Layout":

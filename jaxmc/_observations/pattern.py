@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from jaxmc._numerics.arrays import cross
 from jaxmc._observations import kernels
 from jaxmc._observations.tiles import Tiles, both_tilings, major_axis
 
@@ -82,8 +83,8 @@ class Pattern:
     def gram(self, tiled: Array) -> Array:
         n_rows, n = self.shape
         if n_rows * n <= _MAX_CELLS_PER_ENTRY * self.size:
-            matrix = self._total(kernels.tile_dense, (n, n_rows), 1, tiled)
-            return matrix @ matrix.T
+            matrix = self._total(kernels.tile_dense, self.shape, 0, tiled)
+            return cross(matrix, matrix)
         block = min(n, _GRAM_BLOCK)
 
         def gram_rows(start: Array) -> Array:

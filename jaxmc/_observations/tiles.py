@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmc._numerics.arrays import SUM_BLOCK
+
 # Larger tiles leave fewer partial sums to add, but pad more and compile more slowly.
 TILE_SIZE = 8
+# The tiles that a product takes at once. Their partial sums stay in the cache; smaller
+# chunks pay more for the loop. Below _MIN_CHUNKS, whole chunks would pad too much.
+CHUNK, _MIN_CHUNKS = 8192, 8
 # Tiles are ordered by blocks of this many owners, and within those by blocks of
 # partners. Larger blocks reuse more rows of the factors, until they overflow the cache.
 _OWNER_BLOCK, _PARTNER_BLOCK = 4096, 1024
@@ -42,8 +47,8 @@ def both_tilings(
     of those, which is empty.
     """
     size = len(owners[0])
-    major = _of_one_length(list(map(_make_tiles, owners, partners)), size, extra=1)
-    minor = _of_one_length(list(map(_make_tiles, partners, owners)), size, extra=0)
+    major = _of_one_length(list(map(_make_tiles, owners, partners)), size)
+    minor = _of_one_length(list(map(_make_tiles, partners, owners)), size)
     for first, second in zip(major, minor, strict=True):
         position = np.empty(size + 1, np.int32)
         position[first.entry.ravel()] = np.arange(first.entry.size, dtype=np.int32)
@@ -71,9 +76,11 @@ def _make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
     return Tiles(owner[order], np.append(partners, np.int32(0))[entry], entry)
 
 
-def _of_one_length(each: list[Tiles], size: int, extra: int) -> list[Tiles]:
-    """Lengthened by tiles that hold no entry; the longest by ``extra`` of them."""
-    length = max(len(tiles.owner) for tiles in each) + extra
+def _of_one_length(each: list[Tiles], size: int) -> list[Tiles]:
+    """Lengthened by at least one empty tile, to whole chunks or blocks."""
+    longest = max(len(tiles.owner) for tiles in each)
+    block = CHUNK if longest > _MIN_CHUNKS * CHUNK else SUM_BLOCK
+    length = (longest // block + 1) * block
 
     def padded(tiles: Tiles) -> Tiles:
         end = (0, length - len(tiles.owner))

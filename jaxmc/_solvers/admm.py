@@ -1,104 +1,145 @@
-"""The augmented Lagrangian step that solves all four problems.
+"""ADMM, the augmented Lagrangian method, for all four problems under squares.
 
 In Y = RXC the penalty is the plain nuclear norm, and the data term is cell-wise
-however skewed the weights. With E = R⁻¹yC⁻¹ on the observed cells, a step is
+however skewed the weights. With E = R⁻¹yC⁻¹ on the observed cells, and λ the
+problem's plain_lam, a step is
 
-    E⁺ = (R(M − offsets)C − Y + τE) / (τ + slack · R²C²)      cell by cell
+    E⁺ = (R(M − offsets)C − Y + τE) / (τ + λ · R²C²)      cell by cell
     Y⁺ = SVT_τ(Y + τ(2E⁺ − E))
 
 The argument of SVT is low rank plus sparse, and is only ever multiplied by a thin
 block, which one power step at a time keeps on its top singular vectors.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
-from jaxmc._numerics.linalg import inverse_factor, thin_svd
-from jaxmc._observations import Observations
-from jaxmc._observations.weights import at_cells
-from jaxmc._solvers.objectives import Bounded, Response, Scaled
+from jaxmc._numerics.arrays import cross, divide, squared
+from jaxmc._numerics.linalg import thin_svd, whitening
+from jaxmc._observations import Layout
+from jaxmc._observations.weights import at_cells, inverse
+from jaxmc._solvers.objectives import Sensitivity
 from jaxmc._solvers.problem import Problem
-from jaxmc._terms.offsets import Offsets
+from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.solver import Pair, Progress, Solver, primal_distance
+from jaxmc._solvers.start import first_pair
+
+# Steps between changes of τ: fewer adapt sooner, but on a noisier measure. After
+# _SHORT_ROUNDS, when τ has settled, they double, which halves the driver's overhead.
+_STEPS_PER_ROUND, _SHORT_ROUNDS = 5, 20
+# More power steps give a better first basis, at the cost of two products each.
+_POWER_STEPS = 2
+# The first τ of a warm start, over ‖Y‖ / ‖E‖. Adapted values lie at 0.2 to 1.3 of that;
+# a larger τ moves Y sooner, and a smaller one E.
+_WARM_TAU = 0.5
 
 
-class Iterate(NamedTuple):
-    """Y = left @ basis.T, with the variables that go with it."""
-
-    left: Array
-    basis: Array  # orthonormal; columns beyond the rank track what would enter next
-    multiplier: Array  # E
-    offsets: Offsets
-    slack: Array
+class _Iterate(NamedTuple):
+    pair: Pair  # with E as its multiplier
     overflow: Array  # by how much the first value cut by the rank cap exceeded τ
 
 
-def step(problem: Problem, x: Iterate, tau: Array, max_rank: int) -> Iterate:
+class _State(NamedTuple):
+    iterate: _Iterate
+    tau: Array
+    rounds: Array
+
+
+def _init(problem: Problem, start: Solution, width: int) -> _State:
+    obs, weights = problem.obs, problem.penalty.weights
+    cold_dual = at_cells(weights, obs) ** 2 * obs.values
+    pair, _, norm = first_pair(problem, start, cold_dual, _POWER_STEPS)
+    pair = pair._replace(multiplier=pair.multiplier * at_cells(inverse(weights), obs))
+    # A cold τ lets the top singular values through. A warm one balances Y against E.
+    balanced = divide(squared(pair.left), squared(pair.multiplier)) ** 0.5
+    tau = jnp.where(pair.multiplier.any(), _WARM_TAU * balanced, norm / 2)
+    iterate = _Iterate(pair, jnp.zeros_like(tau))
+    return _State(iterate, jnp.where(tau > 0, tau, 1), jnp.zeros((), jnp.int32))
+
+
+def _pair(problem: Problem, state: _State) -> Pair:
+    pair, weights = state.iterate.pair, at_cells(problem.penalty.weights, problem.obs)
+    return pair._replace(multiplier=pair.multiplier * weights)
+
+
+def _round(
+    problem: Problem, state: _State, max_steps: Array, max_rank: int
+) -> tuple[_State, Progress]:
+    tau, rounds = state.tau, state.rounds + 1
+    steps = jnp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
+    steps = jnp.minimum(max_steps, steps)
+    iterate = jax.lax.fori_loop(
+        0, steps, lambda _, x: _step(problem, x.pair, tau, max_rank), state.iterate
+    )
+    old, new = state.iterate.pair, iterate.pair
+    primal = primal_distance(old, new)
+    dual = tau * jnp.sqrt(squared(new.multiplier - old.multiplier))
+    size = jnp.sqrt(squared(new.left) + tau**2 * squared(new.multiplier))
+    progress = Progress(steps, jnp.hypot(primal, dual), size, iterate.overflow)
+    adapted = _adapted(tau, primal / dual, rounds)
+    tau = jnp.where(progress.is_at_rounding_level, tau, adapted)
+    return _State(iterate, tau, rounds), progress
+
+
+def _adapted(tau: Array, ratio: Array, rounds: Array) -> Array:
+    """Move τ towards ‖ΔY‖ / ‖ΔE‖, ever more seldom, so that the method converges."""
+    period = jnp.select([rounds < 6, rounds < 200], [1, 4], 40)
+    is_due = (rounds % period == 0) & (jnp.abs(jnp.log(ratio)) > 0.4)
+    return jnp.where(is_due, tau * jnp.clip(jnp.sqrt(ratio), 0.25, 4), tau)
+
+
+def _step(problem: Problem, x: Pair, tau: Array, max_rank: int) -> _Iterate:
     obs = problem.obs
-    w = at_cells(problem.weights, obs)
-    pull = obs.restrict(
+    w = at_cells(problem.penalty.weights, obs)
+    rhs = obs.restrict(
         w * obs.values - obs.sample(x.left, x.basis) + tau * x.multiplier
     )
-    offsets, slack = x.offsets, x.slack
-    # The offsets' shares of ‖y‖² in the dual norm, and of its rate of decay.
-    square = decay = jnp.zeros_like(tau)
-    if problem.ridge is not None:
-        offsets, square, decay = _refit_offsets(problem, pull, w, tau, x)
-        pull = obs.restrict(pull - w * offsets.at_cells(obs))
-    if isinstance(problem.objective, Bounded | Scaled):
-        gain = w / (tau + slack * w**2)
-        y = gain * pull
-        square += squared(y)
-        decay += jnp.vdot(y, y * gain * w)
-        count = obs.count.astype(tau.dtype)
-        response = Response(count, jnp.sqrt(square), divide(decay, square))
-        slack = problem.objective.next_slack(slack, response)
-    multiplier = pull / (tau + slack * w**2)
+    gain = w / (tau + x.plain_lam * w**2)
+    offsets, square, decay = _refit_offsets(problem, x, gain * rhs, gain * w)
+    rhs = obs.restrict(rhs - w * problem.offsets.at_cells(obs, offsets))
+    y = gain * rhs
+    square += squared(y)
+    decay += jnp.vdot(y, y * gain * w)
+    sensitivity = Sensitivity(
+        problem.n_observed, jnp.sqrt(square), divide(decay, square)
+    )
+    plain_lam = problem.objective.next_lam(x.plain_lam, sensitivity)
+    multiplier = rhs / (tau + plain_lam * w**2)
     sparse = tau * (2 * multiplier - x.multiplier)
     left, basis, overflow = _threshold(obs, x, sparse, tau, max_rank)
-    return Iterate(left, basis, multiplier, offsets, slack, overflow)
-
-
-def distance(old: Iterate, new: Iterate) -> tuple[Array, Array]:
-    """‖ΔY‖ and ‖ΔE‖, from the factors and without cancellation."""
-    overlap = old.basis.T @ new.basis
-    inside = new.left - old.left @ overlap
-    outside = (old.basis - new.basis @ overlap.T) * jnp.linalg.norm(old.left, axis=0)
-    primal = jnp.sqrt(squared(inside) + squared(outside))
-    return primal, jnp.sqrt(squared(new.multiplier - old.multiplier))
+    return _Iterate(Pair(left, basis, offsets, multiplier, plain_lam), overflow)
 
 
 def _refit_offsets(
-    problem: Problem, pull: Array, w: Array, tau: Array, x: Iterate
-) -> tuple[Offsets, Array, Array]:
-    """Solve the multiplier's update for the mean and rows, then mean and columns."""
-    obs, ridge, offsets = problem.obs, problem.ridge, x.offsets
-    assert ridge is not None
-    gain = w / (tau + x.slack * w**2)
-    stiffness = obs.restrict(gain * w)
-    square = decay = jnp.zeros_like(tau)
-    for side, sums, gamma in (
-        ("row", obs.row_sums, ridge[0]),
-        ("col", obs.col_sums, ridge[1]),
-    ):
-        total = sums(stiffness)
-        y = gain * pull - stiffness * offsets.at_cells(obs)
-        force = sums(y) + total * getattr(offsets, side)
-        give = 1 / (x.slack * total + gamma)
-        shift = divide(give @ force, give @ total)
-        per_slack = give * (force - total * shift)
+    problem: Problem, x: Pair, y_at_zero: Array, curvature: Array
+) -> tuple[Any, Array, Array]:
+    """Solve the multiplier's update for the mean and rows, then mean and columns.
+
+    The next multiplier is y_at_zero − curvature · offsets. With the offsets come their
+    shares of its squared length, and of the rate at which that decays in plain_lam.
+    """
+    obs, offsets = problem.obs, x.offsets
+    square = decay = jnp.zeros_like(x.plain_lam)
+    for side in problem.offsets.sides(obs):
+        total = side.sums(obs.restrict(curvature))
+        y = y_at_zero - obs.restrict(curvature) * offsets.at_cells(obs)
+        rhs = side.sums(y) + total * getattr(offsets, side.name)
+        inverse_diagonal = 1 / (x.plain_lam * total + side.ridge)
+        shift = divide(inverse_diagonal @ rhs, inverse_diagonal @ total)
+        per_lam = inverse_diagonal * (rhs - total * shift)
         offsets = offsets._replace(
-            mean=offsets.mean + shift, **{side: x.slack * per_slack}
+            mean=offsets.mean + shift, **{side.name: x.plain_lam * per_lam}
         )
-        square += gamma * jnp.sum(per_slack**2)
-        decay += gamma * jnp.sum(per_slack**2 * total * give)
+        square += side.ridge * jnp.sum(per_lam**2)
+        decay += side.ridge * jnp.sum(per_lam**2 * total * inverse_diagonal)
     return offsets, square, decay
 
 
 def _threshold(
-    obs: Observations, x: Iterate, sparse: Array, tau: Array, max_rank: int
+    obs: Layout, x: Pair, sparse: Array, tau: Array, max_rank: int
 ) -> tuple[Array, Array, Array]:
     """SVT of Z = Y + sparse, after one power step on the basis.
 
@@ -106,37 +147,21 @@ def _threshold(
     are slower, and wake threads that then compete with XLA's.
     """
     image = x.left + obs.matmul(sparse, x.basis)
-    gram = image.T @ image
+    gram = cross(image, image)
     back = obs.rmatmul(sparse, image)
     back += x.basis @ (gram - x.basis.T @ back)  # now Zᵀ @ image
-    # Centring the spectrum beyond the block doubles the pace of the power steps. The
+    # Centring the spectrum beyond the block doubles the rate of the power steps. The
     # opposite shift keeps the basis whole when Z has a lower rank than the block.
-    beyond = jnp.minimum(jnp.min(jnp.diagonal(gram)), tau**2)
-    basis = back + ((tau / 64) ** 2 - 0.45 * beyond) * x.basis
+    unwanted = jnp.minimum(jnp.min(jnp.diagonal(gram)), tau**2)
+    basis = back + ((tau / 64) ** 2 - 0.45 * unwanted) * x.basis
     basis /= jnp.max(jnp.abs(basis), axis=0)
-    basis @= _whitening(basis.T @ basis)
-    whiten = _whitening(gram)
-    turn_right, values, turn_left = thin_svd((basis.T @ back) @ whiten)
+    basis @= whitening(basis.T @ basis)
+    whiten = whitening(gram)
+    rotate_right, values, rotate_left = thin_svd((basis.T @ back) @ whiten)
     shrunk = jnp.maximum(values - tau, 0)
-    left = image @ (whiten @ turn_left.T * shrunk.at[max_rank:].set(0))
-    return left, basis @ turn_right, jnp.max(shrunk[max_rank:], initial=0)
+    left = image @ (whiten @ rotate_left.T * shrunk.at[max_rank:].set(0))
+    return left, basis @ rotate_right, jnp.max(shrunk[max_rank:], initial=0)
 
 
-def _whitening(gram: Array) -> Array:
-    """W that makes the columns of A @ W orthonormal, from AᵀA.
-
-    A's columns are nearly orthogonal once the basis has settled. Scaled to length 1
-    they are well conditioned, so the Gram matrix loses no digits. Until then,
-    dependent columns come out shorter than 1, which does no harm.
-    """
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    squares, limits = jnp.diagonal(gram), jnp.finfo(gram.dtype)
-    # A column in Z's null space dies away. Near underflow, its products are wrong.
-    is_alive = squares > limits.tiny / limits.eps**2
-    unit = divide(1, jnp.sqrt(jnp.where(is_alive, squares, 0)))
-    gram = gram * unit[:, None] * unit
-    jitter = 4 * (len(gram) + 8) * limits.eps
-    inverse = inverse_factor(gram + jitter * identity)
-    # A Newton–Schulz step takes the jitter out again.
-    correction = identity + jitter / 2 * inverse @ inverse.T
-    return unit[:, None] * (inverse.T @ correction)
+# A step costs three products, so the gap is estimated only when it may have arrived.
+ADMM = Solver(_init, _round, _pair, max_unchecked_rounds=4)

@@ -1,5 +1,6 @@
 """The four solvers: they check their arguments and hand over to the one loop."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -11,11 +12,14 @@ from jaxmc._numerics.checks import check_number, concrete, static_count
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._solvers import stages
+from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.implicit import differentiable
-from jaxmc._solvers.objectives import Bounded, Exact, Objective, Penalized, Scaled
+from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._terms.offsets import checked_ridge
+from jaxmc._solvers.solver import Solver
+from jaxmc._terms.offsets import checked_offsets
+from jaxmc._terms.penalty import WeightedNuclearNorm
 
 MAX_STEPS = 20_000
 
@@ -41,7 +45,10 @@ def solve_exact(
         >>> round(float(jaxmc.solve_exact(obs).predict(1, 1)), 2)
         1.0
     """
-    return _solve(obs, Exact, None, weights, None, tol, max_steps, max_rank, init)
+    problem = checked_problem(obs, Exact, None, weights, None)
+    return solve_problem(
+        problem, choose_solver(problem), tol, max_steps, max_rank, init
+    )
 
 
 def solve_bounded(
@@ -64,7 +71,10 @@ def solve_bounded(
         >>> round(float(sol.objective), 2)
         1.5
     """
-    return _solve(obs, Bounded, delta, weights, None, tol, max_steps, max_rank, init)
+    problem = checked_problem(obs, Bounded, delta, weights, None)
+    return solve_problem(
+        problem, choose_solver(problem), tol, max_steps, max_rank, init
+    )
 
 
 def solve_penalized(
@@ -77,6 +87,7 @@ def solve_penalized(
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
     init: Solution | None = None,
+    solver: str | None = None,
 ) -> Solution:
     """Minimise ½‖r‖² + λ‖RXC‖*, with r = M − X on the observed cells.
 
@@ -93,6 +104,8 @@ def solve_penalized(
             By default there is none on the dense layout, and 128 on the sparse one.
         init: A solution to start from, for any λ, weights or observations of a
             matrix of this shape.
+        solver: ``"factored"`` or ``"admm"``; by default the one that is faster for
+            the problem. Both reach the same optimum, with the same certificate.
 
     Returns:
         A `Solution`. Check its ``converged``; ``message`` says what to do if not.
@@ -102,7 +115,9 @@ def solve_penalized(
         >>> [round(value, 2) for value in sol.singular_values.tolist()]
         [1.5, 0.5, 0.0, 0.0]
     """
-    return _solve(obs, Penalized, lam, weights, offsets, tol, max_steps, max_rank, init)
+    problem = checked_problem(obs, Penalized, lam, weights, offsets)
+    chosen = choose_solver(problem, solver)
+    return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
 
 
 def solve_scaled(
@@ -115,6 +130,7 @@ def solve_scaled(
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
     init: Solution | None = None,
+    solver: str | None = None,
 ) -> Solution:
     """Minimise ‖r‖²/(qσ) + σ + λ‖RXC‖* over X and the noise level σ.
 
@@ -129,22 +145,21 @@ def solve_scaled(
         >>> int(sol.rank), round(float(sol.sigma), 2)
         (1, 0.72)
     """
-    return _solve(obs, Scaled, lam, weights, offsets, tol, max_steps, max_rank, init)
+    problem = checked_problem(obs, Scaled, lam, weights, offsets)
+    chosen = choose_solver(problem, solver)
+    return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
 
 
-def _solve(
-    obs: Observations,
-    kind: type[Objective],
-    parameter: Any,
-    weights: Weights | None,
-    offsets: Ridge,
-    tol: ArrayLike | None,
-    max_steps: ArrayLike,
-    max_rank: int | None,
-    init: Solution | None,
+def solve_problem(
+    problem: Problem,
+    solver: Solver,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+    max_rank: int | None = None,
+    init: Solution | None = None,
 ) -> Solution:
-    problem = checked_problem(obs, kind, parameter, weights, offsets)
-    dtype = obs.values.dtype
+    """Any problem by any solver: certified, up the rank caps, and differentiable."""
+    obs, dtype = problem.obs, problem.obs.values.dtype
     tolerance = _number("tol", default_tol(dtype) if tol is None else tol, dtype)
     check_number("max_steps", max_steps, positive=True, at_most=2**31 - 1)
     if max_rank is not None:
@@ -152,7 +167,7 @@ def _solve(
     caps = stages.rank_caps(obs, max_rank)
     start = None if init is None else _checked_start(init, obs)
     return differentiable(
-        lambda problem, settings: stages.solve(caps, problem, *settings),
+        lambda problem, settings: stages.solve(solver, caps, problem, *settings),
         caps,
         False,
         problem,
@@ -163,16 +178,16 @@ def _solve(
 
 def checked_problem(
     obs: Observations,
-    kind: type[Objective],
+    kind: Any,
     parameter: Any,
     weights: Weights | None,
     offsets: Ridge,
 ) -> Problem:
     dtype = checked_observations(obs).values.dtype
-    objective = kind(*(_number(name, parameter, dtype) for name in kind._fields))
-    return Problem(
-        obs, checked_weights(weights, obs), objective, checked_ridge(offsets, obs)
-    )
+    names = [field.name for field in dataclasses.fields(kind)]
+    objective = kind(*(_number(name, parameter, dtype) for name in names))
+    penalty = WeightedNuclearNorm(checked_weights(weights, obs))
+    return Problem(obs, objective, penalty, checked_offsets(offsets, obs))
 
 
 def _number(name: str, x: Any, dtype: DTypeLike) -> Array:

@@ -1,28 +1,27 @@
-"""The one loop: step in rounds, adapt τ, and stop on a certified gap or a reason."""
+"""The one loop: run a solver in rounds, and stop on a certified gap or a reason."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, full_precision, is_float, select, squared
-from jaxmc._observations.weights import inverse
-from jaxmc._solvers import admm, gap
-from jaxmc._solvers.objectives import Scaled
-from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
+from jaxmc._numerics.arrays import divide, full_precision, is_float, select
+from jaxmc._solvers import gap
+from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
-from jaxmc._solvers.start import data_size, first_iterate
+from jaxmc._solvers.solver import Pair, Progress, Solver
+from jaxmc._solvers.units import from_standard, standardise, to_standard
 
-# The fewest columns of the block beyond max_rank. They speed the power steps, and
-# show whether the cap binds.
-_SPARE = 4
-_ROUND = 5
-# The most rounds between looks at the gap, and how early a look is hazarded.
-_BLIND_ROUNDS = 4
-_HOPE = 2
+# The fewest columns of the block beyond max_rank. More find the next singular values
+# sooner and shorten the certificate, but every product pays for them.
+_OVERSAMPLING = 4
+# The gap is estimated once it is predicted to be within this factor of its target. A
+# larger one wastes estimates, and a smaller one steps.
+_PREDICTION_MARGIN = 2
 # Rounds without a better gap after which a capped or rounded iteration is given up.
+# Fewer stop sooner, but mistake more slow stretches for the end.
 _PATIENCE = 20
 _RUNNING = -1
 
@@ -34,153 +33,166 @@ class Limits(NamedTuple):
     provisional: Array
 
 
-class _Walk(NamedTuple):
-    """The iteration, as of its last round of steps."""
+class _Run(NamedTuple):
+    """The iteration, as of its last round."""
 
-    x: admm.Iterate
-    tau: Array
+    state: Any  # the solver's
+    progress: Progress
     steps: Array
     rounds: Array
-    movement: Array  # in that round
-    size: Array  # of the iterate, in the same norm
 
 
-class _State(NamedTuple):
-    """The iteration, as of the last look at its gap."""
+class _Monitor(NamedTuple):
+    """The iteration, as of the last estimate of its gap."""
 
-    walk: _Walk
-    seen: gap.Assessment
-    estimate: Array  # of the gap
+    run: _Run
+    assessment: gap.Assessment
+    rank: Array  # −1 before the first estimate
+    estimate: Array
     target: Array  # the estimate at which to try for a certificate
     best: Array  # the least estimate so far
-    idle: Array  # rounds since then
+    stalled_rounds: Array  # since then
     status: Array  # the reason to stop, should the certificate fail
 
 
-@functools.partial(jax.jit, static_argnames="max_rank")
+@functools.partial(jax.jit, static_argnames=("max_rank", "solver"))
 @full_precision
-def solve(problem: Problem, init: Solution, limits: Limits, max_rank: int) -> Solution:
-    n_rows, n_cols = problem.obs.shape
-    if n_rows < n_cols:
-        return solve(
-            problem.transpose(), init._transpose(), limits, max_rank
-        )._transpose()
+def solve(
+    problem: Problem, init: Solution, limits: Limits, max_rank: int, solver: Solver
+) -> Solution:
+    obs = problem.obs
+    if obs.shape[0] < obs.shape[1]:
+        transposed = problem.transpose(), init._transpose()
+        return solve(*transposed, limits, max_rank, solver)._transpose()
+    problem = problem.packed()
     valid = problem.is_valid() & (limits.tol >= 0) & _is_finite(init)
     standard, units = standardise(problem)
+    width = min(_block_width(max_rank), obs.shape[1])
+    # A cold start has its mean at the centre of the data.
+    mean = jnp.where((init.mean == 0) & ~init.left.any(), units.centre, init.mean)
+    start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
     # Invalid input is solved as zeros, which ends at once.
-    inputs = (standard, standard_start(init, units))
-    standard, init = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
-    x, tau = first_iterate(standard, init, min(_block_width(max_rank), n_cols))
-    state = _iterate(standard, x, tau, limits, max_rank, valid)
-    sol = restore(_solution(standard, state, max_rank), problem.objective, units)
+    inputs = (standard, to_standard(start, units))
+    standard, start = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
+    state = solver.init(standard, start, width)
+    end = _iterate(standard, solver, state, limits, max_rank, valid)
+    sol = _solution(standard, solver.pair(standard, end.run.state), end)
+    sol = sol._replace(dual=obs.unpack(sol.dual))._resized(max_rank)
+    sol = from_standard(sol, problem.objective, units)
     return select(valid, sol, _invalid(sol))
 
 
 def _block_width(max_rank: int) -> int:
     """Multiples of 8 fill the processor's vectors."""
-    return -(-(max_rank + _SPARE) // 8) * 8
+    return -(-(max_rank + _OVERSAMPLING) // 8) * 8
 
 
 def _iterate(
     problem: Problem,
-    x: admm.Iterate,
-    tau: Array,
+    solver: Solver,
+    state: Any,
     limits: Limits,
     max_rank: int,
     valid: Array,
-) -> _State:
-    def is_short(state: _State) -> Array:
-        return (state.status == _RUNNING) & ~(state.estimate <= state.target)
+) -> _Monitor:
+    # The estimate is traced once, for its shapes and for the loop.
+    assess = jax.jit(gap.assess)
 
-    def attempt(state: _State) -> _State:
-        state = jax.lax.while_loop(
-            is_short, lambda state: _advance(problem, state, limits, max_rank), state
-        )
-        is_last = state.status != _RUNNING
-        seen = gap.certify(problem, state.walk.x, state.seen, limits.tol, is_last)
-        done = gap.bounds(problem, seen).gap <= limits.tol
-        return state._replace(
-            seen=seen,
-            target=jnp.minimum(state.target, state.estimate) / 2,
-            status=jnp.where(done, Status.CONVERGED, state.status),
+    def is_short(monitor: _Monitor) -> Array:
+        return (monitor.status == _RUNNING) & ~(monitor.estimate <= monitor.target)
+
+    def advance(monitor: _Monitor) -> _Monitor:
+        run = _run_to_target(problem, solver, monitor, limits, max_rank)
+        pair = solver.pair(problem, run.state)
+        return _updated(monitor, run, pair, assess(problem, pair), limits)
+
+    def attempt(monitor: _Monitor) -> _Monitor:
+        monitor = jax.lax.while_loop(is_short, advance, monitor)
+        basis = solver.pair(problem, monitor.run.state).basis
+        is_last = monitor.status != _RUNNING
+        proved = gap.certify(problem, basis, monitor.assessment, limits.tol, is_last)
+        done = proved.gap.relative <= limits.tol
+        return monitor._replace(
+            assessment=proved,
+            target=jnp.minimum(monitor.target, monitor.estimate) / 2,
+            status=jnp.where(done, Status.CONVERGED, monitor.status),
         )
 
-    zero, unknown = jnp.zeros((), jnp.int32), jnp.full_like(tau, jnp.inf)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(gap.assess, problem, x))
-    first = _State(
-        walk=_Walk(x, tau, zero, zero, unknown, unknown),
-        seen=blank,
+    zero, unknown = jnp.zeros((), jnp.int32), jnp.full_like(limits.tol, jnp.inf)
+    shapes = assess.eval_shape(problem, solver.pair(problem, state))
+    first = _Monitor(
+        run=_Run(state, Progress(zero, unknown, unknown, 0 * limits.tol), zero, zero),
+        assessment=jax.tree.map(jnp.zeros_like, shapes),
+        rank=zero - 1,
         estimate=unknown,
-        target=0.9 * limits.tol,
+        target=_first_target(limits),
         best=unknown,
-        idle=zero,
+        stalled_rounds=zero,
         status=jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
     )
-    return jax.lax.while_loop(lambda state: state.status == _RUNNING, attempt, first)
+    return jax.lax.while_loop(lambda m: m.status == _RUNNING, attempt, first)
 
 
-def _advance(problem: Problem, state: _State, limits: Limits, max_rank: int) -> _State:
-    """Step until the gap may have reached its target, and then look.
+def _first_target(limits: Limits) -> Array:
+    """The rest of tol is left for the bound on the dual norm."""
+    return 0.9 * limits.tol
 
-    A look costs as much as three steps. The gap falls roughly as the movement does,
-    which is cheap to follow. The first look comes before any step.
+
+def _run_to_target(
+    problem: Problem, solver: Solver, monitor: _Monitor, limits: Limits, max_rank: int
+) -> _Run:
+    """Take rounds until the gap may have reached its target.
+
+    The gap falls roughly as the movement does, which is cheap to follow. The first
+    estimate comes before any step.
     """
-    last = state.walk
-    goal = jnp.where(last.rounds > 0, last.movement * state.target / state.estimate, 0)
+    last = monitor.run
+    goal = last.progress.movement * monitor.target / monitor.estimate
+    goal = jnp.where(last.rounds > 0, goal, 0)
 
-    def is_blind(walk: _Walk) -> Array:
-        taken = walk.rounds - last.rounds
-        is_far = walk.movement > _HOPE * jnp.maximum(goal, limits.tol * walk.size / 8)
-        goes_on = (taken == 0) | (is_far & (taken < _BLIND_ROUNDS))
-        return (state.best < jnp.inf) & (walk.steps < limits.max_steps) & goes_on
+    def goes_on(run: _Run) -> Array:
+        taken, (_, movement, size, _) = run.rounds - last.rounds, run.progress
+        is_far = movement > _PREDICTION_MARGIN * jnp.maximum(
+            goal, limits.tol * size / 8
+        )
+        is_early = (taken == 0) | (is_far & (taken < solver.max_unchecked_rounds))
+        return (monitor.rank >= 0) & (run.steps < limits.max_steps) & is_early
 
-    walk = jax.lax.while_loop(
-        is_blind, lambda walk: _round(problem, walk, limits, max_rank), last
-    )
-    seen = gap.assess(problem, walk.x)
-    estimate = gap.bounds(problem, seen).gap
-    improved = estimate < 0.99 * state.best
-    idle = jnp.where(improved, 0, state.idle + walk.rounds - last.rounds)
-    best = jnp.where(improved, estimate, state.best)
-    status = _reason_to_stop(walk, estimate, idle >= _PATIENCE, limits)
-    return _State(walk, seen, estimate, state.target, best, idle, status)
+    def take_round(run: _Run) -> _Run:
+        budget = limits.max_steps - run.steps
+        state, progress = solver.step(problem, run.state, budget, max_rank)
+        progress = progress._replace(steps=jnp.asarray(progress.steps, jnp.int32))
+        return _Run(state, progress, run.steps + progress.steps, run.rounds + 1)
 
-
-def _round(problem: Problem, walk: _Walk, limits: Limits, max_rank: int) -> _Walk:
-    tau, rounds = walk.tau, walk.rounds + 1
-    length = jnp.where(rounds > 20, 2 * _ROUND, _ROUND)
-    length = jnp.minimum(limits.max_steps - walk.steps, length)
-    x = jax.lax.fori_loop(
-        0, length, lambda _, x: admm.step(problem, x, tau, max_rank), walk.x
-    )
-    primal, dual = admm.distance(walk.x, x)
-    size = jnp.sqrt(squared(x.left) + tau**2 * squared(x.multiplier))
-    walk = _Walk(
-        x, tau, walk.steps + length, rounds, jnp.hypot(primal, tau * dual), size
-    )
-    adapted = _adapted(tau, primal, dual, rounds)
-    return walk._replace(tau=jnp.where(_at_floor(walk), tau, adapted))
+    return jax.lax.while_loop(goes_on, take_round, last)
 
 
-def _at_floor(walk: _Walk) -> Array:
-    return walk.movement <= 256 * jnp.finfo(walk.tau.dtype).eps * walk.size
+def _updated(
+    last: _Monitor, run: _Run, pair: Pair, assessment: gap.Assessment, limits: Limits
+) -> _Monitor:
+    estimate = assessment.gap.relative
+    rank = jnp.sum(pair.singular_values > 0, dtype=jnp.int32)
+    # A certificate that failed for want of a singular value says nothing of the next.
+    has_grown = (rank > last.rank) & (estimate > limits.tol)
+    target = jnp.where(has_grown, _first_target(limits), last.target)
+    improved = estimate < 0.99 * last.best
+    best = jnp.where(improved, estimate, last.best)
+    stalled = jnp.where(improved, 0, last.stalled_rounds + run.rounds - last.run.rounds)
+    is_lost = jnp.isnan(estimate) | ~jnp.isfinite(assessment.gap.objective)
+    status = _reason_to_stop(run, is_lost, stalled >= _PATIENCE, limits)
+    return _Monitor(run, assessment, rank, estimate, target, best, stalled, status)
 
 
-def _reason_to_stop(
-    walk: _Walk, estimate: Array, stalled: Array, limits: Limits
-) -> Array:
-    overflow, spent = walk.x.overflow, walk.steps >= limits.max_steps
+def _reason_to_stop(run: _Run, is_lost: Array, stalled: Array, limits: Limits) -> Array:
+    _, movement, size, overflow = run.progress
+    spent, rounded = run.steps >= limits.max_steps, run.progress.is_at_rounding_level
     # Early steps overshoot the rank, so a cap binds only once they have died down.
-    binds = overflow > walk.movement / 4
-    settled = (walk.movement <= limits.tol * walk.size) | stalled
-    lingers = (overflow > 0) & stalled & (limits.provisional | ~_at_floor(walk))
+    binds = overflow > movement / 4
+    settled = (movement <= limits.tol * size) | stalled
+    stalled_by_cap = (overflow > 0) & stalled & (limits.provisional | ~rounded)
+    is_capped = (binds & (settled | spent | limits.provisional)) | stalled_by_cap
     return jnp.select(
-        [
-            ~jnp.isfinite(estimate),
-            (binds & (settled | spent | limits.provisional)) | lingers,
-            _at_floor(walk) & stalled,
-            spent,
-        ],
+        [is_lost, is_capped, rounded & stalled, spent],
         [
             Status.PRECISION_FLOOR,
             Status.RANK_CAPPED,
@@ -191,37 +203,28 @@ def _reason_to_stop(
     ).astype(jnp.int32)
 
 
-def _adapted(tau: Array, primal: Array, dual: Array, rounds: Array) -> Array:
-    """Move τ towards ‖ΔY‖ / ‖ΔE‖, ever more seldom, so that the method converges."""
-    ratio = primal / (tau * dual)
-    period = jnp.select([rounds < 6, rounds < 200], [1, 4], 40)
-    is_due = (rounds % period == 0) & (jnp.abs(jnp.log(ratio)) > 0.4)
-    return jnp.where(is_due, tau * jnp.clip(jnp.sqrt(ratio), 0.25, 4), tau)
-
-
-def _solution(problem: Problem, state: _State, max_rank: int) -> Solution:
-    x, fit = state.walk.x, state.seen.fit
-    objective, certified, dual_scale = gap.bounds(problem, state.seen)
-    values = jnp.linalg.norm(x.left, axis=0)
-    root, unweight = jnp.sqrt(values), inverse(problem.weights)
-    misfit = fit.residual
-    if isinstance(problem.objective, Scaled):
-        misfit = jnp.where(x.slack > 0, fit.misfit, 0)
+def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
+    order = jnp.argsort(-pair.singular_values)
+    values, proved = pair.singular_values[order], end.assessment
+    root = jnp.sqrt(values)
+    left, right = problem.penalty.expand(
+        pair.left[:, order] * divide(1, root), pair.basis[:, order] * root
+    )
+    offsets = problem.offsets.expand(problem.obs, pair.offsets)
     return Solution(
-        left=unweight.row[:, None] * x.left * divide(1, root),
-        right=unweight.col[:, None] * x.basis * root,
+        left=left,
+        right=right,
         singular_values=values,
-        mean=x.offsets.mean,
-        row_offsets=x.offsets.row,
-        col_offsets=x.offsets.col,
-        dual=dual_scale * state.seen.y,
-        objective=objective,
-        gap=certified,
-        sigma=misfit / jnp.sqrt(fit.q),
-        steps=state.walk.steps,
-        status=state.status,
-        _pace=divide(state.walk.tau, data_size(problem)),
-    )._resized(max_rank)
+        mean=offsets.mean,
+        row_offsets=offsets.row,
+        col_offsets=offsets.col,
+        dual=proved.gap.dual_scale * proved.y,
+        objective=proved.gap.objective,
+        gap=proved.gap.relative,
+        sigma=problem.objective.sigma(proved.primal, pair.plain_lam),
+        steps=end.run.steps,
+        status=end.status,
+    )
 
 
 def _is_finite(init: Solution) -> Array:

@@ -1,58 +1,27 @@
 """The derivative of a solution, from the conditions that hold at the optimum.
 
-With RXC = ABᵀ the nuclear norm is the least ½‖A‖² + ½‖B‖², which makes the
-objective smooth. Its gradient g(θ, problem) vanishes at the balanced factors θ, so
-H dθ = −∂g. That needs the solution alone, and none of the steps that led to it.
+The gradient g(θ, problem) of the objective's smooth form vanishes at the balanced
+factors θ, so H dθ = −∂g. That needs the solution alone, and neither the solver nor the
+steps that led to it.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import (
-    divide,
-    full_precision,
-    is_float,
-    magnitude,
-    root,
-    squared,
-    when,
-)
-from jaxmc._numerics.cg import conjugate_gradients
+from jaxmc._numerics.arrays import divide, full_precision, is_float, squared
+from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
-from jaxmc._observations.weights import inverse
-from jaxmc._solvers.objectives import Penalized, Scaled
-from jaxmc._solvers.problem import Problem, restore, standard_start, standardise
+from jaxmc._solvers import hessian, smooth
+from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.smooth import Point
 from jaxmc._solvers.solution import Solution, default_tol
-from jaxmc._terms.offsets import Offsets
-
-_MAX_STEPS = 2000
-
-
-class _Point(NamedTuple):
-    a: Array
-    b: Array
-    offsets: Offsets | None
-
-    def resized(self, width: int) -> "_Point":
-        a, b = (
-            jnp.pad(x[:, :width], ((0, 0), (0, max(width - x.shape[1], 0))))
-            for x in (self.a, self.b)
-        )
-        return _Point(a, b, self.offsets)
-
-
-class _Fit(NamedTuple):
-    left: Array
-    right: Array
-    residual: Array
-    misfit: Array  # the root of ‖r‖² plus the offsets' penalty
-    gain: Array  # the derivative of the data term in ½ misfit²
+from jaxmc._solvers.units import from_standard, standardise, to_standard
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
@@ -81,7 +50,7 @@ def _differentiable_jvp(
     tangents: tuple,
 ) -> tuple[Solution, Solution]:
     problem, tol, _ = primals
-    if not isinstance(problem.objective, Penalized | Scaled):
+    if problem.objective.is_constrained:
         raise TypeError(
             "solve_exact and solve_bounded have no derivative. Use solve_penalized or "
             "solve_scaled, or put jax.lax.stop_gradient around their arguments."
@@ -110,213 +79,72 @@ def _with_floats(tree: Any, floats: list[Array], other: Any = None) -> Any:
 @full_precision
 def _tangent(
     problem: Problem,
-    change: list[Array],
+    d_floats: list[Array],
     sol: Solution,
     tol: Array,
     widths: tuple[int, ...],
     rough: bool,
 ) -> list[Array]:
-    """The change in the solution's float leaves, for one in the problem's."""
-    standard, units = standardise(problem)
-    start = standard_start(sol._resized(widths[-1]), units)
-    row, col = standard.weights
-    offsets = None if problem.ridge is None else start._offsets
-    point = _Point(row[:, None] * start.left, col[:, None] * start.right, offsets)
-
-    def moved(floats: list[Array]) -> Problem:
-        return standardise(_with_floats(problem, floats))[0]
-
-    def outputs(floats: list[Array], point_now: _Point) -> list[Array]:
-        result = _solution(moved(floats), point_now, point, sol)
-        return _floats(restore(result, problem.objective, units))
-
-    lam = _lam(standard)
-    is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
-    is_smooth = (lam > 0) & ~(isinstance(problem.objective, Scaled) & sol.collapsed)
-    exists = is_optimal & is_smooth
+    """The tangent of the solution's float leaves, for one of the problem's."""
+    standard, units = standardise(problem.packed())
     floats = _floats(problem)
-    _, push = jax.jvp(lambda x: _gradient(moved(x), point), (floats,), (change,))
 
-    def solve(_: Callable, rhs: _Point) -> _Point:
-        answer, narrower = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), rhs), -1
-        for width in widths:
-            fits = exists & (sol.rank > narrower) & (sol.rank <= width)
-            steps = jnp.where(fits, _MAX_STEPS, 0)
-            at_width = functools.partial(
-                _solve_at, width, standard, point, rhs, tol, steps, rough
-            )
-            answer, narrower = when(fits, at_width, answer), width
-        return answer
+    def at(floats: list[Array]) -> Problem:
+        return standardise(_with_floats(problem, floats).packed())[0]
 
-    motion = jax.lax.custom_linear_solve(
-        lambda x: _hessian(standard, point)(x),
-        jax.tree.map(jnp.negative, push),
-        solve,
-        symmetric=True,
+    start = to_standard(sol._resized(widths[-1]), units)
+    factors = standard.penalty.coordinates(start.left, start.right)
+    optimum = Point(*factors, standard.offsets.variable(start._offsets))
+    is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
+    exists = is_optimal & standard.objective.is_differentiable(sol.sigma)
+
+    def outputs(floats: list[Array], point: Point) -> list[Array]:
+        result = _solution(at(floats), point, optimum, sol)
+        result = result._replace(dual=problem.obs.unpack(result.dual))
+        return _floats(from_standard(result, problem.objective, units))
+
+    _, rhs = jax.jvp(lambda x: _minus_gradient(at(x), optimum), (floats,), (d_floats,))
+    d_point = linear_solve(
+        lambda x: hessian.Hessian(standard, optimum).matvec(x),
+        rhs,
+        hessian.solver_at(standard, optimum, widths, exists, tol, rough),
     )
-    _, result = jax.jvp(outputs, (floats, point), (change, motion))
+    _, result = jax.jvp(outputs, (floats, optimum), (d_floats, d_point))
     return [x * jnp.where(exists, 1, jnp.nan).astype(x.dtype) for x in result]
 
 
-def _lam(problem: Problem) -> Array:
-    assert isinstance(problem.objective, Penalized | Scaled)
-    return problem.objective.lam
-
-
-def _fit(problem: Problem, point: _Point) -> _Fit:
-    obs, undo = problem.obs, inverse(problem.weights)
-    left, right = undo.row[:, None] * point.a, undo.col[:, None] * point.b
-    residual = obs.values - obs.sample(left, right)
-    penalty = jnp.zeros((), residual.dtype)
-    if point.offsets is not None and problem.ridge is not None:
-        residual -= point.offsets.at_cells(obs)
-        penalty = point.offsets.penalty(problem.ridge)
-    residual = obs.restrict(residual)
-    misfit = root(squared(residual) + penalty)
-    gain = jnp.ones_like(misfit)
-    if isinstance(problem.objective, Scaled):
-        gain = divide(2 / jnp.sqrt(obs.count.astype(misfit.dtype)), misfit)
-    return _Fit(left, right, residual, misfit, gain)
-
-
-def _gradient(problem: Problem, point: _Point) -> _Point:
-    """By hand, since the layouts' products are faster than transposed gathers."""
-    obs, undo, fit = problem.obs, inverse(problem.weights), _fit(problem, point)
-    lam, y = _lam(problem), fit.gain * fit.residual
-    offsets = None
-    if point.offsets is not None and problem.ridge is not None:
-        row, col = fit.gain * problem.ridge
-        offsets = Offsets(
-            -y.sum(),
-            row * point.offsets.row - obs.row_sums(y),
-            col * point.offsets.col - obs.col_sums(y),
-        )
-    return _Point(
-        lam * point.a - undo.row[:, None] * obs.matmul(y, fit.right),
-        lam * point.b - undo.col[:, None] * obs.rmatmul(y, fit.left),
-        offsets,
-    )
-
-
-def _diagonal(problem: Problem, point: _Point) -> _Point:
-    """The Hessian's diagonal, without the curvature of the scaled problem's root."""
-    obs, undo, fit = problem.obs, inverse(problem.weights), _fit(problem, point)
-    lam, gain = _lam(problem), obs.restrict(fit.gain)
-    offsets = None
-    if problem.ridge is not None:
-        row, col = fit.gain * problem.ridge
-        offsets = Offsets(
-            gain.sum(), row + obs.row_sums(gain), col + obs.col_sums(gain)
-        )
-    return _Point(
-        lam + undo.row[:, None] ** 2 * obs.matmul(gain, fit.right**2),
-        lam + undo.col[:, None] ** 2 * obs.rmatmul(gain, fit.left**2),
-        offsets,
-    )
-
-
-def _hessian(problem: Problem, point: _Point) -> Callable[[_Point], _Point]:
-    """H on the columns in use, made definite without changing the solution.
-
-    H is singular along rotations of the factors. The solution that does not rotate
-    them, and keeps them balanced, has AᵀdA = dBᵀB. A penalty on the difference
-    picks that one, and cancels most of the coupling between A and B as well.
-    """
-    _, curvature = jax.linearize(functools.partial(_gradient, problem), point)
-    values = jnp.sum(point.a**2, axis=0)
-    live, diagonal = values > 0, _diagonal(problem, point)
-    typical = (point.a**2 * diagonal.a).sum(0) + (point.b**2 * diagonal.b).sum(0)
-    typical = divide(typical, 2 * values)
-    stiffness = divide(typical[:, None] + typical, values[:, None] + values)
-    stiffness = jax.lax.stop_gradient(stiffness * (live[:, None] & live))
-
-    def matvec(x: _Point) -> _Point:
-        image = curvature(_Point(x.a * live, x.b * live, x.offsets))
-        twist = stiffness * (point.a.T @ x.a - x.b.T @ point.b)
-        return _Point(
-            live * image.a + point.a @ twist,
-            live * image.b - point.b @ twist.T,
-            image.offsets,
-        )
-
-    return matvec
-
-
-def _preconditioner(problem: Problem, point: _Point) -> Callable[[_Point], _Point]:
-    """The diagonal, and the changes U S Vᵀ of X with a symmetric S.
-
-    Along those the nuclear norm is linear, so λ drops out of their curvature.
-    """
-    obs, fit = problem.obs, _fit(problem, point)
-    ease = jax.tree.map(jnp.reciprocal, _diagonal(problem, point))
-    values = jnp.sum(point.a**2, axis=0)
-    unit = divide(1, values)
-    seen = (fit.left**2).T @ obs.matmul(obs.restrict(fit.gain), fit.right**2)
-    seen = unit[:, None] * seen * unit
-    give = divide(1, (values[:, None] + values) ** 2 * (seen + seen.T))
-    ratio = jnp.sqrt(unit[:, None] * values)
-
-    def apply(x: _Point) -> _Point:
-        force = ratio * (point.a.T @ x.a + point.b.T @ x.b)
-        core = ratio * give * (force + force.T)
-        y = jax.tree.map(jnp.multiply, x, ease)
-        return y._replace(a=y.a + point.a @ core, b=y.b + point.b @ core)
-
-    return apply
-
-
-def _solve_at(
-    width: int,
-    problem: Problem,
-    point: _Point,
-    rhs: _Point,
-    tol: Array,
-    steps: Array,
-    rough: bool,
-) -> _Point:
-    """H⁻¹ rhs, or unless ``rough``, NaN if conjugate gradients fail."""
-    full, point, rhs = point.a.shape[1], point.resized(width), rhs.resized(width)
-    live = point.a.any(axis=0)
-    size = magnitude(jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves(rhs)]))
-    rhs = _Point(rhs.a * live, rhs.b * live, rhs.offsets)
-    floor = jnp.finfo(tol.dtype).eps ** 0.6
-    # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7.
-    answer, solved = conjugate_gradients(
-        _hessian(problem, point),
-        jax.tree.map(lambda x: x / size, rhs),
-        _preconditioner(problem, point),
-        tol=jnp.clip(1e3 * tol**1.5, floor, 1e-2),
-        max_steps=steps,
-    )
-    size = jnp.where(solved | rough, size, jnp.nan)
-    return jax.tree.map(lambda x: x * size, answer).resized(full)
+def _minus_gradient(problem: Problem, point: Point) -> Point:
+    estimate = problem.estimate(*point)
+    loss = problem.loss(estimate, point.offsets)
+    lam = problem.objective.plain_lam(loss, problem.n_observed, 0)
+    gradient = smooth.gradient(problem, point, problem.slope(estimate), lam)
+    return jax.tree.map(jnp.negative, gradient)
 
 
 def _solution(
-    problem: Problem, point: _Point, optimum: _Point, sol: Solution
+    problem: Problem, point: Point, optimum: Point, sol: Solution
 ) -> Solution:
     """``sol`` as a function of the problem and the point, in standard units."""
-    fit, count = _fit(problem, point), problem.obs.count.astype(point.a.dtype)
+    objective, estimate = problem.objective, problem.estimate(*point)
+    nuclear = (squared(optimum.a) + squared(optimum.b)) / 2
+    sizes = problem.sizes(estimate, point.offsets, nuclear)
+    lam = objective.plain_lam(sizes.loss, sizes.n_observed, 0)
     # The objective is stationary in the point, so it needs no linear solve.
-    still = _fit(problem, optimum).misfit
-    penalty = _lam(problem) * (squared(optimum.a) + squared(optimum.b)) / 2
-    if isinstance(problem.objective, Scaled):
-        objective, spread = 2 * still / jnp.sqrt(count) + penalty, fit.misfit
-    else:
-        objective, spread = still**2 / 2 + penalty, root(squared(fit.residual))
-    offsets = point.offsets or jax.lax.stop_gradient(sol._offsets)
+    stationary = problem.sizes(problem.estimate(*optimum), optimum.offsets, nuclear)
+    left, right = problem.penalty.expand(point.a, point.b)
+    offsets = problem.offsets.expand(problem.obs, point.offsets)
     return (
         jax.lax.stop_gradient(sol)
         ._replace(
-            left=fit.left,
-            right=fit.right,
+            left=left,
+            right=right,
             singular_values=jnp.sum(point.a**2, axis=0),
             mean=offsets.mean,
             row_offsets=offsets.row,
             col_offsets=offsets.col,
-            dual=fit.gain * fit.residual,
-            objective=objective,
-            sigma=spread / jnp.sqrt(count),
+            dual=-divide(objective.lam, lam) * problem.slope(estimate),
+            objective=objective.value(stationary),
+            sigma=objective.sigma(sizes, lam),
         )
         ._resized(sol.left.shape[1])
     )

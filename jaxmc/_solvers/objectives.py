@@ -1,164 +1,229 @@
-"""What sets the four problems apart.
+"""What sets the four problems apart: how each joins the loss and the penalty.
 
-At the optimum of each, the residual is a multiple of the multiplier: r = slack · y,
-where ‖R⁻¹yC⁻¹‖₂ ≤ 1. The slack is 0 for the exact problem and λ for the penalized
-one. The other two find it as they go, so all four share one iteration.
+The loss is the sum of the data fit over the cells, plus the offsets' penalty. Each
+problem has the optimum of the penalized one at some λ, its ``plain_lam``. There the
+residual is plain_lam · y, for a multiplier y of dual norm at most 1. It is 0 for the
+exact problem. The bounded and the scaled one find it as they go.
 """
 
-from typing import NamedTuple
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.arrays import divide, root
 
 
-class Fit(NamedTuple):
-    """The sizes of a primal point."""
-
-    q: Array  # the number of observed cells
+class PrimalSizes(NamedTuple):
+    n_observed: Array  # q
     data_norm: Array  # ‖M‖ on the observed cells
-    residual: Array  # ‖r‖
-    misfit: Array  # the root of ‖r‖² plus the offsets' penalty
+    residual_norm: Array  # ‖r‖
+    loss: Array
     nuclear: Array  # ‖RXC‖*
-    repair: Array  # a bound on the nuclear norm of R r C
+    residual_nuclear: Array  # a bound on ‖RrC‖*, for a constrained problem
+
+    @property
+    def misfit(self) -> Array:
+        """For squares, the root of ‖r‖² plus the offsets' penalty."""
+        return root(2 * self.loss)
 
 
-class Witness(NamedTuple):
-    """The sizes of a dual point y."""
+class DualSizes(NamedTuple):
+    """Of a multiplier y whose dual norm is at most 1."""
 
-    value: Array  # ⟨y, M⟩
+    inner: Array  # ⟨y, M⟩
     length: Array  # ‖y‖, in the norm dual to the misfit
+    conjugate: Callable[[Array], Array]  # that of the loss at −c · y, given c
 
 
-class Bounds(NamedTuple):
+class Gap(NamedTuple):
     objective: Array
-    gap: Array
+    relative: Array
     dual_scale: Array  # takes y to the feasible point of the problem as documented
 
 
-class Response(NamedTuple):
-    """How the next multiplier depends on the slack."""
+class Sensitivity(NamedTuple):
+    """How a solver's next multiplier depends on plain_lam."""
 
-    q: Array
+    n_observed: Array
     length: Array
-    decay: Array  # −d log(length) / d slack
+    decay: Array  # −d log(length) / d plain_lam
 
 
-class Exact(NamedTuple):
-    def rescaled(self, data: Array, weights: Array) -> "Exact":
+class Objective(abc.ABC):
+    """A pytree whose leaves are its parameters, none of them negative."""
+
+    @abc.abstractmethod
+    def rescaled(self, data: Array, weights: Array) -> Self:
+        """For data and weights that have been divided by these units."""
+
+    @abc.abstractmethod
+    def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
+        """The units of the objective and of the dual point."""
+
+    @abc.abstractmethod
+    def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap: ...
+
+    @abc.abstractmethod
+    def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
+        """A guess at plain_lam, given also the length of a multiplier."""
+
+    def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
+        return plain_lam
+
+    def residual_lam(self, primal: PrimalSizes, plain_lam: Array) -> Array:
+        """What to divide r by to get a multiplier; zero to take the solver's own."""
+        return jnp.zeros_like(plain_lam)
+
+    def sigma(self, primal: PrimalSizes, plain_lam: Array) -> Array:
+        return primal.residual_norm / jnp.sqrt(primal.n_observed)
+
+    # Whether the residual is bounded, rather than charged for.
+    is_constrained: ClassVar[bool] = True
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Exact(Objective):
+    def rescaled(self, data: Array, weights: Array) -> Self:
         return self
 
     def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
-        """The units of the objective and of the dual point."""
         return data * weights, weights
 
-    def first_slack(self, fit: Fit, length: Array) -> Array:
+    def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
         return jnp.zeros_like(length)
 
-    def residual_slack(self, fit: Fit, slack: Array) -> Array:
-        """What to divide r by to get a dual point; zero to take the multiplier."""
-        return jnp.zeros_like(slack)
-
-    def bounds(self, fit: Fit, y: Witness) -> Bounds:
-        return Bounded(jnp.zeros_like(fit.misfit)).bounds(fit, y)
+    def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
+        return Bounded(jnp.zeros_like(primal.loss)).gap(primal, dual)
 
 
-class Bounded(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bounded(Objective):
     delta: Array
 
-    def rescaled(self, data: Array, weights: Array) -> "Bounded":
-        return Bounded(self.delta / data)
+    def rescaled(self, data: Array, weights: Array) -> Self:
+        return dataclasses.replace(self, delta=self.delta / data)
 
     def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
         return data * weights, weights
 
-    def first_slack(self, fit: Fit, length: Array) -> Array:
-        return divide(jnp.minimum(self.delta, fit.data_norm), length)
+    def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
+        return divide(jnp.minimum(self.delta, primal.data_norm), length)
 
-    def next_slack(self, slack: Array, y: Response) -> Array:
-        """A Newton step on 1 / ‖r‖ = 1 / δ, which is nearly linear in 1 / slack."""
-        excess = divide(slack * y.length, self.delta) - 1
-        growth = jnp.maximum(1 - slack * y.decay, 1e-3)
-        return slack / jnp.maximum(1 + excess / growth, 0.25)
+    def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
+        """A Newton step on 1 / ‖r‖ = 1 / δ, which is nearly linear in 1 / plain_lam."""
+        excess = divide(plain_lam * y.length, self.delta) - 1
+        growth = jnp.maximum(1 - plain_lam * y.decay, 1e-3)
+        return plain_lam / jnp.maximum(1 + excess / growth, 0.25)
 
-    def residual_slack(self, fit: Fit, slack: Array) -> Array:
-        return jnp.zeros_like(slack)
-
-    def bounds(self, fit: Fit, y: Witness) -> Bounds:
+    def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         # X may be infeasible. Adding this share of the residual makes it feasible.
-        excess = jnp.maximum(fit.misfit - self.delta, 0)
-        upper = fit.nuclear + divide(excess, fit.misfit) * fit.repair
-        value = y.value - self.delta * y.length
-        gap = divide(upper - jnp.clip(value, 0, fit.nuclear), upper)
-        gap = jnp.maximum(gap, divide(excess, fit.data_norm))
-        return Bounds(fit.nuclear, gap, (value > 0).astype(gap.dtype))
+        excess = jnp.maximum(primal.misfit - self.delta, 0)
+        upper = primal.nuclear + divide(excess, primal.misfit) * primal.residual_nuclear
+        value = dual.inner - self.delta * dual.length
+        gap = divide(upper - jnp.clip(value, 0, primal.nuclear), upper)
+        gap = jnp.maximum(gap, divide(excess, primal.data_norm))
+        return Gap(primal.nuclear, gap, (value > 0).astype(gap.dtype))
 
 
-class Penalized(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Unconstrained(Objective):
+    """A rising function of the loss, plus λ‖RXC‖*."""
+
     lam: Array
+    is_constrained: ClassVar[bool] = False
 
-    def rescaled(self, data: Array, weights: Array) -> "Penalized":
-        return Penalized(_finite(self.lam / data * weights))
+    @abc.abstractmethod
+    def data_term(self, loss: Array, count: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def plain_lam(self, loss: Array, count: Array, smoothing: Array | float) -> Array:
+        """λ over the slope of the data term in the loss.
+
+        With ``smoothing``, that of the data term's Moreau envelope: it is larger by
+        that much, once the envelope's proximal step has been taken off the residual.
+        """
+
+    def is_differentiable(self, sigma: Array) -> Array:
+        """Whether the optimum is smooth in the problem, given its σ̂."""
+        return self.lam > 0
+
+    def value(self, primal: PrimalSizes) -> Array:
+        return (
+            self.data_term(primal.loss, primal.n_observed) + self.lam * primal.nuclear
+        )
+
+    def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
+        return self.plain_lam(primal.loss, primal.n_observed, 0)
+
+    def residual_lam(self, primal: PrimalSizes, plain_lam: Array) -> Array:
+        return jnp.where(
+            plain_lam > 0, self.plain_lam(primal.loss, primal.n_observed, 0), 0
+        )
+
+    def _gap(self, primal: PrimalSizes, lower: Array, dual_scale: Array) -> Gap:
+        """At λ = 0 the optimum is zero, so the relative residual stands in."""
+        upper, unpenalised = self.value(primal), divide(primal.misfit, primal.data_norm)
+        gap = jnp.where(self.lam > 0, divide(upper - lower, upper), unpenalised)
+        return Gap(upper, gap, dual_scale)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Penalized(Unconstrained):
+    def rescaled(self, data: Array, weights: Array) -> Self:
+        return dataclasses.replace(self, lam=_finite(self.lam / data * weights))
 
     def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
         return data * data, data
 
-    def first_slack(self, fit: Fit, length: Array) -> Array:
-        return self.lam
+    def data_term(self, loss: Array, count: Array) -> Array:
+        return loss
 
-    def residual_slack(self, fit: Fit, slack: Array) -> Array:
-        return self.lam
+    def plain_lam(self, loss: Array, count: Array, smoothing: Array | float) -> Array:
+        return self.lam + smoothing
 
-    def objective(self, fit: Fit) -> Array:
-        return fit.misfit**2 / 2 + self.lam * fit.nuclear
-
-    def bounds(self, fit: Fit, y: Witness) -> Bounds:
-        lower = self.lam * y.value - (self.lam * y.length) ** 2 / 2
-        upper = self.objective(fit)
-        return Bounds(upper, _relative_gap(upper, lower, self.lam, fit), self.lam)
+    def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
+        return self._gap(primal, -dual.conjugate(self.lam), self.lam)
 
 
-class Scaled(NamedTuple):
-    lam: Array
-
-    def rescaled(self, data: Array, weights: Array) -> "Scaled":
-        return Scaled(_finite(self.lam * weights))
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scaled(Unconstrained):
+    def rescaled(self, data: Array, weights: Array) -> Self:
+        return dataclasses.replace(self, lam=_finite(self.lam * weights))
 
     def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
         return data, jnp.ones_like(data)
 
-    def first_slack(self, fit: Fit, length: Array) -> Array:
-        return self.lam * jnp.sqrt(fit.q) * fit.misfit / 2
+    def data_term(self, loss: Array, count: Array) -> Array:
+        return 2 * root(2 * loss / count)
 
-    def next_slack(self, slack: Array, y: Response) -> Array:
+    def plain_lam(self, loss: Array, count: Array, smoothing: Array | float) -> Array:
+        return jnp.maximum(self.lam * root(count * loss / 2), smoothing)
+
+    def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
         """A Newton step on 1 / ‖y‖ = λ √q / 2. It ends at zero when σ̂ collapses."""
-        excess = y.length * self.lam * jnp.sqrt(y.q) / 2 - 1
-        return jnp.maximum(slack + divide(excess, y.decay), 0)
+        excess = y.length * self.lam * jnp.sqrt(y.n_observed) / 2 - 1
+        return jnp.maximum(plain_lam + divide(excess, y.decay), 0)
 
-    def residual_slack(self, fit: Fit, slack: Array) -> Array:
-        return jnp.where(slack > 0, self.first_slack(fit, slack), 0)
+    def is_differentiable(self, sigma: Array) -> Array:
+        return (self.lam > 0) & (sigma > 0)
 
-    def objective(self, fit: Fit) -> Array:
-        return 2 * fit.misfit / jnp.sqrt(fit.q) + self.lam * fit.nuclear
+    def sigma(self, primal: PrimalSizes, plain_lam: Array) -> Array:
+        return jnp.where(plain_lam > 0, primal.misfit, 0) / jnp.sqrt(primal.n_observed)
 
-    def bounds(self, fit: Fit, y: Witness) -> Bounds:
-        scale = jnp.minimum(self.lam, 2 / (jnp.sqrt(fit.q) * y.length))
-        upper = self.objective(fit)
-        return Bounds(
-            upper, _relative_gap(upper, scale * y.value, self.lam, fit), scale
-        )
-
-
-Objective = Exact | Bounded | Penalized | Scaled
+    def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
+        scale = jnp.minimum(self.lam, 2 / (jnp.sqrt(primal.n_observed) * dual.length))
+        return self._gap(primal, scale * dual.inner, scale)
 
 
 def _finite(lam: Array) -> Array:
     """Keep λ² finite. Data of size 1 give X = 0 long before this."""
     return jnp.minimum(lam, jnp.finfo(lam.dtype).max ** 0.4)
-
-
-def _relative_gap(upper: Array, lower: Array, lam: Array, fit: Fit) -> Array:
-    """At λ = 0 the optimum is zero, so the relative residual stands in for the gap."""
-    unpenalised = divide(fit.misfit, fit.data_norm)
-    return jnp.where(lam > 0, divide(upper - lower, upper), unpenalised)

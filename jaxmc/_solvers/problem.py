@@ -1,97 +1,72 @@
-"""A problem in the units that the iteration works in, and the way in and out."""
+"""A problem as the sum of its parts, and the loss that they define together."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import magnitude
-from jaxmc._observations import Observations
-from jaxmc._observations.weights import Weights, usable
-from jaxmc._solvers.objectives import Objective
-from jaxmc._solvers.solution import Solution
-from jaxmc._terms.offsets import centre
+from jaxmc._numerics.arrays import root, squared
+from jaxmc._solvers.objectives import PrimalSizes
+from jaxmc._terms.datafits import DataFit, Squared
+from jaxmc._terms.offsets import NoOffsets, OffsetTerm
+from jaxmc._terms.penalty import WeightedNuclearNorm
 
 
 class Problem(NamedTuple):
-    obs: Observations
-    weights: Weights
-    objective: Objective
-    ridge: Array | None  # the penalties of row and column offsets
+    obs: Any  # Observations; inside the driver and the derivative, any Layout
+    objective: Any  # an Objective
+    penalty: WeightedNuclearNorm
+    offsets: OffsetTerm = NoOffsets()
+    datafit: DataFit = Squared()
+
+    @property
+    def n_observed(self) -> Array:
+        return jnp.sum(self.obs.observed, dtype=self.obs.values.dtype)
 
     def transpose(self) -> "Problem":
-        ridge = None if self.ridge is None else self.ridge[::-1]
-        weights = Weights(self.weights.col, self.weights.row)
-        return Problem(self.obs.transpose(), weights, self.objective, ridge)
+        return self._replace(
+            obs=self.obs.transpose(),
+            penalty=self.penalty.transpose(),
+            offsets=self.offsets.transpose(),
+        )
+
+    def packed(self) -> "Problem":
+        return self._replace(obs=self.obs.packed())
 
     def is_valid(self) -> Array:
         valid = jnp.isfinite(self.obs.values).all() & self.obs.observed.any()
-        for parameter in self.objective:
+        for parameter in jax.tree.leaves((self.objective, self.datafit)):
             valid &= jnp.isfinite(parameter) & (parameter >= 0)
-        if self.ridge is not None:
-            valid &= jnp.all(jnp.isfinite(self.ridge) & (self.ridge > 0))
-        return valid & usable(self.weights, self.obs)
+        return valid & self.offsets.is_valid() & self.penalty.is_valid(self.obs)
 
+    def estimate(self, a: Array, b: Array, offsets: Any) -> Array:
+        """The estimate at the observed cells, for Y = a @ b.T."""
+        low_rank = self.obs.sample(*self.penalty.expand(a, b))
+        return self.obs.restrict(low_rank + self.offsets.at_cells(self.obs, offsets))
 
-class Units(NamedTuple):
-    """Powers of two that bring data and weights near 1, so that nothing overflows."""
+    def loss(self, estimate: Array, offsets: Any) -> Array:
+        """The sum of the data fit, plus the offsets' penalty."""
+        fit = self.obs.restrict(self.datafit.value(estimate, self.obs.values)).sum()
+        return fit + self.offsets.inner(offsets, offsets) / 2
 
-    centre: Array
-    data: Array
-    row: Array
-    col: Array
+    def slope(self, estimate: Array) -> Array:
+        """The derivative of the loss at each cell; for squares, minus the residual."""
+        return self.obs.restrict(self.datafit.derivative(estimate, self.obs.values))
 
+    def curvature(self, estimate: Array) -> Array:
+        return self.obs.restrict(self.datafit.curvature(estimate, self.obs.values))
 
-def standardise(problem: Problem) -> tuple[Problem, Units]:
-    """The same problem near size 1, with weight zero on empty rows and columns."""
-    obs = problem.obs
-    middle = jnp.zeros((), obs.values.dtype) if problem.ridge is None else centre(obs)
-    values = obs.restrict(obs.values - middle)
-    row, col = (
-        jnp.where(count > 0, side, 0)
-        for side, count in zip(problem.weights, obs.line_counts(), strict=True)
-    )
-    units = Units(middle, magnitude(values), magnitude(row), magnitude(col))
-    standard = Problem(
-        obs.replace(values=values / units.data),
-        Weights(row / units.row, col / units.col),
-        problem.objective.rescaled(units.data, units.row * units.col),
-        problem.ridge,
-    )
-    return standard, units
-
-
-def _factor_units(units: Units) -> tuple[Array, Array]:
-    root, skew = jnp.sqrt(units.data), jnp.sqrt(units.col) / jnp.sqrt(units.row)
-    return root * skew, root / skew
-
-
-def standard_start(init: Solution, units: Units) -> Solution:
-    """A warm start in standard units. Only the direction of its dual point is kept."""
-    left, right = _factor_units(units)
-    return init._replace(
-        left=init.left / left,
-        right=init.right / right,
-        mean=jnp.where(init._pace > 0, init.mean - units.centre, 0) / units.data,
-        row_offsets=init.row_offsets / units.data,
-        col_offsets=init.col_offsets / units.data,
-        dual=init.dual / magnitude(init.dual),
-    )
-
-
-def restore(sol: Solution, objective: Objective, units: Units) -> Solution:
-    """The solution of the standard problem in the caller's units."""
-    weights = units.row * units.col
-    objective_unit, dual_unit = objective.units(units.data, weights)
-    left, right = _factor_units(units)
-    return sol._replace(
-        left=sol.left * left,
-        right=sol.right * right,
-        singular_values=sol.singular_values * units.data * weights,
-        mean=units.centre + sol.mean * units.data,
-        row_offsets=sol.row_offsets * units.data,
-        col_offsets=sol.col_offsets * units.data,
-        dual=sol.dual * dual_unit,
-        objective=sol.objective * objective_unit,
-        sigma=sol.sigma * units.data,
-    )
+    def sizes(self, estimate: Array, offsets: Any, nuclear: Array) -> PrimalSizes:
+        residual = self.obs.residual(estimate)
+        residual_nuclear = jnp.zeros_like(nuclear)
+        if self.objective.is_constrained:
+            residual_nuclear = self.penalty.bound_on_cells(self.obs, residual)
+        return PrimalSizes(
+            n_observed=self.n_observed,
+            data_norm=root(squared(self.obs.values)),
+            residual_norm=root(squared(residual)),
+            loss=self.loss(estimate, offsets),
+            nuclear=nuclear,
+            residual_nuclear=residual_nuclear,
+        )

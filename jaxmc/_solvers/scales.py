@@ -8,17 +8,11 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float, divide, full_precision, norm
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import (
-    Weights,
-    at_cells,
-    checked_weights,
-    inverse,
-    usable,
-)
+from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._solvers.api import Ridge
 from jaxmc._solvers.solution import Solution
-from jaxmc._terms.offsets import checked_ridge, fit_offsets
-from jaxmc._terms.spectral import spectral_norm
+from jaxmc._terms.offsets import OffsetTerm, checked_offsets
+from jaxmc._terms.penalty import WeightedNuclearNorm
 
 
 def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
@@ -41,7 +35,7 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
 @jax.jit
 def _rms_error(obs: Observations, x: Array | Solution) -> Array:
     cells = x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
-    residual = obs.restrict(obs.values - cells)
+    residual = obs.residual(cells)
     return norm(residual) / jnp.sqrt(obs.count.astype(residual.dtype))
 
 
@@ -61,25 +55,24 @@ def lambda_max(
         >>> round(float(jaxmc.lambda_max(jaxmc.observe(jnp.ones((2, 8))))), 3)
         4.0
     """
-    weights = checked_weights(weights, checked_observations(obs))
-    plain, sigma = _lambda_max(obs, weights, checked_ridge(offsets, obs))
+    penalty = WeightedNuclearNorm(checked_weights(weights, checked_observations(obs)))
+    plain, sigma = _lambda_max(obs, penalty, checked_offsets(offsets, obs))
     return divide(2 * plain / obs.count.astype(plain.dtype), sigma) if scaled else plain
 
 
 @jax.jit
 @full_precision
 def _lambda_max(
-    obs: Observations, weights: Weights, ridge: Array | None
+    obs: Observations, penalty: WeightedNuclearNorm, offsets: OffsetTerm
 ) -> tuple[Array, Array]:
     """λ_max, and the scaled problem's σ̂ at X = 0."""
-    residual, misfit = obs.values, norm(obs.values)
-    if ridge is not None:
-        fitted = fit_offsets(obs, ridge)
-        residual = obs.restrict(residual - fitted.at_cells(obs))
-        penalty = jnp.sqrt(ridge) * jnp.stack([norm(fitted.row), norm(fitted.col)])
-        misfit = norm(jnp.append(penalty, norm(residual)))
-    largest = spectral_norm(obs, residual * at_cells(inverse(weights), obs))
-    valid = usable(weights, obs) & obs.observed.any()
+    fitted = offsets.fit(obs)
+    residual = obs.residual(offsets.at_cells(obs, fitted))
+    sides = offsets.sides(obs)
+    parts = [jnp.sqrt(side.ridge) * norm(getattr(fitted, side.name)) for side in sides]
+    misfit = norm(jnp.stack([norm(residual), *parts]))
+    largest = penalty.dual_norm(obs, residual)
+    valid = penalty.is_valid(obs) & obs.observed.any()
     sigma = misfit / jnp.sqrt(obs.count.astype(misfit.dtype))
     return jnp.where(valid, largest, jnp.nan), sigma
 

@@ -99,8 +99,6 @@ class Solution:
     sigma: Array
     steps: Array
     status: Array
-    # The adapted τ relative to the data, which a warm start takes up again.
-    _pace: Array = dataclasses.field(repr=False)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from jaxmc._observations import DenseObservations, Observations
 from jaxmc._solvers import driver
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
+from jaxmc._solvers.solver import Solver
 from jaxmc._solvers.start import zero_solution
 
 # More caps would waste fewer columns in a step, but each costs a compilation. With the
@@ -60,6 +61,7 @@ def cold_start(obs: Observations, max_rank: int | None) -> Solution:
 
 
 def solve(
+    solver: Solver,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -67,10 +69,12 @@ def solve(
     max_steps: Any,
 ) -> Solution:
     """`solve_unpadded`, with factors as wide as the last cap."""
-    return solve_unpadded(caps, problem, init, tol, max_steps)._resized(caps[-1])
+    sol = solve_unpadded(solver, caps, problem, init, tol, max_steps)
+    return sol._resized(caps[-1])
 
 
 def solve_unpadded(
+    solver: Solver,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -89,7 +93,7 @@ def solve_unpadded(
         spent = _on_host(sol.steps)
         provisional: Any = np.bool_(cap < caps[-1])
         limits = driver.Limits(tol, budget - spent, provisional)
-        result = driver.solve(problem, sol._resized(cap), limits, cap)
+        result = driver.solve(problem, sol._resized(cap), limits, cap, solver)
         return result._replace(steps=result.steps + spent)
 
     def run_padded(sol: Solution, cap: int, needed: Any) -> Solution:

@@ -1,4 +1,4 @@
-"""The first iterate, cold or from an earlier solution."""
+"""The first primal-dual pair, cold or from an earlier solution."""
 
 from typing import Any
 
@@ -10,15 +10,9 @@ from jax import Array
 from jaxmc._numerics.arrays import divide, fixed_noise, squared
 from jaxmc._numerics.linalg import qr
 from jaxmc._observations import Observations
-from jaxmc._observations.weights import at_cells, inverse
-from jaxmc._solvers.admm import Iterate
-from jaxmc._solvers.gap import measure
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
-from jaxmc._terms.offsets import zero_offsets
-from jaxmc._terms.spectral import gram_product, norm_on
-
-_POWER_STEPS = 2
+from jaxmc._solvers.solver import Pair
 
 
 def zero_solution(obs: Observations, width: int) -> Solution:
@@ -42,47 +36,37 @@ def zero_solution(obs: Observations, width: int) -> Solution:
         sigma=zeros(),
         steps=zeros(dtype=np.int32),
         status=zeros(dtype=np.int32),
-        _pace=zeros(),
     )
 
 
-def data_size(problem: Problem) -> Array:
-    """‖RMC‖ on the observed cells."""
-    obs = problem.obs
-    return jnp.sqrt(squared(at_cells(problem.weights, obs) * obs.values))
+def first_pair(
+    problem: Problem, start: Solution, cold_dual: Array, power_steps: int
+) -> tuple[Pair, Array, Array]:
+    """The pair, its estimate at the cells, and the dual norm of the dual point used.
 
+    That point is the start's or, if it has none, ``cold_dual``. The columns of the
+    basis beyond the start's rank come from power steps on it.
+    """
+    obs, penalty = problem.obs, problem.penalty
+    a, b = penalty.coordinates(start.left, start.right)
+    dual = obs.restrict(start.dual)
+    is_cold, is_active = ~dual.any(), b.any(axis=0)
+    dual = jnp.where(is_cold, cold_dual, dual)
 
-def first_iterate(
-    problem: Problem, init: Solution, width: int
-) -> tuple[Iterate, Array]:
-    """The iterate, and the first τ."""
-    obs, weights = problem.obs, problem.weights
-    init = init._resized(width)
-    left, right = weights.row[:, None] * init.left, weights.col[:, None] * init.right
-    w = at_cells(weights, obs)
-    dual = obs.restrict(init.dual) * at_cells(inverse(weights), obs)
-    is_cold = ~dual.any()
-    direction = jnp.where(is_cold, w * obs.values, dual)
-    is_live = right.any(axis=0)
+    def power_step(_: Array, basis: Array) -> Array:
+        image = penalty.rmatmul(obs, dual, penalty.matmul(obs, dual, basis))
+        return qr(jnp.where(is_active, b, image))[0]
 
-    def refine(_: Array, basis: Array) -> Array:
-        spare = gram_product(obs, direction, basis)
-        return qr(jnp.where(is_live, right, spare))[0]
-
-    noise = fixed_noise(right.shape, right.dtype)
-    basis = jax.lax.fori_loop(0, _POWER_STEPS, refine, noise)
-    size = norm_on(obs, direction, basis)
-    direction *= divide(1, size)
-    zero = jnp.zeros((), right.dtype)
-    x = Iterate(
-        left=left @ (right.T @ basis) * is_live,
-        basis=basis,
-        multiplier=jnp.where(is_cold, 0, direction),
-        offsets=zero_offsets(obs) if problem.ridge is None else init._offsets,
-        slack=zero,
-        overflow=zero,
+    noise = fixed_noise(b.shape, b.dtype)
+    basis = jax.lax.fori_loop(0, power_steps, power_step, noise)
+    norm = penalty.dual_norm_on(obs, dual, basis)
+    multiplier = dual * divide(1, norm)
+    left, offsets = (
+        a @ (b.T @ basis) * is_active,
+        problem.offsets.variable(start._offsets),
     )
-    fit, _ = measure(problem, x)
-    slack = problem.objective.first_slack(fit, jnp.sqrt(squared(w * direction)))
-    tau = jnp.where(is_cold, size / 2, init._pace * data_size(problem))
-    return x._replace(slack=slack), jnp.where(tau > 0, tau, 1)
+    estimate = problem.estimate(left, basis, offsets)
+    sizes = problem.sizes(estimate, offsets, jnp.zeros_like(norm))
+    plain_lam = problem.objective.first_lam(sizes, jnp.sqrt(squared(multiplier)))
+    multiplier = jnp.where(is_cold, 0, multiplier)
+    return Pair(left, basis, offsets, multiplier, plain_lam), estimate, norm

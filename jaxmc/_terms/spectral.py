@@ -10,20 +10,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, norm, squared
+from jaxmc._numerics.arrays import cross, divide, fixed_noise, magnitude, norm, squared
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
-from jaxmc._observations import Observations
+from jaxmc._observations import Layout, Observations
 
-# The longest short side on which a bound is proved by a Cholesky factorisation.
+# The longest short side on which a bound is proved by a Cholesky factorisation, whose
+# time grows with the cube of it.
 RIGOROUS_SIZE = 2048
-# Beyond it, the chance that one Lanczos test passes a level that is too low.
+# Beyond it, the chance that one Lanczos test passes a level that is too low. The
+# test's steps grow with the logarithm of its inverse.
 _FALSE_PASS = 1e-6
+# More steps prove levels closer to the norm, and take longer to refuse the others.
 _LANCZOS_STEPS = 1000
+# A larger Krylov space needs fewer restarts, and more memory and orthogonalisation.
 _KRYLOV_SIZE = 24
+# Only a cluster at the top uses them all, and any vector in it gives nearly the norm.
 _RESTARTS = 200
 
 
-def gram_product(obs: Observations, cells: Array, thin: Array) -> Array:
+def _gram_product(obs: Layout, cells: Array, thin: Array) -> Array:
     """``G @ thin``."""
     return obs.rmatmul(cells, obs.matmul(cells, thin))
 
@@ -33,19 +38,19 @@ def spectral_norm(obs: Observations, cells: Array) -> Array:
     if obs.shape[0] < obs.shape[1]:
         obs, cells = obs.transpose(), cells.T
     scale = magnitude(cells)
-    cells = cells / scale
-    vector = _top_vector(*jax.lax.stop_gradient((obs, cells)))
-    return scale * norm(obs.matmul(cells, vector[:, None]))
+    packed, cells = obs.packed(), obs.pack(cells / scale)
+    vector = _top_vector(*jax.lax.stop_gradient((packed, cells)))
+    return scale * norm(packed.matmul(cells, vector[:, None]))
 
 
-def _top_vector(obs: Observations, cells: Array) -> Array:
+def _top_vector(obs: Layout, cells: Array) -> Array:
     n, eps = obs.shape[1], jnp.finfo(cells.dtype).eps
     size = min(n, _KRYLOV_SIZE)
 
     def extend(carry: tuple[Array, Array], j: Array) -> tuple[tuple, Array]:
         basis, vector = carry
         basis = basis.at[j].set(vector)
-        image = rest = gram_product(obs, cells, vector[:, None])[:, 0]
+        image = rest = _gram_product(obs, cells, vector[:, None])[:, 0]
         for _ in range(2):
             rest -= (basis @ rest) @ basis
         length = jnp.linalg.norm(rest)
@@ -69,25 +74,24 @@ def _top_vector(obs: Observations, cells: Array) -> Array:
     return jax.lax.while_loop(is_rising, restart, first)[0]
 
 
-def norm_on(obs: Observations, cells: Array, basis: Array) -> Array:
-    """‖S @ basis‖₂, which for orthonormal columns is at most ‖S‖₂."""
-    image = obs.matmul(cells, basis)
-    return jnp.sqrt(eigh(image.T @ image)[0][-1])
+def thin_norm(thin: Array) -> Array:
+    """The spectral norm of a matrix of few columns."""
+    return jnp.sqrt(eigh(cross(thin, thin))[0][-1])
 
 
 def upper_bound(
-    obs: Observations,
+    obs: Layout,
     cells: Array,
     basis: Array,
     guess: Array,
     margin: Array,
-    useful: Array | float = math.inf,
+    max_margin: Array | float = math.inf,
 ) -> Array:
     """The first of guess · (1 + margin · 4ᵏ) that is shown to be above ‖S‖₂.
 
     ``basis`` is orthonormal, and should nearly span the top right singular vectors.
-    If only a margin up to ``useful`` is of use, that is the second and last to be
-    tried, and the Frobenius norm stands in after it.
+    Given a ``max_margin``, that is the second and last margin to be tried,
+    and the Frobenius norm stands in after it.
     """
     n = obs.shape[1]
     rounding = 2 * math.sqrt(n) * jnp.finfo(cells.dtype).eps
@@ -97,32 +101,30 @@ def upper_bound(
         is_above = _lanczos_test(obs, cells, basis)
     ceiling = jnp.sqrt(squared(cells))
 
-    def climb(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def try_level(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         margin, _, _ = carry
         level = guess * (1 + margin)
         proved = is_above(level**2)
-        gives_up = (margin >= useful) | ~(level < ceiling)
+        is_last = (margin >= max_margin) | ~(level < ceiling)
         level = jnp.where(proved, level, jnp.maximum(level, ceiling))
-        margin = jnp.where(useful < math.inf, useful, 4 * margin)
-        return margin, level, proved | gives_up
+        margin = jnp.where(max_margin < math.inf, max_margin, 4 * margin)
+        return margin, level, proved | is_last
 
     start = (jnp.maximum(margin, rounding), guess, jnp.array(False))
-    _, level, _ = jax.lax.while_loop(lambda carry: ~carry[2], climb, start)
+    _, level, _ = jax.lax.while_loop(lambda carry: ~carry[2], try_level, start)
     return level * (1 + rounding)
 
 
-def _cholesky_test(obs: Observations, cells: Array) -> Callable[[Array], Array]:
+def _cholesky_test(obs: Layout, cells: Array) -> Callable[[Array], Array]:
     gram = obs.gram(cells)
     identity = jnp.eye(len(gram), dtype=gram.dtype)
     return lambda level: is_definite(level * identity - gram)
 
 
-def _lanczos_test(
-    obs: Observations, cells: Array, basis: Array
-) -> Callable[[Array], Array]:
+def _lanczos_test(obs: Layout, cells: Array, basis: Array) -> Callable[[Array], Array]:
     """Test level · I − G: on the basis by Cholesky, and beyond it by Lanczos."""
     n, width = basis.shape
-    image = gram_product(obs, cells, basis)
+    image = _gram_product(obs, cells, basis)
     inside = basis.T @ image
     coupling = image - basis @ inside
 
@@ -141,7 +143,7 @@ def _lanczos_test(
 
         def complement(vector: Array) -> Array:
             vector = deflate(vector)
-            image = gram_product(obs, cells, vector[:, None])[:, 0]
+            image = _gram_product(obs, cells, vector[:, None])[:, 0]
             return deflate(image + (lifted @ vector) @ lifted)
 
         return is_below(complement, start, level, _FALSE_PASS, definite)
@@ -154,16 +156,16 @@ def is_below(
     start: Array,
     level: Array | float,
     false_pass: float,
-    hopeful: Array,
+    is_wanted: Array,
 ) -> Array:
-    """Whether Lanczos shows a symmetric H to be below the level; no, unless hopeful.
+    """Whether Lanczos shows a symmetric H to be below the level; no, unless wanted.
 
     The j-th Lanczos vector is p_j(H) v, and has length 1. While p_0 … p_j are all
     positive at the level, an eigenvector of H above the level therefore has an
     overlap of at most 1 / p_j(level) with the start v. A random v has an overlap
     below t with probability at most t √n.
     """
-    enough = math.sqrt(start.size) / false_pass
+    threshold = math.sqrt(start.size) / false_pass
 
     def advance(carry: tuple) -> tuple:
         vector, last_vector, last_beta, p, last_p, count = carry
@@ -176,8 +178,8 @@ def is_below(
 
     def is_open(carry: tuple) -> Array:
         p, count = carry[3], carry[5]
-        return hopeful & (p > 0) & (p < enough) & (count < _LANCZOS_STEPS)
+        return is_wanted & (p > 0) & (p < threshold) & (count < _LANCZOS_STEPS)
 
     zero = jnp.zeros((), start.dtype)
     first = (divide(start, jnp.linalg.norm(start)), 0 * start, zero, zero + 1, zero, 0)
-    return jax.lax.while_loop(is_open, advance, first)[3] >= enough
+    return jax.lax.while_loop(is_open, advance, first)[3] >= threshold

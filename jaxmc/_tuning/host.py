@@ -10,6 +10,7 @@ import numpy as np
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.api import MAX_STEPS
+from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.stages import host_caps, solve_unpadded
 from jaxmc._tuning.history import History, as_history, warn_of_outcome
@@ -39,7 +40,8 @@ def solve_on_host(
     dtype = obs.values.dtype
     tolerance = np.asarray(default_tol(dtype) if tol is None else tol, dtype)
     caps, problem = host_caps(obs, max_rank), problem_with(params, obs, scaled)
-    return solve_unpadded(caps, problem, init, tolerance, np.int32(max_steps), is_trial)
+    solver, budget = choose_solver(problem), np.int32(max_steps)
+    return solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
 
 
 def search_on_host(

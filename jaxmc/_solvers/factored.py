@@ -1,0 +1,220 @@
+"""The factored solver, for the penalized and the scaled problem under any data fit.
+
+A round takes preconditioned nonlinear conjugate-gradient steps on the smooth form of
+the objective, and then one convex step that changes the rank. The preconditioner holds
+each row's and column's own curvature, so uneven weights and counts cost few steps.
+
+The smooth form is ill-conditioned at a tiny plain_lam, and has a kink where σ̂
+collapses. There the steps run on the Moreau envelope of the data term, and each round
+updates the multiplier: the augmented Lagrangian method. For squares that is the same
+problem on shifted data.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.cg import add, inner
+from jaxmc._solvers import line_search, rank_update, smooth
+from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.rank_update import Spectrum
+from jaxmc._solvers.smooth import Curvature, Point
+from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.solver import Pair, Progress, Solver
+from jaxmc._solvers.start import first_pair
+
+# With the rank update. Longer rounds spread its cost, but find the rank later.
+_STEPS_PER_ROUND = 6
+# The weight of the core step in the preconditioner. More speeds small singular
+# values, but overshoots on large ones, which the diagonal already covers.
+_CORE_WEIGHT = 0.05
+# Of the candidates' power steps. More separates singular values just under λ sooner,
+# and damps those far below it less.
+_MOMENTUM = 0.5
+# The largest ratio of the loss's curvature to the penalty's that the steps face. A
+# larger one needs more steps for each multiplier, and a smaller one more multipliers.
+_MAX_CONDITION = 100
+
+
+class _Conjugacy(NamedTuple):
+    """What the next conjugate direction needs of the last."""
+
+    direction: Point
+    preconditioned: Point  # the gradient
+    square: Array  # of the gradient, in the preconditioner's norm; zero to restart
+
+
+class _State(NamedTuple):
+    spectrum: Spectrum
+    offsets: Any
+    estimate: Array
+    multiplier: Array
+    plain_lam: Array
+    conjugacy: _Conjugacy
+    is_first: Array
+
+
+def _init(problem: Problem, start: Solution, width: int) -> _State:
+    cold_dual = -problem.slope(jnp.zeros_like(problem.obs.values))
+    pair, estimate, _ = first_pair(problem, start, cold_dual, power_steps=1)
+    values = pair.singular_values
+    u = pair.left * divide(1, values)
+    zeros = jax.tree.map(jnp.zeros_like, Point(u, pair.basis, pair.offsets))
+    curvature = Curvature(zeros.a, zeros.b, jnp.zeros((width, width), u.dtype))
+    return _State(
+        spectrum=Spectrum(u, values, pair.basis, curvature, jnp.zeros_like(values)),
+        offsets=pair.offsets,
+        estimate=estimate,
+        multiplier=pair.multiplier,
+        plain_lam=pair.plain_lam,
+        conjugacy=_Conjugacy(zeros, zeros, jnp.zeros_like(pair.plain_lam)),
+        is_first=jnp.array(True),
+    )
+
+
+def _pair(problem: Problem, state: _State) -> Pair:
+    u, values, v, *_ = state.spectrum
+    return Pair(u * values, v, state.offsets, state.multiplier, state.plain_lam)
+
+
+def _round(
+    problem: Problem, state: _State, max_steps: Array, max_rank: int
+) -> tuple[_State, Progress]:
+    """The first round is the rank update alone, which also gives the curvature."""
+    steps = jnp.where(state.is_first, 1, jnp.minimum(max_steps, _STEPS_PER_ROUND))
+    smoothing = _smoothing(problem, state)
+    shifted, shift, estimate = _augmented(problem, state, smoothing)
+    start = state.spectrum.point(add(state.offsets, 1, shift))
+    is_active = state.spectrum.values > 0
+    point, estimate, conjugacy = _descend(
+        shifted, state, start, estimate, smoothing, steps - 1
+    )
+    lam = _plain_lam(shifted, estimate, point.offsets, smoothing)
+    update = rank_update.update(shifted, point, is_active, estimate, lam, max_rank)
+    u, values, v, _, ritz_values = update.spectrum
+    estimate = shifted.estimate(u * values, v, point.offsets)
+    lam = _plain_lam(shifted, estimate, point.offsets, smoothing)
+    # Before any step, the residual over a tiny λ would be far from dual feasible.
+    divisor = jnp.where(state.is_first, jnp.maximum(lam, ritz_values.max()), lam)
+    result = _State(
+        spectrum=update.spectrum,
+        offsets=add(point.offsets, -1, shift),
+        estimate=problem.obs.restrict(
+            estimate - problem.offsets.at_cells(problem.obs, shift)
+        ),
+        multiplier=-shifted.slope(estimate) * divide(1, divisor),
+        plain_lam=jnp.maximum(lam - smoothing, 0),
+        conjugacy=_rotated(conjugacy, update.rotation),
+        is_first=jnp.array(False),
+    )
+    # To first order, a column of either factor moves Y by its own move times √value.
+    a, b, offsets = add(point, -1, start).keep(is_active)
+    lengths = jnp.sqrt(state.spectrum.values)
+    moves = (a * lengths, b * lengths, offsets, update.movement)
+    sizes = (values, point.offsets)
+    movement, size = (jnp.sqrt(inner(x, x)) for x in (moves, sizes))
+    return result, Progress(steps, movement, size, update.overflow)
+
+
+def _plain_lam(
+    problem: Problem, estimate: Array, offsets: Any, smoothing: Array
+) -> Array:
+    loss = problem.loss(estimate, offsets)
+    return problem.objective.plain_lam(loss, problem.n_observed, smoothing)
+
+
+def _smoothing(problem: Problem, state: _State) -> Array:
+    """What plain_lam lacks for a well-conditioned smooth form."""
+    if not problem.datafit.is_squared:
+        return jnp.zeros_like(state.plain_lam)
+    _, values, _, curvature, _ = state.spectrum
+    largest = jnp.max(values * jnp.diagonal(curvature.core))
+    return jnp.maximum(largest / _MAX_CONDITION - state.plain_lam, 0)
+
+
+def _augmented(
+    problem: Problem, state: _State, smoothing: Array
+) -> tuple[Problem, Any, Array]:
+    """The problem on shifted data, the shift of its offsets, and its estimate."""
+    obs, y = problem.obs, smoothing * state.multiplier
+    shift = problem.offsets.from_dual(obs, y)
+    cells = obs.restrict(problem.offsets.at_cells(obs, shift))
+    shifted = problem._replace(obs=obs.replace(values=obs.values + y + cells))
+    return shifted, shift, state.estimate + cells
+
+
+def _descend(
+    problem: Problem,
+    state: _State,
+    start: Point,
+    estimate: Array,
+    smoothing: Array,
+    steps: Array,
+) -> tuple[Point, Array, _Conjugacy]:
+    """Polak–Ribière steps on the active columns and the offsets.
+
+    In the same products, the candidates take power steps with momentum.
+    """
+    _, values, _, curvature, ritz_values = state.spectrum
+    is_active = values > 0
+    cells = line_search.model_curvature(problem, estimate)
+    precondition_offsets = problem.offsets.preconditioner(problem.obs, cells)
+    largest_candidate = jnp.max(jnp.where(is_active, 0, ritz_values))
+
+    def precondition(lam: Array, gradient: Point) -> Point:
+        return smooth.precondition(
+            start, values, curvature, lam, _CORE_WEIGHT, precondition_offsets, gradient
+        )
+
+    def by_column(x: Point, if_active: Array, if_not: float, z: Point) -> Point:
+        factor = jnp.where(is_active, if_active, if_not)
+        return Point(*add(x[:2], factor, z[:2]), add(x.offsets, if_active, z.offsets))
+
+    def step(_: Array, carry: tuple) -> tuple[Point, Array, _Conjugacy]:
+        point, estimate, last = carry
+        lam = _plain_lam(problem, estimate, point.offsets, smoothing)
+        lams = jnp.where(is_active, lam, jnp.maximum(lam, largest_candidate))
+        gradient = smooth.gradient(problem, point, problem.slope(estimate), lams)
+        preconditioned = precondition(lams, gradient)
+        square, overlap, last_descent = _slopes(
+            gradient.keep(is_active),
+            preconditioned,
+            last.preconditioned,
+            last.direction,
+        )
+        beta = divide(square - overlap, last.square)
+        beta = jnp.where((beta > 0) & (beta * last_descent < square / 2), beta, 0)
+        downhill = jax.tree.map(jnp.negative, preconditioned)
+        direction = by_column(downhill, beta, _MOMENTUM, last.direction)
+        length, estimate = line_search.search(
+            problem,
+            point.keep(is_active),
+            direction.keep(is_active),
+            beta * last_descent - square,
+            estimate,
+            smoothing,
+        )
+        point = by_column(point, length, 1 + _MOMENTUM, direction)
+        return point, estimate, _Conjugacy(direction, preconditioned, square)
+
+    return jax.lax.fori_loop(0, steps, step, (start, estimate, state.conjugacy))
+
+
+def _slopes(gradient: Point, *directions: Point) -> list[Array]:
+    factors = smooth.inner_products(*((gradient, x) for x in directions))
+    offsets = (inner(gradient.offsets, x.offsets) for x in directions)
+    return [a + b for a, b in zip(factors, offsets, strict=True)]
+
+
+def _rotated(conjugacy: _Conjugacy, rotation: Array) -> _Conjugacy:
+    """Carried over to the rebalanced factors. A restart would double the steps."""
+    direction, preconditioned = (
+        Point(x.a @ rotation, x.b @ rotation, x.offsets) for x in conjugacy[:2]
+    )
+    return _Conjugacy(direction, preconditioned, conjugacy.square)
+
+
+FACTORED = Solver(_init, _round, _pair)

@@ -1,0 +1,65 @@
+"""What a solver owes the driver: ``init``, ``step`` and a primal-dual pair."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._numerics.arrays import cross, squared
+from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.solution import Solution
+
+
+class Pair(NamedTuple):
+    """The primal point Y = left @ basis.T with its offsets, and a dual point."""
+
+    left: Array  # with orthogonal columns, of which at most max_rank are not zero
+    basis: Array  # orthonormal; columns beyond the rank track what would enter next
+    offsets: Any  # the variable of the problem's offsets
+    multiplier: Array  # on the cells; zero if the solver has none but the residual
+    plain_lam: Array  # the residual over the multiplier, at the optimum
+
+    @property
+    def singular_values(self) -> Array:
+        return jnp.linalg.norm(self.left, axis=0)
+
+
+class Progress(NamedTuple):
+    """Of one round of steps. The lengths are in the units of Y."""
+
+    steps: Array
+    movement: Array  # how far the round moved the iterate
+    size: Array  # of the iterate, in the same norm
+    overflow: Array  # the largest singular value that the rank cap cut off
+
+    @property
+    def is_at_rounding_level(self) -> Array:
+        return self.movement <= 256 * jnp.finfo(self.size.dtype).eps * self.size
+
+
+class Solver(NamedTuple):
+    """Functions of a standardised problem, whose columns are its short side.
+
+    Attributes:
+        init: ``init(problem, start, width)`` gives a state, any pytree. ``start`` is
+            a `Solution` of that width, and all zeros if it is cold.
+        step: ``step(problem, state, max_steps, max_rank)`` takes a round of at least
+            one step and at most ``max_steps``, and gives the state and `Progress`.
+        pair: ``pair(problem, state)`` gives the `Pair` to certify.
+        max_unchecked_rounds: The most rounds between estimates of the gap, each of
+            which costs two products.
+    """
+
+    init: Callable[[Problem, Solution, int], Any]
+    step: Callable[[Problem, Any, Array, int], tuple[Any, Progress]]
+    pair: Callable[[Problem, Any], Pair]
+    max_unchecked_rounds: int = 1
+
+
+def primal_distance(old: Pair, new: Pair) -> Array:
+    """‖ΔY‖, from the factors and without cancellation."""
+    overlap = cross(old.basis, new.basis)
+    inside = new.left - old.left @ overlap
+    outside = (old.basis - new.basis @ overlap.T) * old.singular_values
+    return jnp.sqrt(squared(inside) + squared(outside))
