@@ -6,7 +6,8 @@ PYTHON_newest ?= PYENV_VERSION=3.12 python3.12
 TESTS ?= tests
 
 BIN := .venv/bin
-PYTEST := pytest -q -n 2 --dist loadfile
+UV := $(BIN)/uv
+PYTEST := pytest -q -n 2 --dist worksteal
 EXECUTE := python .ci/notebooks.py
 
 .PHONY: demo test notebooks wheel matrix matrix-tests benchmark reference
@@ -26,7 +27,7 @@ test: .venv/test.installed
 notebooks: .venv/test.installed
 	$(BIN)/$(EXECUTE) build/notebooks
 
-wheel:
+wheel: $(UV)
 	PYTHON=$(PYTHON) sh .ci/wheel.sh
 
 matrix: matrix-tests
@@ -42,26 +43,29 @@ benchmark: .venv/test.installed .peers/installed
 reference: .venv/test.installed
 	$(BIN)/python docs/reference.py
 
-$(BIN)/python:
+# uv installs in seconds what takes pip minutes.
+$(UV):
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
 
-.venv/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+.venv/%.installed: pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python .venv --editable ".[$*]"
 	touch $@
 
 # Colab's packages go in first. Installing jaxmc must leave each of them as it is.
-.venvs/colab/installed: pyproject.toml .ci/colab.txt
-	$(PYTHON_colab) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --requirement .ci/colab.txt
-	$(@D)/bin/pip freeze > $(@D)/before.txt
-	$(@D)/bin/pip install --quiet --editable ".[all]"
-	! $(@D)/bin/pip freeze | grep -vxFf - $(@D)/before.txt
-	$(@D)/bin/pip install --quiet --constraint $(@D)/before.txt --editable ".[test]"
+.venvs/colab/installed: pyproject.toml .ci/colab.txt | $(UV)
+	$(PYTHON_colab) -m venv --clear --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement .ci/colab.txt
+	$(UV) pip freeze --quiet --python $(@D) > $(@D)/before.txt
+	$(UV) pip install --quiet --python $(@D) --editable ".[all]"
+	! $(UV) pip freeze --quiet --python $(@D) | grep -vxFf - $(@D)/before.txt
+	$(UV) pip install --quiet --python $(@D) --constraint $(@D)/before.txt \
+		--editable ".[test]"
 	touch $@
 
-.venvs/newest/installed: pyproject.toml
-	$(PYTHON_newest) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --editable ".[test]"
+.venvs/newest/installed: pyproject.toml | $(UV)
+	$(PYTHON_newest) -m venv --clear --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D) --editable ".[test]"
 	touch $@
 
 .peers/installed: experiments/peers/install.sh

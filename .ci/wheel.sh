@@ -5,16 +5,20 @@ set -eu
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
-cd "$away"
+mkdir "$away/work"
+cd "$away/work"
+uv=$checkout/.venv/bin/uv
+# The second environment compiles the same programs as the first.
+export JAX_COMPILATION_CACHE_DIR="$away/compiled"
 
 # setuptools would pack whatever an earlier build left here.
 rm -rf "$checkout/build/lib" "$checkout/dist"
-"${PYTHON:-python3}" -m pip wheel --quiet --no-deps --wheel-dir "$checkout/dist" "$checkout"
+"$uv" build --quiet --wheel --out-dir "$checkout/dist" "$checkout"
 
 for source in "$checkout"/dist/jaxmc-*.whl "git+file://$checkout"; do
     rm -rf ./*
-    "${PYTHON:-python3}" -m venv env
-    env/bin/pip install --quiet "$source"
+    "${PYTHON:-python3}" -m venv --without-pip env
+    "$uv" pip install --quiet --python env "$source"
     test -f env/lib/python3*/site-packages/jaxmc/py.typed
 
     # A multiplication table without its 5 x 4.

@@ -3,18 +3,19 @@
 Each solve has a process of its own, for its peak memory.
 """
 
-import multiprocessing
+import functools
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import instances
 import jax
+import jax.numpy as jnp
 import numpy as np
 import rivals
 from output import publish
-from timing import cold_seconds, seconds
+from processes import in_new_process
+from timing import cold_seconds, seconds, warm_seconds
 
 import jaxmc
 
@@ -23,13 +24,6 @@ TOL, MAX_RANK = 1e-4, 20
 LAMBDAS = {1.0: 30.0, 0.0: 100.0}
 # A peer is stopped once it has taken this many times our time.
 PATIENCE = 5
-# The largest problem is there for its time per step and its memory.
-MAX_STEPS = {1: 1000, 10: 1000, 100: 100}
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def write_ratings(path, millions):
@@ -47,7 +41,6 @@ def solve(path, mix, dtype):
     preparing, obs = seconds(lambda: jaxmc.observe_entries(*read_ratings(path)))
     weights = jaxmc.smoothed_weights(jaxmc.marginals(obs), mix)
     options = {"weights": weights, "tol": TOL, "max_rank": MAX_RANK}
-    options["max_steps"] = MAX_STEPS[obs.values.size // 10**6]
     took, compiling, sol = cold_seconds(
         lambda: jaxmc.solve_penalized(obs, LAMBDAS[mix], **options)
     )
@@ -73,18 +66,62 @@ def against_peers(path, ours):
         yield {"peer": name, "seconds": took, "gap": gap, "ratio": took / ours}
 
 
+def passes(path, dtype):
+    """Each product with the entries, against the time to stream what it must touch.
+
+    That is the indices and the value of each entry, and each factor once.
+    """
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    obs = jaxmc.observe_entries(*read_ratings(path)).packed()
+    cells, size = obs.values, np.dtype(dtype).itemsize
+    left, right = (jnp.ones((n, MAX_RANK + 4), dtype) for n in obs.shape)
+    # In place, since new pages cost more than reading and writing them.
+    scale, array = jax.jit(jnp.negative, donate_argnums=0), jnp.ones(2**27, dtype)
+    times = []
+    for _ in range(6):
+        took, array = seconds(functools.partial(scale, array))
+        times.append(took)
+    bandwidth = 2 * array.nbytes / min(times)
+    for name, product, operands, indices in (
+        ("sample", type(obs).sample, (left, right), 1),
+        ("matmul", type(obs).matmul, (cells, right), 1),
+        ("rmatmul", type(obs).rmatmul, (cells, left), 2),
+    ):
+        took, _, _ = warm_seconds(
+            functools.partial(jax.jit(product), obs, *operands), 3
+        )
+        streamed = cells.size * (4 * indices + size) + left.nbytes + right.nbytes
+        gathered = cells.size * left[0].nbytes
+        row = {"entries": int(obs.count), "dtype": dtype, "pass": name, "seconds": took}
+        row |= {"GB/s": bandwidth / 1e9, "streaming": streamed / bandwidth}
+        yield row | {"with the gathers": (streamed + gathered) / bandwidth}
+
+
+def timed_passes(path, dtype):
+    return list(passes(path, dtype))
+
+
 def main():
+    # The mix, the dtype, and whether the last release runs too.
     runs = {
-        1: [(1.0, "float64")],
-        10: [(1.0, "float64"), (1.0, "float32"), (0.0, "float64")],
-        100: [(1.0, "float32")],
+        1: [(1.0, "float64", True)],
+        10: [(1.0, "float64", True), (1.0, "float32", False), (0.0, "float64", True)],
+        100: [(1.0, "float32", False)],
     }
-    rows = []
+    rows, costs = [], []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ratings.npz")
         for millions, settings in runs.items():
             in_new_process(write_ratings, path, millions)
-            rows += [in_new_process(solve, path, *setting) for setting in settings]
+            for mix, dtype, with_release in settings:
+                rows.append(row := in_new_process(solve, path, mix, dtype))
+                if with_release:
+                    old = in_new_process(solve, path, mix, dtype, released=True)
+                    row |= {"release": old["seconds"], "its steps": old["steps"]}
+                    row["ratio"] = old["seconds"] / row["seconds"]
+                if mix and millions > 1:
+                    costs += in_new_process(timed_passes, path, dtype)
+                    publish("benchmark_passes", costs)
             publish("benchmark_scale", rows)
             if millions == 10:
                 publish(

@@ -37,55 +37,58 @@ def row(work, timings, against, seconds):
     }
 
 
-def exact():
+def exact_problem():
     rng = np.random.default_rng(0)
     matrix = instances.planted(rng, (500, 500), 10)
     counts = instances.power_law_counts(rng, matrix.shape, 1.2, 2)
-    weights = jaxmc.smoothed_weights(jaxmc.marginals(counts))
-    arguments = (matrix, counts > 0, *map(np.asarray, weights), 1e-5)
+    return matrix, counts > 0, jaxmc.smoothed_weights(jaxmc.marginals(counts))
+
+
+def exact():
+    matrix, seen, weights = exact_problem()
+    arguments = (matrix, seen, *map(np.asarray, weights), 1e-5)
     tries = [rivals.textbook_exact(*arguments, boost) for boost in (8, 16, 24, 32)]
     print("  textbook:", tries, flush=True)
     best = min(took for took, _, reached in tries if reached)
-    for layout, obs in layouts(matrix, counts > 0)[1].items():
+    for layout, obs in layouts(matrix, seen)[1].items():
         timings, sol = ours(jaxmc.solve_exact, obs, 2e-6, weights=weights, max_rank=12)
         assert np.linalg.norm(sol.to_dense() - matrix) <= 1e-5 * np.linalg.norm(matrix)
         yield row(f"exact, {layout}", timings, "full SVD", best)
 
 
-def penalized(work, entries, obs, lam, tol, max_rank):
-    """Our rows, for the penalized solve and for the scaled one that matches it."""
-    timings, sol = ours(jaxmc.solve_penalized, obs, tol, lam=lam, max_rank=max_rank)
-    assert rivals.penalized_gap(entries, lam, sol.left, sol.right) <= tol
-    matching = float(jaxmc.scaled_lambda(obs, lam, sol.sigma))
-    scaled, _ = ours(jaxmc.solve_scaled, obs, tol, lam=matching, max_rank=max_rank)
-    return timings, row(f"scaled, {work}", scaled, "penalized", timings["seconds"])
-
-
-def square():
+def noisy_problems():
+    """The name, entries, observations, λ and options of each."""
     matrix = instances.noisy_square()
     entries, both = layouts(matrix, ~np.isnan(matrix))
     for layout, obs in both.items():
-        work = f"1000 x 1000 {layout}"
-        timings, scaled = penalized(work, entries, obs, 15.0, 1e-6, 20)
-        peer = rivals.peer_seconds(
-            "softImpute", f"als-{layout}", entries, 15, 12, 1e-6, 334
-        )
-        yield from (row(f"penalized, {work}", timings, "softImpute", peer), scaled)
-
-
-def ratings():
+        yield f"1000 x 1000 {layout}", entries, obs, 15.0, {"tol": 1e-6, "max_rank": 12}
     rows, cols, values, shape = movielens.entries(movielens.ratings())
     entries = (rows, cols, values - values.mean(), shape)
     obs = jaxmc.observe_entries(*entries)
-    timings, scaled = penalized("MovieLens", entries, obs, 16.0, 1e-4, 52)
-    for name, variant, sweeps in (
-        ("softImpute", "als-sparse", 250),
-        ("cmfrec", "cg", 180),
-    ):
-        peer = rivals.peer_seconds(name, variant, entries, 16, 52, 1e-4, sweeps)
-        yield row("penalized, MovieLens", timings, name, peer)
-    yield scaled
+    yield "MovieLens", entries, obs, 16.0, {"tol": 1e-4, "max_rank": 52}
+
+
+# For each problem: the peers, their fastest variants, and about the sweeps they need.
+PEERS = {
+    "1000 x 1000 dense": [("softImpute", "als-dense", 334)],
+    "1000 x 1000 sparse": [("softImpute", "als-sparse", 334)],
+    "MovieLens": [("softImpute", "als-sparse", 250), ("cmfrec", "cg", 180)],
+}
+
+
+def noisy():
+    """Against the peers at the same rank cap, and against our other solvers."""
+    for work, entries, obs, lam, options in noisy_problems():
+        tol, cap = options["tol"], options["max_rank"]
+        timings, sol = ours(jaxmc.solve_penalized, obs, lam=lam, **options)
+        assert rivals.penalized_gap(entries, lam, sol.left, sol.right) <= tol
+        for name, variant, sweeps in PEERS[work]:
+            peer = rivals.peer_seconds(name, variant, entries, lam, cap, tol, sweeps)
+            yield row(f"penalized, {work}", timings, name, peer)
+        matching = float(jaxmc.scaled_lambda(obs, lam, sol.sigma))
+        scaled, _ = ours(jaxmc.solve_scaled, obs, lam=matching, **options)
+        yield row(f"scaled, {work}", scaled, "penalized", timings["seconds"])
 
 
 def main():
-    publish("benchmark_solvers", [*exact(), *square(), *ratings()])
+    publish("benchmark_solvers", [*exact(), *noisy()])

@@ -39,8 +39,12 @@ PEERS = {
 }
 
 
+def hidden_cells(full):
+    return ~np.isnan(full) & (np.random.default_rng(0).random(full.shape) < 0.2)
+
+
 def compare(name, full):
-    hidden = ~np.isnan(full) & (np.random.default_rng(0).random(full.shape) < 0.2)
+    hidden = hidden_cells(full)
     table, spread = np.where(hidden, np.nan, full), np.nanstd(full, axis=0)
 
     def rmse(filled):

@@ -1,5 +1,6 @@
 """The cost of a gradient, and the tuner against a grid and against Optuna."""
 
+import functools
 import time
 
 import instances
@@ -18,15 +19,29 @@ KEY, TOL = jax.random.key(0), 1e-4
 MAX_TRIALS = 60
 
 
-def gradient_cost(work, obs, params, **options):
-    split = jaxmc.split(KEY, obs, 0.2)
+def training_ratings():
+    return jaxmc.observe_entries(*movielens.entries(movielens.train_and_test()[0]))
 
-    def loss(params, split):
+
+def validation_losses():
+    """The name of each, its function, and the arguments at which it is timed."""
+
+    def loss(params, split, **options):
         return jaxmc.validation_loss(params, *split, **options)[0]
 
+    square = jaxmc.observe(instances.noisy_square())
+    for work, obs, params, tol, cap in (
+        ("1000 x 1000", square, jaxmc.Params(15.0, 0.5), 1e-6, 20),
+        ("MovieLens", training_ratings(), jaxmc.Params(7.0, 0.25, 5.0), TOL, 60),
+    ):
+        arguments = (params, jaxmc.split(KEY, obs, 0.2))
+        yield work, functools.partial(loss, tol=tol, max_rank=cap), arguments
+
+
+def gradient_cost(work, loss, arguments):
     value, both = jax.jit(loss), jax.jit(jax.value_and_grad(loss))
-    solve, _, _ = warm_seconds(lambda: value(params, split), 3)
-    total, compiling, (_, slope) = warm_seconds(lambda: both(params, split), 3)
+    solve, _, _ = warm_seconds(lambda: value(*arguments), 3)
+    total, compiling, (_, slope) = warm_seconds(lambda: both(*arguments), 3)
     assert np.isfinite(slope.lam)
     times = {"solve": solve, "value and gradient": total, "compile": compiling}
     return {"work": work, **times, "ratio": total / solve}
@@ -112,17 +127,8 @@ def race(work, surface, with_optuna):
 
 def main():
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    ratings = jaxmc.observe_entries(*movielens.entries(movielens.train_and_test()[0]))
-    square = jaxmc.observe(instances.noisy_square())
-    costs = [
-        gradient_cost(
-            "1000 x 1000", square, jaxmc.Params(15.0, 0.5), tol=1e-6, max_rank=20
-        ),
-        gradient_cost(
-            "MovieLens", ratings, jaxmc.Params(7.0, 0.25, 5.0), tol=TOL, max_rank=60
-        ),
-    ]
-    publish("benchmark_gradient", costs)
+    publish("benchmark_gradient", [gradient_cost(*x) for x in validation_losses()])
+    ratings = training_ratings()
     # The tuner limits BLAS to one thread, so its rivals get the same.
     with threadpool_limits(1, "blas"):
         rows = [

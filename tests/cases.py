@@ -8,6 +8,7 @@ import jaxmc
 
 TALL, WIDE = (24, 16), (16, 24)
 LAYOUTS = ("dense", "sparse")
+SOLVERS = ("admm", "factored")
 
 
 class Case(NamedTuple):
@@ -51,8 +52,13 @@ def with_empty_lines(c):
     return c._replace(mask=mask)
 
 
-def solve(kind, obs, parameter=None, **options):
+def solvers_of(kind):
+    return SOLVERS if kind in ("penalized", "scaled") else (None,)
+
+
+def solve(kind, obs, parameter=None, solver=None, **options):
     arguments = () if kind == "exact" else (parameter,)
+    options |= {"solver": solver} if solver else {}
     return getattr(jaxmc, f"solve_{kind}")(obs, *arguments, **options)
 
 

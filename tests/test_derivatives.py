@@ -56,7 +56,7 @@ def test_svt_divergence_has_its_closed_form():
     assert np.trace(jacobian.reshape(35, 35)) == pytest.approx(expected)
 
 
-def study(kind, layout, c, offsets, dtype=np.float64, tol=1e-13):
+def study(kind, layout, c, offsets, dtype=np.float64, tol=1e-13, solver=None):
     """Four outputs, as a function of λ, mix, the ridges, a weight and the values."""
     obs = c.obs(layout, dtype)
     rng = np.random.default_rng(0)
@@ -69,6 +69,7 @@ def study(kind, layout, c, offsets, dtype=np.float64, tol=1e-13):
             kind,
             obs.with_values(obs.values + x[5] * nudge),
             x[0] * np.asarray(parameter_for(kind, c), dtype),
+            solver,
             weights=jaxmc.Weights(row.at[0].mul(x[4]), col),
             offsets=(x[2], x[3]) if offsets else None,
             tol=tol,
@@ -102,6 +103,32 @@ def test_solver_derivatives_match_differences(kind, layout, shape, offsets):
     for jacobian in (jax.jacfwd, jax.jacrev):
         assert np.allclose(jacobian(tight)(X), expected, rtol=1e-4, atol=1e-7)
         assert max(map(relative_error, jacobian(default)(X), expected)) < 1e-4
+    if offsets:
+        factored = study(kind, layout, c, offsets, tol=1e-9, solver="factored")
+        assert np.allclose(jax.jacrev(factored)(X), expected, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["lam", "row ridge", "weight", "value"])
+@pytest.mark.parametrize("kind", ["penalized", "scaled"])
+def test_gradient_in_one_argument_alone_with_offsets(kind, name):
+    c = case(WIDE, noise=0.5)
+    obs, lam = c.obs(), parameter_for(kind, c)
+
+    def loss(x, tol=1e-9):
+        at = {"lam": 1.0, "row ridge": 1.0, "weight": 1.0, "value": 1.0, name: x}
+        weights = jaxmc.Weights(
+            jnp.ones(WIDE[0]).at[0].set(at["weight"]), c.weights.col
+        )
+        data = obs.with_values(obs.values.at[0].mul(at["value"]))
+        options = {
+            "weights": weights,
+            "offsets": (2 * at["row ridge"], 0.5),
+            "tol": tol,
+        }
+        return jnp.sum(solve(kind, data, lam * at["lam"], **options).to_dense() ** 2)
+
+    expected = central(lambda x: loss(x, 1e-13), 1.0, 1.0, 1e-4)
+    assert jax.grad(loss)(1.0) == pytest.approx(float(expected), rel=1e-4)
 
 
 @pytest.mark.parametrize(

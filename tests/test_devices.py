@@ -27,6 +27,9 @@ def results(devices, with_slope):
     else:
         _, sol = jaxmc.validation_loss(params, train, held_out)
     assert sol.converged
+    if with_slope:
+        _, other = jaxmc.validation_loss(params, train, held_out, solver="factored")
+        assert other.converged and abs(other.objective / sol.objective - 1) < 1e-7
     return np.r_[np.ravel(sol.to_dense()), sol.objective, np.array(slope)]
 """
 

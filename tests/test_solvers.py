@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from cases import (
     LAYOUTS,
+    SOLVERS,
     WIDE,
     case,
     parameter_for,
     relative_error,
     solve,
+    solvers_of,
     with_empty_lines,
 )
 from hypothesis import given, settings
@@ -19,6 +21,7 @@ import jaxmc
 from jaxmc import Status
 
 KINDS = ("exact", "bounded", "penalized", "scaled")
+METHODS = [(kind, solver) for kind in KINDS for solver in solvers_of(kind)]
 CASES = {
     "tall": (case(), 1),
     "wide": (case(WIDE, skew=4), 1),
@@ -39,12 +42,13 @@ def with_offsets(c):
 def test_objective_agrees_with_cvxpy(kind, name):
     c, strength = CASES[name]
     parameter = None if kind == "exact" else parameter_for(kind, c, strength)
-    sol = solve(kind, c.obs(), parameter, weights=c.weights)
-    assert sol.converged
-    assert sol.objective == pytest.approx(optimum(kind, c, parameter)[0], rel=1e-6)
-    assert true_gap(kind, c, parameter, sol) <= sol.gap <= 1e-7
-    if name == "high rank":
-        assert sol.rank >= 8
+    value = optimum(kind, c, parameter)[0]
+    for solver in solvers_of(kind):
+        sol = solve(kind, c.obs(), parameter, solver, weights=c.weights)
+        assert sol.converged
+        assert sol.objective == pytest.approx(value, rel=1e-6)
+        assert true_gap(kind, c, parameter, sol) <= sol.gap <= 1e-7
+        assert name != "high rank" or sol.rank >= 8
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -53,12 +57,14 @@ def test_offsets_agree_with_cvxpy(kind, layout):
     c = case(WIDE, skew=10)
     lam = parameter_for(kind, c)
     c = with_offsets(c)
-    sol = solve(kind, c.obs(layout), lam, weights=c.weights, offsets=RIDGE, tol=1e-10)
     value, estimate = optimum(kind, c, lam, RIDGE)
-    assert sol.converged and sol.rank > 0
-    assert sol.objective == pytest.approx(value, rel=1e-6)
-    assert relative_error(sol.to_dense(), estimate) < 1e-5
-    assert true_gap(kind, c, lam, sol, RIDGE) <= sol.gap
+    options = {"weights": c.weights, "offsets": RIDGE, "tol": 1e-10}
+    for solver in SOLVERS:
+        sol = solve(kind, c.obs(layout), lam, solver, **options)
+        assert sol.converged and sol.rank > 0
+        assert sol.objective == pytest.approx(value, rel=1e-6)
+        assert relative_error(sol.to_dense(), estimate) < 1e-5
+        assert true_gap(kind, c, lam, sol, RIDGE) <= sol.gap
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -73,13 +79,13 @@ def test_layouts_agree(kind):
     assert sparse.sigma == pytest.approx(float(dense.sigma), abs=1e-8)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_zero_optimum(kind):
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
+def test_zero_optimum(kind, solver):
     c = case(skew=10)
     parameter = parameter_for(kind, c, 20)
     if kind == "exact":
         c, parameter = c._replace(data=0 * c.data), None
-    sol = solve(kind, c.obs(), parameter, weights=c.weights)
+    sol = solve(kind, c.obs(), parameter, solver, weights=c.weights)
     assert sol.converged and sol.rank == 0 and not sol.to_dense().any()
     assert sol.objective == pytest.approx(optimum(kind, c, parameter)[0], abs=1e-6)
     assert sol.sigma == pytest.approx(np.sqrt(np.mean(c.data[c.mask] ** 2)))
@@ -99,50 +105,50 @@ def test_exact_optimum_need_not_be_the_planted_matrix():
     assert capped.status == Status.RANK_CAPPED and "max_rank" in capped.message
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_float32_converges_at_its_default_tolerance(kind, without_x64):
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
+def test_float32_converges_at_its_default_tolerance(kind, solver, without_x64):
     for c, _ in (CASES["tall"], CASES["skewed"], CASES["high rank"]):
         c = c._replace(data=c.data.astype(np.float32).astype(float))
         parameter = None if kind == "exact" else parameter_for(kind, c)
-        sol = solve(kind, c.obs(), parameter, weights=c.weights)
+        sol = solve(kind, c.obs(), parameter, solver, weights=c.weights)
         assert sol.converged and sol.left.dtype == np.float32
         assert true_gap(kind, c, parameter, sol) <= sol.gap <= 1e-4
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
-def test_extreme_scales_in_float32(kind, scale, without_x64):
+def test_extreme_scales_in_float32(kind, solver, scale, without_x64):
     c = case()
     parameter = parameter_for(kind, c)
-    plain = solve(kind, c.obs(), parameter)
+    plain = solve(kind, c.obs(), parameter, solver)
     far = c._replace(data=scale * c.data)
-    sol = solve(kind, far.obs(), parameter * (1 if kind == "scaled" else scale))
+    sol = solve(kind, far.obs(), parameter * (1 if kind == "scaled" else scale), solver)
     assert sol.converged and 0 < sol.gap <= 1e-4
     assert relative_error(sol.to_dense() / scale, plain.to_dense()) < 1e-2
     assert sol.sigma / scale == pytest.approx(float(plain.sigma), rel=1e-2, abs=1e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
-def test_extreme_scales_in_float64(kind, scale):
+def test_extreme_scales_in_float64(kind, solver, scale):
     c = case()
     parameter = None if kind == "exact" else parameter_for(kind, c)
-    plain = solve(kind, c.obs(), parameter, tol=1e-11)
+    plain = solve(kind, c.obs(), parameter, solver, tol=1e-11)
     c = c._replace(data=scale * c.data)
     parameter = parameter * scale if kind in ("bounded", "penalized") else parameter
-    sol = solve(kind, c.obs(), parameter, tol=1e-11)
+    sol = solve(kind, c.obs(), parameter, solver, tol=1e-11)
     assert true_gap(kind, c, parameter, sol) <= sol.gap <= 1e-11
     assert relative_error(sol.to_dense() / scale, plain.to_dense()) < 1e-7
     assert sol.sigma / scale == pytest.approx(float(plain.sigma), abs=1e-8)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_unsampled_lines_have_weight_and_estimate_zero(kind):
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
+def test_unsampled_lines_have_weight_and_estimate_zero(kind, solver):
     c = with_empty_lines(case())
     weights = jaxmc.smoothed_weights(jaxmc.marginals(c.obs()), 1.0)
     assert weights.row[3] == weights.col[5] == 0
     parameter = parameter_for(kind, c)
-    sol = solve(kind, c.obs(), parameter, weights=weights)
+    sol = solve(kind, c.obs(), parameter, solver, weights=weights)
     estimate = sol.to_dense()
     assert sol.converged and not estimate[3].any() and not estimate[:, 5].any()
     c = c._replace(weights=[np.where(side > 0, side, 1) for side in weights])
@@ -160,39 +166,47 @@ def test_unsampled_lines_have_weight_and_estimate_zero(kind):
 def test_gap_is_honest_wherever_the_solver_stops(kind, seed, steps, skew, strength):
     c = case(seed=seed, skew=skew)
     parameter = None if kind == "exact" else parameter_for(kind, c, strength)
-    sol = solve(kind, c.obs(), parameter, weights=c.weights, max_steps=steps)
-    assert sol.steps <= steps
-    assert true_gap(kind, c, parameter, sol) <= sol.gap
-    assert sol.status == (Status.CONVERGED if sol.gap <= 1e-7 else Status.MAX_STEPS)
+    for solver in solvers_of(kind):
+        sol = solve(
+            kind, c.obs(), parameter, solver, weights=c.weights, max_steps=steps
+        )
+        assert sol.steps <= steps
+        assert true_gap(kind, c, parameter, sol) <= sol.gap
+        assert sol.status == (Status.CONVERGED if sol.gap <= 1e-7 else Status.MAX_STEPS)
 
 
-@pytest.mark.parametrize("kind", ["penalized", "scaled"])
-def test_a_binding_cap_is_not_converged(kind):
+@pytest.mark.parametrize(
+    ("kind", "solver"),
+    [("penalized", "admm"), ("scaled", "admm"), ("scaled", "factored")],
+)
+def test_a_binding_cap_is_not_converged(kind, solver):
     c = case(rank=5)
     lam = parameter_for(kind, c)
-    sol = solve(kind, c.obs(), lam, max_rank=3)
+    sol = solve(kind, c.obs(), lam, solver, max_rank=3)
     assert sol.status == Status.RANK_CAPPED and sol.rank == 3
     assert sol.gap >= 1 - optimum(kind, c, lam)[0] / primal_value(kind, c, lam, sol)
 
 
-def test_a_tolerance_beyond_float32_asks_for_float64(without_x64):
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_tolerance_beyond_float32_asks_for_float64(solver, without_x64):
     c = case()
-    sol = jaxmc.solve_penalized(c.obs(), 1.0, tol=1e-12)
+    sol = jaxmc.solve_penalized(c.obs(), 1.0, tol=1e-12, solver=solver)
     assert sol.status == Status.PRECISION_FLOOR and "float64" in sol.message
     assert sol.gap < 1e-4 and sol.steps < 2000
 
 
-def test_dense_layout_finds_a_rank_above_the_first_block():
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_dense_layout_finds_a_rank_above_the_first_block(solver):
     data = np.random.default_rng(0).standard_normal((100, 96))
-    sol = jaxmc.solve_penalized(jaxmc.observe(data), 8.0, tol=1e-12)
+    sol = jaxmc.solve_penalized(jaxmc.observe(data), 8.0, tol=1e-12, solver=solver)
     assert sol.converged and sol.rank > 40
     assert relative_error(sol.to_dense(), jaxmc.svt(data, 8.0)) < 1e-5
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_warm_start_at_the_optimum_stops_at_once(kind):
+@pytest.mark.parametrize(("kind", "solver"), METHODS)
+def test_a_warm_start_at_the_optimum_stops_at_once(kind, solver):
     c = case(skew=10)
-    arguments = (kind, c.obs(), parameter_for(kind, c))
+    arguments = (kind, c.obs(), parameter_for(kind, c), solver)
     cold = solve(*arguments, weights=c.weights, tol=1e-9)
     warm = solve(*arguments, weights=c.weights, init=cold)
     assert warm.converged and warm.steps <= 5 < cold.steps
@@ -209,27 +223,49 @@ def test_scaled_and_plain_give_the_same_matrix():
     assert jaxmc.scaled_lambda(obs, plain_lam, plain.sigma) == pytest.approx(lam)
 
 
-def test_sigma_collapses_to_the_exact_solution():
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_sigma_collapses_to_the_exact_solution(solver):
     c = case()
-    sol = jaxmc.solve_scaled(c.obs(), parameter_for("scaled", c, 0.1))
+    sol = jaxmc.solve_scaled(c.obs(), parameter_for("scaled", c, 0.1), solver=solver)
     assert sol.converged and sol.collapsed and sol.sigma == 0
     assert relative_error(sol.to_dense(), optimum("exact", c, None)[1]) < 1e-3
 
 
-def test_constant_data_is_all_mean():
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_constant_data_is_all_mean(solver):
     c = case(WIDE)
     sol = jaxmc.solve_penalized(
-        c._replace(data=np.full(WIDE, 0.1)).obs(), 1.0, offsets=RIDGE
+        c._replace(data=np.full(WIDE, 0.1)).obs(), 1.0, offsets=RIDGE, solver=solver
     )
     assert sol.converged and sol.objective == 0 and (sol.to_dense() == 0.1).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 0, 0, 3), (1e-15, 0, 3, 3)])
-def test_data_of_lower_rank_than_the_block(values, dtype):
-    obs = jaxmc.observe(np.diag(values).astype(dtype))
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_data_of_lower_rank_than_the_block(values, dtype, solver):
+    obs, eps = jaxmc.observe(np.diag(values).astype(dtype)), np.finfo(dtype).eps
     for lam in (0.01, 0.5, 1.5, 2.9):
-        sol = jaxmc.solve_penalized(obs, lam)
-        assert sol.converged
+        assert jaxmc.solve_penalized(obs, lam, solver=solver).converged
+        sol = jaxmc.solve_penalized(obs, lam, tol=64 * eps, solver=solver)
         shrunk = np.maximum(np.array(values) - lam, 0)
-        np.testing.assert_allclose(sol.to_dense(), np.diag(shrunk), atol=0.01)
+        # The objective is 1-strongly convex, so the gap bounds the error.
+        bound = np.sqrt(2 * sol.gap * sol.objective)
+        error = np.linalg.norm(sol.to_dense() - np.diag(shrunk))
+        assert error <= bound and error <= 1e-3 * (eps / 1e-7) ** 0.5
+
+
+def test_each_solver_goes_on_from_the_other():
+    c = case(skew=10)
+    arguments = ("penalized", c.obs(), parameter_for("penalized", c))
+    for first, second in (SOLVERS, SOLVERS[::-1]):
+        rough = solve(*arguments, first, weights=c.weights, tol=1e-4)
+        cold = solve(*arguments, second, weights=c.weights)
+        warm = solve(*arguments, second, weights=c.weights, init=rough)
+        assert warm.converged and 0 < warm.steps < cold.steps
+
+
+@pytest.mark.parametrize("solver", ["ADMM", "als", 1, ["admm"]])
+def test_an_unknown_solver_is_refused(solver):
+    with pytest.raises(ValueError, match="one of 'admm', 'factored' or None"):
+        jaxmc.solve_scaled(case().obs(), 1.0, solver=solver)

@@ -11,15 +11,16 @@ from jaxmc import Status
 
 
 @pytest.mark.parametrize(
-    ("kind", "layout"),
+    ("kind", "layout", "solver"),
     [
-        ("exact", "dense"),
-        ("bounded", "dense"),
-        ("penalized", "sparse"),
-        ("scaled", "dense"),
+        ("exact", "dense", None),
+        ("bounded", "dense", None),
+        ("penalized", "sparse", "admm"),
+        ("scaled", "dense", "admm"),
+        ("scaled", "dense", "factored"),
     ],
 )
-def test_vmap_matches_a_loop_and_isolates_invalid_members(kind, layout):
+def test_vmap_matches_a_loop_and_isolates_invalid_members(kind, layout, solver):
     cases = [case(seed=seed, skew=1 + seed) for seed in range(8)]
     obs = cases[0].obs(layout)
     values = np.stack([c.obs(layout).values for c in cases])
@@ -30,7 +31,7 @@ def test_vmap_matches_a_loop_and_isolates_invalid_members(kind, layout):
     row[5, 0], col[6, 0], parameters[7] = -1, 0, -1
 
     def run(values, parameter, weights):
-        return solve(kind, obs.with_values(values), parameter, weights=weights)
+        return solve(kind, obs.with_values(values), parameter, solver, weights=weights)
 
     batch = jax.jit(jax.vmap(run))(values, parameters, jaxmc.Weights(row, col))
     for i, c in enumerate(cases[:3]):

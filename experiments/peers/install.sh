@@ -20,3 +20,7 @@ fi
 # fancyimpute 0.7.0 needs an older scikit-learn.
 "${PYTHON:-python3}" -m venv .peers/fancyimpute
 .peers/fancyimpute/bin/python -m pip install --quiet "scikit-learn<1.8" fancyimpute==0.7.0
+
+# The last release of jaxmc itself.
+mkdir -p .peers/release
+git archive 3dda71b jaxmc | tar -x -C .peers/release

@@ -38,8 +38,9 @@ def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
     n_rows, n_cols = shape = read.entries.shape
     if len(read.entries.values) == n_rows * n_cols:
         return filled_like(read, np.empty(shape))
-    state = _fit_table(read, settings)._state
-    cells = np.arange(n_rows)[:, None], np.arange(n_cols)
+    # Solved anew, the rows are exactly those of `Model.transform` and the command line.
+    state, columns = _fit_table(read, settings)._solved(read)
+    cells = np.arange(n_rows)[:, None], columns
     return filled_like(read, state.estimate(*cells, min_count))
 
 

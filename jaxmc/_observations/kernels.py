@@ -58,7 +58,8 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
 
     zeros = jnp.zeros((size, thin.shape[1]), jnp.result_type(tiled, thin))
     whole, length = (tiles.owner, tiles.partner, tiled), len(tiles.owner)
-    if length % CHUNK:
+    # Chunks suit a processor's cache. An accelerator would launch kernels for each.
+    if length % CHUNK or jax.default_backend() != "cpu":
         return add_chunk(zeros, whole)
 
     # Reverse mode would otherwise keep every chunk's gathers.
@@ -85,6 +86,7 @@ def _add_by_owner(total: Array, owner: Array, parts: Array) -> Array:
 def tile_sample(tiles: Tiles, owners: Array, partners: Array) -> Array:
     """``owners @ partners.T`` at the tiles' cells."""
     tiles, owners, partners = _not_hoisted((tiles, owners, partners))
+    owners, partners = _stored(owners, tiles.owner), _stored(partners, tiles.partner[0])
     own = take(owners, tiles.owner)
     terms = (own * take(partners, partner) for partner in tiles.partner)
     # `jnp.stack` would be fused into its readers, as a branch for each cell.
@@ -104,6 +106,16 @@ def _tile_sample_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         for partner in tiles.partner
     ]
     return tile_sample(*primals), jnp.stack([term.sum(axis=1) for term in terms])
+
+
+def _stored(factor: Array, indices: Array) -> Array:
+    """``factor``, by way of a scatter of zeros, which XLA does not fuse.
+
+    It would otherwise recompute a row of the factor at each entry that gathers it.
+    """
+    return _add_by_owner(
+        factor, indices[:2], jnp.zeros((2, factor.shape[1]), factor.dtype)
+    )
 
 
 @jax.custom_jvp

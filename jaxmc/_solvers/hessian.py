@@ -16,6 +16,9 @@ from jaxmc._solvers.smooth import Point
 # Beyond these the derivative is NaN. More would rescue some ill-conditioned systems,
 # and take longer over those that have no solution.
 _MAX_STEPS = 2000
+# The weight of the core step in the preconditioner. More suits small singular values,
+# and less the large ones, which the diagonal already covers.
+_CORE_WEIGHT = 0.3
 
 
 class Hessian:
@@ -45,9 +48,9 @@ class Hessian:
         self.gauge = jax.lax.stop_gradient(gauge * (values[:, None] * values > 0))
 
     def matvec(self, x: Point) -> Point:
+        """For an x that is zero beyond the active columns, as the result then is."""
         problem, (a, b, _) = self.problem, self.point
-        obs, penalty, is_active = problem.obs, problem.penalty, self.values > 0
-        x = x.keep(is_active)
+        obs, penalty = problem.obs, problem.penalty
         change = problem.estimate(x.a, b, x.offsets) + obs.sample(
             *penalty.expand(a, x.b)
         )
@@ -62,7 +65,7 @@ class Hessian:
             by_point.a + by_slope.a + a @ imbalance,
             by_point.b + by_slope.b - b @ imbalance.T,
             by_slope.offsets,
-        ).keep(is_active)
+        )
 
     def solve(self, rhs: Point, tol: Array, steps: Array) -> tuple[Point, Array]:
         """The answer, and whether conjugate gradients reached it."""
@@ -75,7 +78,7 @@ class Hessian:
             self.values,
             self.curvature,
             self.lam,
-            1.0,
+            _CORE_WEIGHT,
             offsets,
         )
         answer, solved = conjugate_gradients(self.matvec, rhs, precondition, tol, steps)

@@ -53,6 +53,7 @@ def lambda_path(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
+    solver: str | None = None,
 ) -> Solution:
     """The solutions at each of ``lams``, stacked in that order. Traceable.
 
@@ -66,7 +67,8 @@ def lambda_path(
     """
     weights = checked_weights(weights, checked_observations(obs))
     options = (checked_ridge(offsets, obs), tol, max_steps)
-    return _path(obs, _checked_lams(lams), weights, options, None, scaled, max_rank)
+    method = _Method(scaled, max_rank, solver)
+    return _path(obs, _checked_lams(lams), weights, options, None, method)
 
 
 def cross_validate(
@@ -81,6 +83,7 @@ def cross_validate(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
+    solver: str | None = None,
 ) -> CrossValidation:
     """K-fold cross-validation along `lambda_path`. Traceable.
 
@@ -96,10 +99,19 @@ def cross_validate(
     lams = _checked_lams(lams)
     learned_weights(obs, mix)  # for its checks
     options = (checked_ridge(offsets, obs), tol, max_steps)
-    errors, status = _folds(key, obs, lams, mix, options, folds, scaled, max_rank)
+    method = _Method(scaled, max_rank, solver)
+    errors, status = _folds(key, obs, lams, mix, options, folds, method)
     means = jnp.where((status == 0).all(axis=0), errors.mean(axis=0), jnp.inf)
     best = jnp.where(jnp.isfinite(means).any(), lams[means.argmin()], jnp.nan)
     return CrossValidation(best, lams, errors, status)
+
+
+class _Method(NamedTuple):
+    """The options that a path is compiled for."""
+
+    scaled: bool
+    max_rank: int | None
+    solver: str | None
 
 
 def _checked_lams(lams: ArrayLike) -> Array:
@@ -109,25 +121,23 @@ def _checked_lams(lams: ArrayLike) -> Array:
     return lams
 
 
-@functools.partial(jax.jit, static_argnames=("scaled", "max_rank"))
+@functools.partial(jax.jit, static_argnames="method")
 def _path(
     obs: Observations,
     lams: Array,
     weights: Weights,
     options: tuple,
     held_out: Observations | None,
-    scaled: bool,
-    max_rank: int | None,
+    method: _Method,
 ) -> Solution | tuple[Array, Array]:
     """The solutions or, to save their memory, just held-out errors and statuses."""
-    solver = solve_scaled if scaled else solve_penalized
+    solve = solve_scaled if method.scaled else solve_penalized
     settings = dict(zip(("offsets", "tol", "max_steps"), options, strict=True))
-    cold = cold_start(obs, max_rank)
+    settings |= {"max_rank": method.max_rank, "solver": method.solver}
+    cold = cold_start(obs, method.max_rank)
 
     def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:
-        sol = solver(
-            obs, lam, weights=weights, max_rank=max_rank, init=init, **settings
-        )
+        sol = solve(obs, lam, weights=weights, init=init, **settings)
         kept = sol if held_out is None else (sigma_update(held_out, sol), sol.status)
         return jax.lax.stop_gradient(sol._or_else(init)), kept
 
@@ -136,7 +146,7 @@ def _path(
     return jax.tree.map(lambda x: x[jnp.argsort(order)], results)
 
 
-@functools.partial(jax.jit, static_argnames=("folds", "scaled", "max_rank"))
+@functools.partial(jax.jit, static_argnames=("folds", "method"))
 def _folds(
     key: Array,
     obs: Observations,
@@ -144,14 +154,13 @@ def _folds(
     mix: Array,
     options: tuple,
     folds: int,
-    scaled: bool,
-    max_rank: int | None,
+    method: _Method,
 ) -> tuple[Array, Array]:
     positions = shuffled_positions(key, obs)
 
     def score(index: Array) -> tuple[Array, Array]:
         train, held_out = fold(obs, positions, index, folds)
         weights = learned_weights(train, mix)
-        return _path(train, lams, weights, options, held_out, scaled, max_rank)
+        return _path(train, lams, weights, options, held_out, method)
 
     return jax.lax.map(score, jnp.arange(folds))

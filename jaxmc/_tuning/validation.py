@@ -108,7 +108,8 @@ def validation_loss(
         scaled: Whether to use `solve_scaled` in place of `solve_penalized`.
         loss: ``loss(predicted, observed)`` gives a loss for each cell, such as
             ``optax.huber_loss``. Its mean takes the place of the RMSE.
-        options: ``tol``, ``max_steps``, ``max_rank`` and ``init``, for the solver.
+        options: ``tol``, ``max_steps``, ``max_rank``, ``init`` and ``solver``, as in
+            `solve_penalized`.
 
     Example:
         >>> obs = jaxmc.observe(jnp.ones((24, 16)))
