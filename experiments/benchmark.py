@@ -7,7 +7,7 @@ import sys
 
 import jax
 
-PARTS = ("solvers", "tuning", "sweeps", "tables", "scale", "release")
+PARTS = ("solvers", "choice", "tuning", "sweeps", "tables", "scale", "release")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

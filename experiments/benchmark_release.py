@@ -69,7 +69,7 @@ def timings(works):
 
 def main():
     rows = []
-    for works in (exact, noisy, gradients, tuning, sweeps, tables):
+    for works in (exact, noisy, gradients, tuning, tables, sweeps):
         old, new = (in_new_process(timings, works, released=r) for r in (True, False))
         for work, (took, compiling) in new.items():
             row = {"work": work, "seconds": took, "compile": compiling}

@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -16,15 +17,20 @@ SETTINGS = {
     "jax_disable_most_optimizations": True,
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / "build" / "compiled"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
+    "jax_traceback_in_locations_limit": 0,
 }
+# Each core has a test process already.
+os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__[:2] == (0, 10):
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 for name, value in SETTINGS.items():
     os.environ[name.upper()] = str(value)
     jax.config.update(name, value)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
+# Tracing makes millions of objects, which frequent collections would walk in vain.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture

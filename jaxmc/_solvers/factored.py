@@ -10,6 +10,7 @@ updates the multiplier: the augmented Lagrangian method. For squares that is the
 problem on shifted data.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -59,7 +60,11 @@ class _State(NamedTuple):
 
 def _init(problem: Problem, start: Solution, width: int) -> _State:
     cold_dual = -problem.slope(jnp.zeros_like(problem.obs.values))
-    pair, estimate, _ = first_pair(problem, start, cold_dual, power_steps=1)
+    # A random block holds a share width / n of a singular vector, and a power step at
+    # least doubles that. With too few, the factors fit noise and leave it slowly.
+    if_cold = max(round(math.log2(problem.obs.shape[1] / width)), 1)
+    power_steps = jnp.where(start.left.any(), 1, if_cold)
+    pair, estimate, _ = first_pair(problem, start, cold_dual, power_steps)
     values = pair.singular_values
     u = pair.left * divide(1, values)
     zeros = jax.tree.map(jnp.zeros_like, Point(u, pair.basis, pair.offsets))

@@ -40,7 +40,7 @@ def zero_solution(obs: Observations, width: int) -> Solution:
 
 
 def first_pair(
-    problem: Problem, start: Solution, cold_dual: Array, power_steps: int
+    problem: Problem, start: Solution, cold_dual: Array, power_steps: Array | int
 ) -> tuple[Pair, Array, Array]:
     """The pair, its estimate at the cells, and the dual norm of the dual point used.
 
