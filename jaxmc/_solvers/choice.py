@@ -7,9 +7,9 @@ from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Solver
 
 SOLVERS = {"admm": ADMM, "factored": FACTORED}
-# A factored step costs about two of ADMM's, and compiles in half as long again. But
-# ADMM's steps multiply as a weighted problem grows. From this size on, the factored
-# solver gains more on weighted problems than it loses on unweighted ones.
+# A factored step costs about two of ADMM's, and takes half as long again to compile.
+# But ADMM's steps multiply as a problem grows. Lower sizes would speed weighted
+# problems of low rank, and slow those whose singular values lie close to λ.
 _MIN_FACTORED_ENTRIES, _MIN_FACTORED_CELLS = 1_000_000, 5_000_000
 
 

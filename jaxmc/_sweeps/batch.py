@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxmc._host import memory
 from jaxmc._observations.dense import checked_mask
-from jaxmc._sweeps.grid import TRIAL, Function, Grid, Point, Shape
+from jaxmc._sweeps.grid import TRIAL, Function, Grid, GridPoint, Shape
 from jaxmc.sampling import Sample
 
 # A chunk holds at most this many cells and trials. A longer one shares the overhead of
@@ -28,7 +28,7 @@ _MEMORY_RATIO = 4
 
 
 class Batch(NamedTuple):
-    point: Point
+    point: GridPoint
     first: int  # trial
     length: int
 

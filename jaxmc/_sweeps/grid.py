@@ -25,7 +25,7 @@ Plugin = str | Function | Mapping[str, Function]
 Shape = tuple[int, int]
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """A place in the grid. All weightings share its instances."""
 
     shape: Shape
@@ -45,8 +45,8 @@ class Grid(NamedTuple):
     weights: dict[str, Function]
     method: dict[str, Function]
 
-    def points(self) -> Iterator[Point]:
-        return itertools.starmap(Point, itertools.product(*self[:4]))
+    def points(self) -> Iterator[GridPoint]:
+        return itertools.starmap(GridPoint, itertools.product(*self[:4]))
 
     def size(self) -> int:
         """The number of points, with each weighting counted."""

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from jaxmc._numerics.arrays import float64
 
 
-class Progress(NamedTuple):
+class Collected(NamedTuple):
     """The rows since the last call, whether all workers have ended, and any error."""
 
     rows: list[Any]
@@ -24,7 +24,7 @@ class Progress(NamedTuple):
 @contextlib.contextmanager
 def working(
     jobs: Iterator[Any], work: Callable[[Any], list[Any]]
-) -> Iterator[Callable[[float], Progress]]:
+) -> Iterator[Callable[[float], Collected]]:
     """Start the jobs. Yields a function that waits some seconds for their rows."""
     done: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     lock, stop, devices = threading.Lock(), threading.Event(), jax.local_devices()
@@ -38,11 +38,11 @@ def working(
                     return
                 done.put(work(job))
 
-    def collect(seconds: float) -> Progress:
+    def collect(seconds: float) -> Collected:
         ended, running = futures.wait(workers, seconds, futures.FIRST_EXCEPTION)
         rows = [row for _ in range(done.qsize()) for row in done.get()]
         error = next(filter(None, (worker.exception() for worker in ended)), None)
-        return Progress(rows, not running, error)
+        return Collected(rows, not running, error)
 
     # BLAS threads that wait for work would take the cores from XLA's.
     with threadpool_limits(1, "blas"), futures.ThreadPoolExecutor(len(devices)) as pool:
