@@ -12,7 +12,7 @@ import numpy as np
 from output import publish
 from paper_figures import RATES, SIZE, WEIGHTS
 from processes import in_new_process
-from timing import cold_seconds, warm_seconds
+from timing import warm_seconds
 
 import jaxmc
 
@@ -62,23 +62,14 @@ def tables():
     yield "fit_entries, MovieLens", fit, 1
 
 
-def large_fit():
-    entries = instances.power_law_ratings(10**6, (7000, 1000))
-    yield "fit_entries, 1 million", partial(jaxmc.fit_entries, *entries), 0
-
-
 def timings(works):
-    """A call with no repeats is timed cold, and its compile time is taken off."""
-    jax.config.update("jax_enable_x64", works not in (tables, large_fit))
-    return {
-        work: (warm_seconds(call, repeats) if repeats else cold_seconds(call))[:2]
-        for work, call, repeats in works()
-    }
+    jax.config.update("jax_enable_x64", works is not tables)
+    return {work: warm_seconds(call, repeats)[:2] for work, call, repeats in works()}
 
 
 def main():
     rows = []
-    for works in (large_fit, exact, noisy, gradients, tuning, tables, sweeps):
+    for works in (gradients, noisy, exact, tuning, tables, sweeps):
         old, new = (in_new_process(timings, works, released=r) for r in (True, False))
         for work, (took, compiling) in new.items():
             row = {"work": work, "seconds": took, "compile": compiling}
