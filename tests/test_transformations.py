@@ -1,5 +1,7 @@
 """The solvers under jit and vmap, where faults become a status."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,8 @@ from cases import TALL, case, parameter_for, relative_error, solve
 
 import jaxmc
 from jaxmc import Status
+from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
+from jaxmc._terms.datafits import Squared
 
 
 @pytest.mark.parametrize(
@@ -42,6 +46,14 @@ def test_vmap_matches_a_loop_and_isolates_invalid_members(kind, layout, solver):
     invalid = slice(3, 7 if kind == "exact" else 8)
     assert (batch.status[invalid] == Status.INVALID_INPUT).all()
     assert np.isnan(batch.to_dense()[invalid]).all() and "invalid" in batch.message
+
+
+def test_jit_cannot_take_one_problem_or_layout_for_another():
+    sparse = case().obs("sparse")
+    parts = [Exact(), Squared(), Bounded(1.0), Penalized(1.0), Scaled(1.0)]
+    parts += [case().obs(), sparse, sparse.packed()]
+    for a, b in itertools.combinations(map(jax.tree.structure, parts), 2):
+        assert a != b
 
 
 def test_no_observations_under_jit_is_a_status(without_x64):

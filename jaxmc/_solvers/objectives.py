@@ -11,11 +11,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, root
+from jaxmc._numerics.pytrees import pytree
 
 
 class PrimalSizes(NamedTuple):
@@ -86,7 +86,7 @@ class Objective(abc.ABC):
     is_constrained: ClassVar[bool] = True
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Exact(Objective):
     def rescaled(self, data: Array, weights: Array) -> Self:
@@ -102,7 +102,7 @@ class Exact(Objective):
         return Bounded(jnp.zeros_like(primal.loss)).gap(primal, dual)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Bounded(Objective):
     delta: Array
@@ -174,7 +174,7 @@ class Unconstrained(Objective):
         return Gap(upper, gap, dual_scale)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Penalized(Unconstrained):
     def rescaled(self, data: Array, weights: Array) -> Self:
@@ -193,7 +193,7 @@ class Penalized(Unconstrained):
         return self._gap(primal, -dual.conjugate(self.lam), self.lam)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaled(Unconstrained):
     def rescaled(self, data: Array, weights: Array) -> Self:

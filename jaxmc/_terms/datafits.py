@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics.pytrees import pytree
+
 
 class DataFit(abc.ABC):
     """A pytree whose methods work cell by cell. The least value of the loss is zero."""
@@ -36,7 +38,7 @@ class DataFit(abc.ABC):
         return self, jnp.zeros_like(centre), jnp.ones_like(unit)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclasses.dataclass(frozen=True)
 class Squared(DataFit):
     is_squared: ClassVar[bool] = True
