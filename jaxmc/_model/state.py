@@ -30,15 +30,21 @@ class State(NamedTuple):
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.cols.ids) + j
 
-    def unclipped(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    def standardised(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The low-rank part plus the offsets."""
         left, right = self.rows.factors, self.cols.factors
         if i.ndim == 2:
             product = left[i[:, 0]] @ right[j].T
         else:
             parts = np.array_split(np.stack([i, j]), len(i) // _CHUNK + 1, axis=1)
             product = np.concatenate([np.vecdot(left[a], right[b]) for a, b in parts])
-        product += self.rows.offsets[i] + self.cols.offsets[j]
-        return self.scaling.centre[j] + self.scaling.scale[j] * product
+        return product + (self.rows.offsets[i] + self.cols.offsets[j])
+
+    def unclipped(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.on_data_scale(self.standardised(i, j), j)
+
+    def on_data_scale(self, standardised: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.scaling.centre[j] + self.scaling.scale[j] * standardised
 
     def is_observed(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         keys = np.where((i >= 0) & (j >= 0), self.keys(i, j), -1)
