@@ -39,7 +39,7 @@ class ColumnEncoding(NamedTuple):
     def apply(self, column: pd.Series) -> scipy.sparse.csr_array:
         if self.kind == CATEGORIES:
             rows, tags = _tags(column)
-            cols = pd.Index(self.categories, object).get_indexer(pd.Index(tags))
+            cols = pd.Index(self.categories, dtype=object).get_indexer(pd.Index(tags))
             cells = rows[cols >= 0], cols[cols >= 0]
             shape = len(column), self.width
             return scipy.sparse.csr_array((np.ones(len(cells[0])), cells), shape)
