@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.entries import read_entries, read_pairs
+from jaxmc._cli.entries import PROPENSITY, read_entries, read_pairs
+from jaxmc._cli.features import Subjects, of_entries, of_table, read_features
 from jaxmc._cli.sheets import Dialect, Sheet
 from jaxmc._cli.wide import read_wide
 from jaxmc._cli.writing import check_outputs, write_all
@@ -29,8 +30,9 @@ def run(args: argparse.Namespace) -> None:
     static_count("--skip-rows", args.skip_rows, least=0)
     if args.interval is not None:
         check_level(args.interval)
-    if args.model and (given := _given_options(args)):
-        flag = next(iter(given)).replace("_", "-")
+    refused = [name for name in _given_options(args) if name != "row_features"]
+    if args.model and refused:
+        flag = refused[0].replace("_", "-")
         raise ValueError(f"--model is not fitted again, so --{flag} cannot apply.")
     if not (args.file or (args.model and args.predict)):
         raise ValueError("Give a FILE, or --model with --predict.")
@@ -55,23 +57,29 @@ def _run_entries(args: argparse.Namespace, dialect: Dialect) -> None:
     if not args.predict and (args.output or args.interval or args.status):
         raise ValueError("There is nothing to write: name the pairs with --predict.")
     _check_outputs(args, [args.output])
-    entries = args.file and read_entries(
-        args.file, args.entries, _of_file(args, dialect)
-    )
+    entries: Any = [], [], []
+    if args.file:
+        of_file = _of_file(args, dialect)
+        entries = read_entries(args.file, args.entries, of_file, args.cell_weights)
+    weights = {"cell_weights": entries[3]} if entries[3:] else {}
+    entries = entries[:3]
     validation = args.validation and read_entries(
         args.validation, args.entries, dialect
     )
     # Read before the fit, so that a fault in it costs no waiting.
+    wanted: list[Any] = []
     if args.predict:
         pairs, *wanted = read_pairs(args.predict, args.entries, dialect)
         added = ["prediction", *_extras(args)]
         if clash := set(added) & set(pairs.header or ()):
             raise ValueError(f"{args.predict} has a column {min(clash)}. Rename it.")
+    features = _features(args, dialect, of_entries(args.entries, entries, wanted))
     if args.model:
         model = load(args.model)._with_text_ids()
-        model = model.with_rows(entries) if entries else model
+        model = model.with_rows(entries, **features) if args.file or features else model
     else:
-        model = fit_entries(*entries, **_options(args) | {"validation": validation})
+        read = features | weights | {"validation": validation}
+        model = fit_entries(*entries, **_options(args) | read)
     _report_and_save(args, model, is_piping=args.predict and not args.output)
     if args.predict:
         columns = _results(args, model, "predict", *wanted)
@@ -86,25 +94,45 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
         raise ValueError(
             "--validation is for lists of entries. For a table, see --folds."
         )
+    if args.cell_weights not in (None, PROPENSITY):
+        raise ValueError(
+            "--cell-weights COLUMN is for lists of entries. A table takes propensity."
+        )
+    if args.model and args.row_features and args.save and not args.output:
+        raise ValueError("--row-features serves to fill the table. Give -o.")
     if _extras(args) and not args.output:
         raise ValueError("--interval and --status write files beside -o. Give -o.")
     paths = [args.output, *(_beside(args.output, name) for name in _extras(args))]
     _check_outputs(args, paths)
     saved = args.model and load(args.model)._with_text_ids()
     known = saved.factors.columns.index if saved else ()
-    dialect = _of_file(args, dialect)
-    sheet, table = read_wide(args.file, dialect, args.header, args.labels, known)
+    sheet, table = read_wide(
+        args.file, _of_file(args, dialect), args.header, args.labels, known
+    )
     require_dense(table.shape)
+    features = _features(args, dialect, of_table(table))
     if saved and sheet.header is None:
         table = _named_like(known, table)
-    model = saved or fit(table, **_options(args))
+    model = saved or fit(table, **_options(args) | features)
     is_piping = not (args.output or args.save)
     _report_and_save(args, model, is_piping)
     if args.output or is_piping:
-        results = _results(args, model, "transform", table)
+        results = _results(args, model, "transform", table, **features if saved else {})
         write_all(
             {p: _around(sheet, table, x) for p, x in zip(paths, results, strict=True)}
         )
+
+
+def _features(
+    args: argparse.Namespace, dialect: Dialect, sides: list[Subjects]
+) -> dict[str, pd.DataFrame]:
+    """The tables that the flags name, as keywords of the fit."""
+    files = {
+        name: (path, side)
+        for name, side in zip(("row_features", "col_features"), sides, strict=True)
+        if (path := getattr(args, name))
+    }
+    return read_features(files, dialect, args.categories)
 
 
 def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
@@ -120,14 +148,16 @@ def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(list(names), axis=1)
 
 
-def _results(args: argparse.Namespace, model: Model, verb: str, *cells: Any) -> list:
+def _results(
+    args: argparse.Namespace, model: Model, verb: str, *cells: Any, **features: Any
+) -> list:
     """The estimates, and then what `_extras` names."""
-    least = {"min_count": args.min_count}
-    results = [getattr(model, verb)(*cells, **least)]
+    keywords = {"min_count": args.min_count} | features
+    results = [getattr(model, verb)(*cells, **keywords)]
     if args.interval:
-        results += getattr(model, f"{verb}_interval")(*cells, args.interval, **least)
+        results += getattr(model, f"{verb}_interval")(*cells, args.interval, **keywords)
     if args.status:
-        results.append(getattr(model, f"{verb}_status")(*cells, **least))
+        results.append(getattr(model, f"{verb}_status")(*cells, **keywords))
     return results
 
 
@@ -162,7 +192,8 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _check_outputs(args: argparse.Namespace, paths: list[Path | None]) -> None:
-    sources = args.file, args.predict, args.validation, args.model
+    sources = [args.file, args.predict, args.validation, args.model]
+    sources += [args.row_features, args.col_features]
     check_outputs([path for path in (*paths, args.save) if path], sources)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmc._cli import complete
+from jaxmc._cli.entries import PROPENSITY
 from jaxmc._cli.sheets import Dialect
 from jaxmc._model.options import FitOptions
 
@@ -44,6 +45,32 @@ def add_to(commands: Any) -> None:
     add("--quiet", action="store_true", help="show no progress bar or report")
 
     add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
+    add(
+        "--method",
+        type=str.lower,
+        choices=["auto", "weighted", "pattern"],
+        help="what shapes the penalty: one weight for each row and column, or the "
+        "whole sampling pattern",
+    )
+    add(
+        "--loss",
+        type=str.lower,
+        choices=["squared", "huber", "logistic", "poisson"],
+        help="huber for outliers, logistic for values in [0, 1], poisson for counts",
+    )
+    add(
+        "--ordered",
+        type=str.lower,
+        choices=["rows", "columns"],
+        help="neighbours along that side are alike, as in time",
+    )
+    add(
+        "--cell-weights",
+        type=_cell_weights,
+        metavar="propensity|COLUMN",
+        help="weight each value by the inverse of its estimated chance of being "
+        "observed, or by a column of the entries (a name, or a number from 1)",
+    )
     add("--scale", action=argparse.BooleanOptionalAction, help="standardise columns")
     add("--lam", type=float, help="fix lambda")
     add("--mix", type=float, help="fix the mix: 0 is no weighting, 1 fully empirical")
@@ -65,6 +92,23 @@ def add_to(commands: Any) -> None:
     add("--max-rank", type=int, help="the most that the rank may grow to")
     add("--tol", type=float, help=f"the duality gap (default: {FitOptions.tol:g})")
     add("--seed", type=int, help="draws the held-out entries")
+
+    add = parser.add_argument_group("side information").add_argument
+    add(
+        "--row-features",
+        type=Path,
+        metavar="FILE",
+        help="a line for each row id, with numbers, categories or a|b tags; with "
+        "--model, it describes the new rows",
+    )
+    add("--col-features", type=Path, metavar="FILE", help="the same for column ids")
+    add(
+        "--categories",
+        type=_names,
+        default=[],
+        metavar="COLUMNS",
+        help="features whose numbers are categories, such as postcodes",
+    )
 
     add = parser.add_argument_group("reading").add_argument
     add("--separator", type=_separator, help="one character, 'tab' or 'space'")
@@ -90,6 +134,11 @@ def _entry_names(text: str) -> list[str]:
     if len(names) not in (2, 3) or len(set(names)) != len(names):
         raise argparse.ArgumentTypeError("give three columns, such as user,item,rating")
     return names
+
+
+def _cell_weights(text: str) -> str:
+    name = text.strip()
+    return PROPENSITY if name.lower() == PROPENSITY else name
 
 
 def _penalties(text: str) -> bool | float | tuple[float, ...]:

@@ -10,13 +10,27 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._cli.numbers import numbers
-from jaxmc._cli.sheets import Dialect, Heads, Sheet, read_matrix_market, read_sheet
+from jaxmc._cli.sheets import (
+    Dialect,
+    Heads,
+    Sheet,
+    as_text,
+    read_matrix_market,
+    read_sheet,
+)
+from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
 
+PROPENSITY = "propensity"
 
-def read_entries(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[Any, ...]:
-    """Row ids, column ids and values."""
+
+def read_entries(
+    path: Path, names: Sequence[str], dialect: Dialect, weights: str | None = None
+) -> tuple[Any, ...]:
+    """Row ids, column ids and values; then the cell weights, if a column is named."""
     if path.suffix.lower() == ".mtx":
+        if weights not in (None, PROPENSITY):
+            raise ValueError(f"{path} has no column {weights} for --cell-weights.")
         matrix = read_matrix_market(path)
         if not scipy.sparse.issparse(matrix):
             raise ValueError(f"{path} holds a whole table. Complete it with -o alone.")
@@ -25,13 +39,33 @@ def read_entries(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[An
     sheet, chosen = _read(path, names, dialect)
     advice = "If this is a header, give --entries its names." * (sheet.header is None)
     values = numbers(sheet, chosen[2:], dialect, advice)[:, 0]
-    return *_ids(sheet, chosen), values
+    entries = *_ids(sheet, chosen), values
+    if weights == PROPENSITY and (found := match(path, sheet.header or [], [weights])):
+        warn(
+            f"The propensities are estimated, and the column {sheet.name(found[0])} of "
+            f"{path} is not used. To weight by a column of that name, give its number."
+        )
+    if weights is None or weights == PROPENSITY:
+        return entries
+    return *entries, _weights(sheet, chosen, weights, dialect, ~np.isnan(values))
 
 
 def read_pairs(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[Any, ...]:
     """The file, its row ids and its column ids."""
     sheet, chosen = _read(path, names[:2], dialect)
     return sheet, *_ids(sheet, chosen)
+
+
+def id_column(sheet: Sheet, position: int, noun: str) -> pd.Series:
+    column = sheet.cells[position]
+    # An array holds its ids as floats.
+    if column.dtype.kind == "f" and (column % 1 == 0).all():
+        column = column.astype(np.int64)
+    text = as_text(column).str.normalize("NFC")
+    if (text == "").any():
+        line = (text == "").idxmax()
+        raise ValueError(f"{sheet.path}, line {line}: the {noun} is empty.")
+    return text
 
 
 def match(path: Path, fields: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -99,14 +133,30 @@ def _not_found(path: Path, names: Sequence[str], instead: str) -> ValueError:
 
 
 def _ids(sheet: Sheet, chosen: list[int]) -> list[pd.Series]:
-    found = []
-    for name, position in zip(("row", "column"), chosen, strict=False):
-        column = sheet.cells[position]
-        # An array of entries holds its ids as floats.
-        if column.dtype.kind == "f" and (column % 1 == 0).all():
-            sheet = sheet._replace(cells=sheet.cells.astype({position: np.int64}))
-        found.append(text := sheet.text(position).str.normalize("NFC"))
-        if (text == "").any():
-            line = (text == "").idxmax()
-            raise ValueError(f"{sheet.path}, line {line}: the {name} id is empty.")
-    return found
+    return [
+        id_column(sheet, chosen[0], "row id"),
+        id_column(sheet, chosen[1], "column id"),
+    ]
+
+
+def _weights(
+    sheet: Sheet, chosen: list[int], name: str, dialect: Dialect, is_given: np.ndarray
+) -> np.ndarray:
+    found = match(sheet.path, sheet.header or [], [name])
+    if not (found := found or numbered([name], sheet.cells.shape[1])):
+        raise ValueError(
+            f"--cell-weights names {name}, which is no column of {sheet.path}. Give a "
+            "name in its header, a column number from 1, or propensity."
+        )
+    if found[0] in chosen[:2]:
+        raise ValueError(f"--cell-weights names {name}, which holds ids, not weights.")
+    # An entry without a value is left out, so it needs no weight.
+    weights = np.where(is_given, numbers(sheet, found, dialect, "")[:, 0], 0)
+    if (is_bad := ~(weights >= 0)).any():
+        k = int(is_bad.argmax())
+        raise ValueError(
+            f"{sheet.path}, line {sheet.cells.index[k]}: the weight in column "
+            f"{sheet.name(found[0])} is {'negative' if weights[k] < 0 else 'missing'}. "
+            "Give every value a weight of 0 or more."
+        )
+    return weights

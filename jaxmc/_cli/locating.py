@@ -13,13 +13,18 @@ from jaxmc._model.tables import looks_numeric
 # Sorted integers in this range make a header. A wider range would take more rows of
 # data for one, and a narrower one would ask for --header more often.
 _YEARS = range(1000, 3000)
+_ADVICE = "Say which, with --header or --no-header."
 
 
 def locate_table(
-    path: Path, dialect: Dialect, header: bool | None, heads: Heads
+    path: Path,
+    dialect: Dialect,
+    header: bool | None,
+    heads: Heads,
+    advice: str = _ADVICE,
 ) -> tuple[str, int, bool]:
     """The separator, the first line of the table, and whether that is a header."""
-    separator = next((mark for mark, head in heads.items() if _splits(head)), None)
+    separator = next((mark for mark, head in heads.items() if splits(head)), None)
     if separator is None:
         raise ValueError(
             f"{path} does not split into columns. See --separator and --skip-rows."
@@ -34,23 +39,24 @@ def locate_table(
     )
     titles = [k for k in head if k < full]
     is_titled = titles and all(2 * sum(filled[k]) <= width + 1 for k in titles)
-    if is_titled and _is_header(path, dialect, head, full, header):
+    if is_titled and is_header(path, dialect, head, full, header, advice):
         return separator, full, True
     if header is None:
-        header = _is_header(path, dialect, head, line, None)
+        header = is_header(path, dialect, head, line, None, advice)
     return separator, line, header
 
 
-def _splits(head: dict[int, list[str]]) -> bool:
+def splits(head: dict[int, list[str]]) -> bool:
     return statistics.median_high(map(len, head.values())) > 1
 
 
-def _is_header(
+def is_header(
     path: Path,
     dialect: Dialect,
     head: dict[int, list[str]],
     line: int,
     declared: bool | None,
+    advice: str,
 ) -> bool:
     if declared is not None:
         return declared
@@ -83,7 +89,6 @@ def _is_header(
         return True
     if is_sequence or has_labels:
         raise ValueError(
-            f"Line {line + 1} of {path} could be a header or data. Say which, with "
-            "--header or --no-header."
+            f"Line {line + 1} of {path} could be a header or data. {advice}"
         )
     return False

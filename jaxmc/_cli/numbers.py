@@ -22,7 +22,7 @@ def numbers(
 ) -> np.ndarray:
     """These columns as a matrix, with NaN where a cell is marked as missing."""
     cells = sheet.cells[columns]
-    is_typed = np.array([dtype.kind in "fiu" for dtype in cells.dtypes])
+    is_typed = np.array([dtype.kind in "fiu" for dtype in cells.dtypes], bool)
     values = np.empty(cells.shape)
     values[:, is_typed] = cells.iloc[:, is_typed].to_numpy(float, na_value=np.nan)
     is_bad = np.isinf(values) & is_typed

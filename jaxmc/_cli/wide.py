@@ -59,7 +59,11 @@ def _numeric_columns(
 def _labelled_table(sheet: Sheet, numeric: dict[int, np.ndarray]) -> pd.DataFrame:
     """All columns in the file's order. A row is named by its labels, or by its line."""
     positions = range(sheet.cells.shape[1])
-    texts = {k: sheet.text(k).to_numpy() for k in positions if k not in numeric}
+    texts = {
+        k: sheet.text(k).str.normalize("NFC").to_numpy()
+        for k in positions
+        if k not in numeric
+    }
     table = pd.DataFrame(numeric | texts)[positions]
     table = table.astype(dict.fromkeys(texts, "category"))
     table.index = pd.Index(

@@ -1,0 +1,204 @@
+"""Files of side information: a line for each id, and a column for each feature."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxmc._cli.entries import id_column, match, numbered
+from jaxmc._cli.locating import is_header, locate_table, splits
+from jaxmc._cli.numbers import distinct_values, numbers, without_markers
+from jaxmc._cli.sheets import Dialect, Heads, Sheet, as_text, lacks_corner, read_sheet
+from jaxmc._host.warnings import warn
+from jaxmc._model.feature_tables import TAG_SEPARATOR
+from jaxmc._model.sides import text_id
+from jaxmc._model.tables import looks_numeric
+
+_HEADER_ADVICE = "Give the file a header, with a word as the name of some column."
+
+
+class Subjects(NamedTuple):
+    """The rows or the columns that a file is to describe."""
+
+    ids: pd.Index
+    fields: Sequence[str] = ()  # the names of the columns that the ids were read from
+    has_labels: bool = True  # if not, the file has no ids, and is matched in order
+
+
+def of_entries(names: Sequence[str], *lists: Sequence[Any]) -> list[Subjects]:
+    """The rows and the columns of lists that each start with row and column ids."""
+    sides = []
+    for k, name in enumerate(names[:2]):
+        ids = np.concatenate([np.asarray(pd.Index(x[k]).unique()) for x in lists if x])
+        sides.append(Subjects(pd.Index(ids), [name] * (not name.isdecimal())))
+    return sides
+
+
+def of_table(table: pd.DataFrame) -> list[Subjects]:
+    """The rows and the columns of what `read_wide` returns."""
+    is_numeric = (table.dtypes == "float64").to_numpy()
+    labels = table.columns[~is_numeric].tolist()
+    rows = Subjects(table.index, [x for x in labels if not x.isdecimal()], bool(labels))
+    return [rows, Subjects(table.columns[is_numeric])]
+
+
+def read_features(
+    files: dict[str, tuple[Path, Subjects]], dialect: Dialect, categories: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """Each file as a table indexed by id. ``categories`` name columns that are text."""
+    sheets = {
+        key: read_sheet(path, dialect, functools.partial(_locate, path, dialect, of))
+        for key, (path, of) in files.items()
+    }
+    for name in categories:
+        if not any(_positions(sheet, [name]) for sheet in sheets.values()):
+            raise ValueError(
+                f"--categories names {name}, which is no column of --row-features or "
+                "--col-features."
+            )
+    return {
+        key: _table(sheet, files[key][1], dialect, _positions(sheet, categories))
+        for key, sheet in sheets.items()
+    }
+
+
+def _locate(
+    path: Path, dialect: Dialect, subjects: Subjects, heads: Heads
+) -> tuple[str, int, bool]:
+    """The ids and their name tell a header from data where the cells cannot."""
+    for separator, head in heads.items():
+        split = {k: fields for k, fields in head.items() if len(fields) > 1}
+        starts = pd.Series({k: text_id(x[0].strip()) for k, x in split.items()})
+        data = starts.index[starts.isin(subjects.ids)].tolist()
+        above = [k for k in split if not data or k < data[0]]
+        if named := [k for k in above if match(path, head[k], subjects.fields)]:
+            # A title can hold the name too, but fills fewer cells.
+            return separator, max(named, key=lambda k: sum(map(bool, head[k]))), True
+        line, (corner, *names) = next(iter(head.items()))
+        if names and all(names) and not corner.strip() and splits(head):
+            return separator, line, True
+        if data and splits(head):
+            return separator, *_start(path, dialect, head, data[0])
+    if subjects.has_labels or any(map(splits, heads.values())):
+        return locate_table(path, dialect, None, heads, _HEADER_ADVICE)
+    # Without ids, one column is a whole table.
+    separator, head = next(iter(heads.items()))
+    line = next(iter(head))
+    return separator, line, is_header(path, dialect, head, line, None, _HEADER_ADVICE)
+
+
+def _start(
+    path: Path, dialect: Dialect, head: dict[int, list[str]], first_id: int
+) -> tuple[int, bool]:
+    """The first line below any titles, and whether it is a header."""
+    line = next(iter(head))
+    if not lacks_corner(head, line):
+        line = locate_table(path, dialect, True, {"": head})[1]
+    if line >= first_id:
+        return first_id, False
+    return line, is_header(path, dialect, head, line, None, _HEADER_ADVICE)
+
+
+def _positions(sheet: Sheet, names: Sequence[str]) -> list[int]:
+    """Of those names that the file has. Without a header, its columns count from 1."""
+    if sheet.header is None:
+        return [k for name in names for k in numbered([name], sheet.cells.shape[1])]
+    return [k for name in names for k in match(sheet.path, sheet.header, [name])]
+
+
+def _table(
+    sheet: Sheet, subjects: Subjects, dialect: Dialect, categories: list[int]
+) -> pd.DataFrame:
+    if subjects.has_labels:
+        skipped = match(sheet.path, sheet.header or [], subjects.fields) or [0]
+        ids = _ids(sheet, skipped, subjects)
+    else:
+        skipped, ids = [], _in_order(sheet, subjects)
+    # pandas and R write row numbers under no name.
+    skipped += [0] * bool(sheet.header and not sheet.header[0].strip())
+    kept = [k for k in range(sheet.cells.shape[1]) if k not in skipped]
+    names = pd.Index([sheet.name(k) for k in kept])
+    if names.empty:
+        raise ValueError(f"{sheet.path} has ids but no features. See --separator.")
+    if not names.is_unique:
+        name = names[names.duplicated()][0]
+        raise ValueError(f"{sheet.path} has more than one column {name}. Rename one.")
+    numeric = [
+        k for k in kept if k not in categories and _is_numeric(sheet, k, dialect)
+    ]
+    advice = "If the column holds categories, name it with --categories."
+    values = dict(zip(numeric, numbers(sheet, numeric, dialect, advice).T, strict=True))
+    texts = {k: _text(sheet, k, dialect).to_numpy() for k in kept if k not in values}
+    return pd.DataFrame(values | texts, ids)[kept].set_axis(names, axis=1)
+
+
+def _ids(sheet: Sheet, positions: list[int], subjects: Subjects) -> pd.Index:
+    """Several labels make one id, as they do in a table."""
+    parts = [id_column(sheet, k, "id") for k in positions]
+    ids = functools.reduce(lambda a, b: a + " " + b, parts)
+    if (is_repeat := ids.duplicated()).any():
+        line = ids.index[int(is_repeat.argmax())]
+        raise ValueError(
+            f"{sheet.path}, line {line}: the id {ids[line]!r} in column "
+            f"{sheet.name(positions[0])} is repeated from line "
+            f"{(ids == ids[line]).idxmax()}. Keep one line for each id."
+        )
+    if not ids.isin(subjects.ids).any():
+        remedy = f", or name their column {', '.join(subjects.fields)}"
+        example = next(iter(subjects.ids), "")
+        raise ValueError(
+            f"{sheet.path} has none of the ids in the data, such as {example!r}: its "
+            f"column {sheet.name(positions[0])} starts with {ids.iloc[0]!r}. Write "
+            f"them alike, and put them first{remedy * bool(subjects.fields)}."
+        )
+    # A name shows that the ids were put in the index on purpose.
+    return pd.Index(ids, name=sheet.name(positions[0]))
+
+
+def _in_order(sheet: Sheet, subjects: Subjects) -> pd.Index:
+    if len(sheet.cells) != len(subjects.ids):
+        raise ValueError(
+            f"The table's rows have no labels, so {sheet.path} is matched in order, "
+            f"but it has {len(sheet.cells):,} rows for the table's "
+            f"{len(subjects.ids):,}. Give it one for each, with NA in an empty one, or "
+            "give both files a column of ids (see --labels)."
+        )
+    return subjects.ids
+
+
+def _is_numeric(sheet: Sheet, position: int, dialect: Dialect) -> bool:
+    """A column that is half numbers counts, so that its other cells raise an error.
+
+    Digits among letters or dashes, as in postcodes, make it text, with a warning.
+    """
+    dtype = sheet.cells[position].dtype
+    if dtype.kind != "O" or isinstance(dtype, pd.CategoricalDtype):
+        return dtype.kind in "fiu"
+    distinct = distinct_values(_text(sheet, position, dialect).dropna(), dialect)
+    if not looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):
+        return False
+    codes = distinct[distinct.str.contains(r"\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d")]
+    codes = codes[pd.to_numeric(codes.str.replace(",", "."), errors="coerce").isna()]
+    codes = codes[~codes.str.startswith("#")]  # a spreadsheet's errors, as #DIV/0!
+    if len(codes):
+        warn(
+            f"Column {sheet.name(position)} of {sheet.path} holds numbers with text, "
+            f"such as {codes.iloc[0]!r}, and was read as categories. Remove the text, "
+            "or name the column with --categories."
+        )
+    return codes.empty
+
+
+def _text(sheet: Sheet, position: int, dialect: Dialect) -> pd.Series:
+    column = sheet.cells[position].astype(object).map(_as_typed, na_action="ignore")
+    return without_markers(as_text(column), dialect)
+
+
+def _as_typed(cell: Any) -> str:
+    """A cell of a binary file as a text file would hold it."""
+    if isinstance(cell, np.ndarray | list):
+        return TAG_SEPARATOR.join(map(_as_typed, cell))
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
