@@ -6,9 +6,15 @@ import re
 import textwrap
 from pathlib import Path
 
-MODULES = ("", ".sampling", ".theory", ".sweeps", ".plots", ".sklearn")
+MODULES = (
+    *("", ".features", ".datafits", ".sampling"),
+    *(".theory", ".sweeps", ".plots", ".sklearn"),
+)
 # Only functions make the other classes, so their constructors are not promised.
-BUILT_BY_USERS = {"LowRankImputer", "Marginals", "Params", "Sample", "Tuner", "Weights"}
+BUILT_BY_USERS = {
+    *("Features", "Huber", "Hyperparameter", "Logistic", "LowRankImputer"),
+    *("Marginals", "Params", "Poisson", "Sample", "Squared", "Tuner", "Weights"),
+}
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Reference
 

@@ -3,7 +3,7 @@
 import importlib
 import typing
 
-from jaxmc import sampling, theory
+from jaxmc import datafits, features, sampling, theory
 from jaxmc._observations import Observations, observe, observe_entries, split
 from jaxmc._observations.weights import (
     Marginals,
@@ -23,8 +23,10 @@ from jaxmc._solvers.scales import (
     sigma_update,
 )
 from jaxmc._solvers.solution import Solution, Status
+from jaxmc._terms.features import Features
 from jaxmc._terms.prox import svt, weighted_prox
 from jaxmc._tuning.history import History
+from jaxmc._tuning.hyperparameters import Hyperparameter
 from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
 from jaxmc._tuning.tune import Tuned, tune
 from jaxmc._tuning.tuner import Tuner, TunerState
@@ -40,7 +42,9 @@ __all__ = [
     "CrossValidation",
     "Evidence",
     "Factors",
+    "Features",
     "History",
+    "Hyperparameter",
     "Marginals",
     "Model",
     "Observations",
@@ -56,6 +60,8 @@ __all__ = [
     "certify_recovery",
     "complete",
     "cross_validate",
+    "datafits",
+    "features",
     "fit",
     "fit_entries",
     "hoeffding_samples",

@@ -76,6 +76,12 @@ def is_definite(x: Array) -> Array:
 
 
 @_one_at_a_time
+def cholesky(x: Array) -> Array:
+    """The lower factor; NaN unless ``x`` is positive definite."""
+    return jnp.linalg.cholesky(x)
+
+
+@_one_at_a_time
 def inverse_factor(x: Array) -> Array:
     """The triangular L with L x Lᵀ = I; NaN unless ``x`` is positive definite."""
     factor, identity = jnp.linalg.cholesky(x), jnp.eye(len(x), dtype=x.dtype)

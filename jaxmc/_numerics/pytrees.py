@@ -21,3 +21,17 @@ def pytree(cls: T) -> T:
 
     jax.tree_util.register_pytree_node(cls, flatten, lambda cls, leaves: cls(*leaves))
     return cls
+
+
+def register_attributes(cls: type) -> None:
+    """Register a class whose attributes are all traced, whatever its constructor."""
+
+    def flatten(node: Any) -> tuple[list, tuple]:
+        return list(vars(node).values()), (cls, *vars(node))
+
+    def unflatten(names: tuple, leaves: Any) -> Any:
+        node: Any = object.__new__(cls)
+        vars(node).update(zip(names[1:], leaves, strict=True))
+        return node
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)

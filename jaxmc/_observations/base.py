@@ -27,15 +27,18 @@ class Observations(Layout):
 
     def with_values(self, values: ArrayLike) -> Self:
         """The same cells with other values. Traceable; unobserved ones are unread."""
-        values = as_float(values)
-        if values.shape != self.observed.shape:
-            raise ValueError(
-                f"The values have shape {values.shape}, but these observations "
-                f"need shape {self.observed.shape}."
-            )
-        result = self.replace(values=self.restrict(values))
+        result = self.replace(values=self.as_cells("values", values))
         check_finite(result)
         return result
+
+    def as_cells(self, name: str, cells: ArrayLike) -> Array:
+        cells = as_float(cells)
+        if cells.shape != self.observed.shape:
+            raise ValueError(
+                f"The {name} have shape {cells.shape}, but these observations "
+                f"need shape {self.observed.shape}."
+            )
+        return self.restrict(cells)
 
     @abc.abstractmethod
     def describe(self, index: tuple[int, ...]) -> str:

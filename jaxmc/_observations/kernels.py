@@ -56,6 +56,7 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
         )
         return _add_by_owner(total, owner, functools.reduce(operator.add, terms))
 
+    thin = _stored(thin, tiles.partner[0])
     zeros = jnp.zeros((size, thin.shape[1]), jnp.result_type(tiled, thin))
     whole, length = (tiles.owner, tiles.partner, tiled), len(tiles.owner)
     # Chunks suit a processor's cache. An accelerator would launch kernels for each.

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,10 @@ class ShardedObservations(SparseObservations):
     # Unobserved entries at the end make the length a multiple of the devices.
     _padding: int = dataclasses.field(metadata={"static": True})
 
-    def with_values(self, values: ArrayLike) -> Self:
-        if np.shape(values) == (self.observed.size - self._padding,):
-            values = jnp.pad(jnp.asarray(values), (0, self._padding))
-        return super().with_values(values)
+    def as_cells(self, name: str, cells: ArrayLike) -> Array:
+        if np.shape(cells) == (self.observed.size - self._padding,):
+            cells = jnp.pad(jnp.asarray(cells), (0, self._padding))
+        return super().as_cells(name, cells)
 
 
 def spread_out(

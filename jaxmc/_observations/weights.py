@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -138,6 +139,22 @@ def checked_weights(weights: Weights | None, obs: Observations) -> Weights:
                 "observations. Smooth the weights with a mix below 1."
             )
     return Weights(row, col)
+
+
+def checked_cell_weights(weights: ArrayLike | None, obs: Observations) -> Array | None:
+    """In the dtype of ``obs``, and zero where it has no observation."""
+    if weights is None:
+        return None
+    cells = obs.as_cells("cell weights", weights).astype(obs.values.dtype)
+    known = concrete(cells)
+    if known is not None and (bad := ~(np.isfinite(known) & (known >= 0))).any():
+        raise ValueError(
+            "Cell weights must be finite and not negative, but that of "
+            f"{obs.describe(first(bad))} is {known[first(bad)]} ({bad.sum()} in all)."
+        )
+    if known is not None and not known.any():
+        raise ValueError("All cell weights are zero: at least one must be positive.")
+    return cells
 
 
 def usable(weights: Weights, obs: Layout) -> Array:

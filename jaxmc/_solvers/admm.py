@@ -49,8 +49,11 @@ class _State(NamedTuple):
 
 
 def _init(problem: Problem, start: Solution, width: int) -> _State:
-    if not problem.datafit.is_squared:
-        raise ValueError('ADMM takes only the squared loss. Use solver="factored".')
+    if not problem.is_plain:
+        raise ValueError(
+            "ADMM takes only the squared loss, without features or cell weights. Use "
+            'solver="factored".'
+        )
     obs, weights = problem.obs, problem.penalty.weights
     cold_dual = at_cells(weights, obs) ** 2 * obs.values
     pair, _, norm = first_pair(problem, start, cold_dual, _POWER_STEPS)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics.checks import check_number, concrete, static_count
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import Weights, checked_weights
+from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
 from jaxmc._solvers import stages
 from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.implicit import differentiable
@@ -18,6 +18,8 @@ from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.solver import Solver
+from jaxmc._terms.datafits import DataFit, checked_datafit
+from jaxmc._terms.features import FeaturesLike, checked_features
 from jaxmc._terms.offsets import checked_offsets
 from jaxmc._terms.penalty import WeightedNuclearNorm
 
@@ -83,6 +85,9 @@ def solve_penalized(
     *,
     weights: Weights | None = None,
     offsets: Ridge = None,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
@@ -97,6 +102,13 @@ def solve_penalized(
         weights: The diagonals of R and C; all ones if left out.
         offsets: A penalty γ, or a pair for rows and columns. Fits a free mean, and
             row and column offsets a and b under ½γ‖a‖² + ½γ‖b‖², jointly with X.
+        features: `Features` of the rows and columns, or a function that makes them
+            from ``obs``. X is then [R⁻¹, F₁] Y [C⁻¹, F₂]ᵀ, with the penalty λ‖Y‖*, and
+            a and b are [I, F₁] and [I, F₂] times vectors that bear their penalties.
+        cell_weights: A factor for each cell's loss, shaped like ``obs.values`` and not
+            negative.
+        datafit: The loss of a cell in place of ½r², from `jaxmc.datafits`. The estimate
+            is on the scale of its x: a logit, or the log of a rate.
         tol: The relative duality gap to reach: by default 1e-7 in float64 and
             1e-4 in float32.
         max_steps: The most steps to take.
@@ -105,7 +117,8 @@ def solve_penalized(
         init: A solution to start from, for any λ, weights or observations of a
             matrix of this shape.
         solver: ``"factored"`` or ``"admm"``; by default the one that is faster for
-            the problem. Both reach the same optimum, with the same certificate.
+            the problem. Both reach the same optimum, with the same certificate. Only
+            the first takes features, cell weights and other losses.
 
     Returns:
         A `Solution`. Check its ``converged``; ``message`` says what to do if not.
@@ -115,7 +128,9 @@ def solve_penalized(
         >>> [round(value, 2) for value in sol.singular_values.tolist()]
         [1.5, 0.5, 0.0, 0.0]
     """
-    problem = checked_problem(obs, Penalized, lam, weights, offsets)
+    problem = checked_problem(
+        obs, Penalized, lam, weights, offsets, features, cell_weights, datafit
+    )
     chosen = choose_solver(problem, solver)
     return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
 
@@ -126,6 +141,9 @@ def solve_scaled(
     *,
     weights: Weights | None = None,
     offsets: Ridge = None,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
@@ -136,7 +154,8 @@ def solve_scaled(
 
     A good λ does not depend on the noise: start from `noise_free_lambda`. Below
     some λ the estimate interpolates the data; then ``sigma`` is 0 and ``collapsed``
-    is True. With ``offsets``, γ‖a‖² + γ‖b‖² is added to ‖r‖². For the other
+    is True. With ``offsets``, γ‖a‖² + γ‖b‖² is added to ‖r‖². Cell weights weigh
+    the terms of ‖r‖², and the loss must be the squared one. For the other
     arguments, see `solve_penalized`.
 
     Example:
@@ -145,7 +164,9 @@ def solve_scaled(
         >>> int(sol.rank), round(float(sol.sigma), 2)
         (1, 0.72)
     """
-    problem = checked_problem(obs, Scaled, lam, weights, offsets)
+    problem = checked_problem(
+        obs, Scaled, lam, weights, offsets, features, cell_weights, datafit
+    )
     chosen = choose_solver(problem, solver)
     return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
 
@@ -182,12 +203,27 @@ def checked_problem(
     parameter: Any,
     weights: Weights | None,
     offsets: Ridge,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
 ) -> Problem:
     dtype = checked_observations(obs).values.dtype
     names = [field.name for field in dataclasses.fields(kind)]
     objective = kind(*(_number(name, parameter, dtype) for name in names))
-    penalty = WeightedNuclearNorm(checked_weights(weights, obs))
-    return Problem(obs, objective, penalty, checked_offsets(offsets, obs))
+    blocks, fit = checked_features(features, obs), checked_datafit(datafit, obs)
+    if kind is not Penalized and not fit.is_squared:
+        raise ValueError(
+            "The scaled problem estimates a Gaussian noise level, and is convex only "
+            "under the squared loss. Use solve_penalized for this one."
+        )
+    return Problem(
+        obs,
+        objective,
+        WeightedNuclearNorm(checked_weights(weights, obs), blocks),
+        checked_offsets(offsets, obs, blocks),
+        fit,
+        checked_cell_weights(cell_weights, obs),
+    )
 
 
 def _number(name: str, x: Any, dtype: DTypeLike) -> Array:

@@ -30,4 +30,4 @@ def _fastest(problem: Problem) -> Solver:
     is_dense = isinstance(problem.obs, DenseObservations)
     least = _MIN_FACTORED_CELLS if is_dense else _MIN_FACTORED_ENTRIES
     is_large = problem.obs.values.size >= least
-    return FACTORED if is_large or not problem.datafit.is_squared else ADMM
+    return FACTORED if is_large or not problem.is_plain else ADMM

@@ -69,7 +69,9 @@ def solve(
     standard, units = standardise(problem)
     width = min(_block_width(max_rank), obs.shape[1])
     # A cold start has its mean at the centre of the data.
-    mean = jnp.where((init.mean == 0) & ~init.left.any(), units.centre, init.mean)
+    centre = problem.datafit._link(problem.offsets.centre(problem.obs))
+    is_cold = (init.mean == 0) & ~init.left.any() & problem.offsets.has_mean
+    mean = jnp.where(is_cold, centre, init.mean)
     start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
     # Invalid input is solved as zeros, which ends at once.
     inputs = (standard, to_standard(start, units))
@@ -207,17 +209,10 @@ def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
     order = jnp.argsort(-pair.singular_values)
     values, proved = pair.singular_values[order], end.assessment
     root = jnp.sqrt(values)
-    left, right = problem.penalty.expand(
-        pair.left[:, order] * divide(1, root), pair.basis[:, order] * root
-    )
-    offsets = problem.offsets.expand(problem.obs, pair.offsets)
+    a, b = pair.left[:, order] * divide(1, root), pair.basis[:, order] * root
     return Solution(
-        left=left,
-        right=right,
+        **problem.fields(a, b, pair.offsets),
         singular_values=values,
-        mean=offsets.mean,
-        row_offsets=offsets.row,
-        col_offsets=offsets.col,
         dual=proved.gap.dual_scale * proved.y,
         objective=proved.gap.objective,
         gap=proved.gap.relative,
@@ -228,7 +223,8 @@ def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
 
 
 def _is_finite(init: Solution) -> Array:
-    used = (init.left, init.right, *init._offsets, init.dual)
+    used = [init.left, init.right, *init._offsets, init.dual]
+    used += jax.tree.leaves(init.coefficients)
     return jnp.all(jnp.stack([jnp.isfinite(x).all() for x in used]))
 
 

@@ -59,7 +59,7 @@ class _State(NamedTuple):
 
 
 def _init(problem: Problem, start: Solution, width: int) -> _State:
-    cold_dual = -problem.slope(jnp.zeros_like(problem.obs.values))
+    cold_dual = -problem.slope(jnp.full_like(problem.obs.values, start.mean))
     # A random block holds a share width / n of a singular vector, and a power step at
     # least doubles that. With too few, the factors fit noise and leave it slowly.
     if_cold = max(round(math.log2(problem.obs.shape[1] / width)), 1)
@@ -68,7 +68,9 @@ def _init(problem: Problem, start: Solution, width: int) -> _State:
     values = pair.singular_values
     u = pair.left * divide(1, values)
     zeros = jax.tree.map(jnp.zeros_like, Point(u, pair.basis, pair.offsets))
-    curvature = Curvature(zeros.a, zeros.b, jnp.zeros((width, width), u.dtype))
+    curvature = Curvature(
+        *(jnp.zeros((n, width), u.dtype) for n in (*problem.obs.shape, width))
+    )
     return _State(
         spectrum=Spectrum(u, values, pair.basis, curvature, jnp.zeros_like(values)),
         offsets=pair.offsets,
@@ -147,7 +149,8 @@ def _augmented(
     obs, y = problem.obs, smoothing * state.multiplier
     shift = problem.offsets.from_dual(obs, y)
     cells = obs.restrict(problem.offsets.at_cells(obs, shift))
-    shifted = problem._replace(obs=obs.replace(values=obs.values + y + cells))
+    values = obs.values + problem.unweighted(y) + cells
+    shifted = problem._replace(obs=obs.replace(values=values))
     return shifted, shift, state.estimate + cells
 
 
@@ -165,14 +168,16 @@ def _descend(
     """
     _, values, _, curvature, ritz_values = state.spectrum
     is_active = values > 0
-    cells = line_search.model_curvature(problem, estimate)
-    precondition_offsets = problem.offsets.preconditioner(problem.obs, cells)
     largest_candidate = jnp.max(jnp.where(is_active, 0, ritz_values))
-
-    def precondition(lam: Array, gradient: Point) -> Point:
-        return smooth.precondition(
-            start, values, curvature, lam, _CORE_WEIGHT, precondition_offsets, gradient
-        )
+    precondition = smooth.preconditioner(
+        problem,
+        start,
+        values,
+        curvature,
+        problem.model_curvature(estimate),
+        state.plain_lam + smoothing,
+        _CORE_WEIGHT,
+    )
 
     def by_column(x: Point, if_active: Array, if_not: float, z: Point) -> Point:
         factor = jnp.where(is_active, if_active, if_not)
@@ -196,8 +201,9 @@ def _descend(
         direction = by_column(downhill, beta, _MOMENTUM, last.direction)
         length, estimate = line_search.search(
             problem,
-            point.keep(is_active),
-            direction.keep(is_active),
+            point,
+            direction,
+            is_active,
             beta * last_descent - square,
             estimate,
             smoothing,

@@ -28,10 +28,15 @@ def assess(problem: Problem, pair: Pair) -> Assessment:
     # agrees with the multiplier to rounding error, the multiplier has more digits.
     residual, y = -problem.slope(estimate), pair.multiplier
     lam = problem.objective.residual_lam(primal, pair.plain_lam)
-    rounding = 64 * jnp.finfo(y.dtype).eps * primal.data_norm
-    differs = squared(residual - lam * y) > rounding**2
-    y = jnp.where((lam > 0) & differs, residual * divide(1, lam), y)
-    y = offsets.dual_feasible(y, problem.curvature(estimate))
+    eps = jnp.finfo(y.dtype).eps
+    if problem.datafit.is_squared:
+        differs = squared(residual - lam * y) > (64 * eps * primal.data_norm) ** 2
+        y = jnp.where((lam > 0) & differs, residual * divide(1, lam), y)
+        curvature = problem.curvature(estimate)
+        y = offsets.dual_feasible(jnp.where(curvature > 0, y, 0), curvature)
+    else:
+        # Rounding must not carry a slope out of the conjugate's domain.
+        y = offsets.dual_feasible(residual * divide(1 - 16 * eps, lam), None)
     optimal = offsets.from_dual(obs, y)
     square = jnp.asarray(offsets.inner(optimal, optimal), y.dtype)
     norm = jnp.maximum(problem.penalty.dual_norm_on(obs, y, pair.basis), 1)
@@ -61,10 +66,10 @@ def _with_gap(
     obs = problem.obs
 
     def conjugate(factor: Array) -> Array:
-        cells = problem.datafit.conjugate(-factor / norm * y, obs.values)
-        return obs.restrict(cells).sum() + (factor / norm) ** 2 * offsets_square / 2
+        share = factor / norm
+        return problem.conjugate(-share * y) + share**2 * offsets_square / 2
 
-    length = jnp.sqrt(offsets_square + squared(y))
+    length = jnp.sqrt(offsets_square + jnp.vdot(y, problem.unweighted(y)))
     dual = DualSizes(jnp.vdot(y, obs.values) / norm, length / norm, conjugate)
     objective, relative, scale = problem.objective.gap(primal, dual)
     rounding = jnp.where(objective > 0, 8 * jnp.finfo(y.dtype).eps, 0)

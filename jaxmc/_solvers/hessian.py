@@ -43,7 +43,9 @@ class Hessian:
         self.curvature = smooth.diagonal_curvature(
             *jax.lax.stop_gradient((problem, u, v, self.cells))
         )
-        typical = self.lam + values * jnp.diagonal(self.curvature.core)
+        # With features, most of a factor lies where the loss has little curvature.
+        share = 0 if any(problem.penalty.features) else 1
+        typical = self.lam + share * values * jnp.diagonal(self.curvature.core)
         gauge = divide(typical[:, None] + typical, values[:, None] + values)
         self.gauge = jax.lax.stop_gradient(gauge * (values[:, None] * values > 0))
 
@@ -71,16 +73,16 @@ class Hessian:
         """The answer, and whether conjugate gradients reached it."""
         size = magnitude(jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(rhs)]))
         rhs = jax.tree.map(lambda x: x / size, rhs.keep(self.values > 0))
-        offsets = self.problem.offsets.preconditioner(self.problem.obs, self.cells)
-        precondition = functools.partial(
-            smooth.precondition,
+        apply = smooth.preconditioner(
+            self.problem,
             self.point,
             self.values,
             self.curvature,
+            self.cells,
             self.lam,
             _CORE_WEIGHT,
-            offsets,
         )
+        precondition = functools.partial(apply, self.lam)
         answer, solved = conjugate_gradients(self.matvec, rhs, precondition, tol, steps)
         return jax.tree.map(lambda x: x * size, answer), solved
 

@@ -93,8 +93,7 @@ def _tangent(
         return standardise(_with_floats(problem, floats).packed())[0]
 
     start = to_standard(sol._resized(widths[-1]), units)
-    factors = standard.penalty.coordinates(start.left, start.right)
-    optimum = Point(*factors, standard.offsets.variable(start._offsets))
+    optimum = Point(*standard.variables(start))
     is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
     exists = is_optimal & standard.objective.is_differentiable(sol.sigma)
 
@@ -131,17 +130,11 @@ def _solution(
     lam = objective.plain_lam(sizes.loss, sizes.n_observed, 0)
     # The objective is stationary in the point, so it needs no linear solve.
     stationary = problem.sizes(problem.estimate(*optimum), optimum.offsets, nuclear)
-    left, right = problem.penalty.expand(point.a, point.b)
-    offsets = problem.offsets.expand(problem.obs, point.offsets)
     return (
         jax.lax.stop_gradient(sol)
         ._replace(
-            left=left,
-            right=right,
+            **problem.fields(*point),
             singular_values=jnp.sum(point.a**2, axis=0),
-            mean=offsets.mean,
-            row_offsets=offsets.row,
-            col_offsets=offsets.col,
             dual=-divide(objective.lam, lam) * problem.slope(estimate),
             objective=objective.value(stationary),
             sigma=objective.sigma(sizes, lam),

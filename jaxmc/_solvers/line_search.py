@@ -19,18 +19,11 @@ _GRID = np.append(0, 2.0 ** np.arange(-24, 8, 0.125))
 _MAX_HALVINGS = 40
 
 
-def model_curvature(problem: Problem, estimate: Array) -> Array:
-    """The loss's curvature, but never zero, which would ask for an endless step.
-
-    A higher floor shortens steps where the loss is flat. A lower one backtracks more.
-    """
-    return problem.obs.restrict(jnp.maximum(problem.curvature(estimate), 1e-3))
-
-
 def search(
     problem: Problem,
     point: Point,
     direction: Point,
+    is_active: Array,
     descent: Array,
     estimate: Array,
     smoothing: Array,
@@ -38,19 +31,28 @@ def search(
     """The step to the first minimum along the direction, and the estimate there.
 
     The estimate is quadratic in the step, so a squared loss is quartic, and the
-    minimum is exact. ``descent`` is the derivative along the direction.
+    minimum is exact. ``descent`` is the derivative along the direction. Only the active
+    columns count.
     """
     objective, offsets = problem.objective, problem.offsets
+    # Expanded before they are masked, since the gradient has expanded the point too.
+    at, along = (
+        Point(*problem.penalty.expand(x.a, x.b), offsets.expand(problem.obs, x.offsets))
+        for x in (point, direction)
+    )
+    at, along, point, direction = (
+        x.keep(is_active) for x in (at, along, point, direction)
+    )
     # The penalty's derivative is p1 + p2 t, and the loss's c1 + c2 t + c3 t² + c4 t³.
     p0, p1, p2 = inner_products(
         (point, point), (point, direction), (direction, direction)
     )
     p0_all = p0 + inner(point.offsets, point.offsets)
     far = jnp.sqrt(divide(p0_all, p2 + inner(direction.offsets, direction.offsets)))
-    linear, quadratic = _expansion(problem, point, direction, estimate, far)
-    slope, curvature = problem.slope(estimate), model_curvature(problem, estimate)
+    linear, quadratic = _expansion(problem, at, along, estimate, far)
+    slope, curvature = problem.slope(estimate), problem.model_curvature(estimate)
     fit, c2, c3, c4 = totals(
-        problem.obs.restrict(problem.datafit.value(estimate, problem.obs.values)),
+        problem.losses(estimate),
         curvature * linear**2 + 2 * slope * quadratic,
         3 * curvature * linear * quadratic,
         2 * curvature * quadratic**2,
@@ -70,8 +72,8 @@ def search(
         return problem.obs.restrict(estimate + step * (linear + step * quadratic))
 
     def value(step: Array) -> Array:
-        at = add(point.offsets, step, direction.offsets)
-        return problem.loss(moved(step), at) + lam * step * (p1 + step * p2 / 2)
+        shifted = add(point.offsets, step, direction.offsets)
+        return problem.loss(moved(step), shifted) + lam * step * (p1 + step * p2 / 2)
 
     step = backtrack(problem, value, step)
     return step, moved(step)
@@ -93,12 +95,14 @@ def _expansion(
 ) -> tuple[Array, Array]:
     """The estimate's coefficients of t and of t², from two products and not three.
 
+    The point and the direction hold factors of X, and offsets.
     The first comes from a point at the step ``far``. If that doubles the point's size,
     the difference loses no digits.
     """
     obs, far = problem.obs, jnp.maximum(far, 4)
-    quadratic = obs.sample(*problem.penalty.expand(direction.a, direction.b))
-    change = problem.estimate(*add(point, far, direction)) - estimate
+    quadratic = obs.sample(direction.a, direction.b)
+    left, right, offsets = add(point, far, direction)
+    change = obs.restrict(obs.sample(left, right) + offsets.at_cells(obs)) - estimate
     return change / far - far * quadratic, quadratic
 
 

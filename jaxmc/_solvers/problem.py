@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import root, squared
+from jaxmc._numerics.arrays import divide, is_float, root, squared
 from jaxmc._solvers.objectives import PrimalSizes
+from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit, Squared
+from jaxmc._terms.features import Coefficients
 from jaxmc._terms.offsets import NoOffsets, OffsetTerm
 from jaxmc._terms.penalty import WeightedNuclearNorm
 
@@ -19,6 +21,13 @@ class Problem(NamedTuple):
     penalty: WeightedNuclearNorm
     offsets: OffsetTerm = NoOffsets()
     datafit: DataFit = Squared()
+    cell_weights: Array | None = None  # None for all ones
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has squares, and neither features nor cell weights."""
+        has_more = any(self.penalty.features) or self.cell_weights is not None
+        return self.datafit.is_squared and not has_more
 
     @property
     def n_observed(self) -> Array:
@@ -29,16 +38,63 @@ class Problem(NamedTuple):
             obs=self.obs.transpose(),
             penalty=self.penalty.transpose(),
             offsets=self.offsets.transpose(),
+            cell_weights=jax.tree.map(jnp.transpose, self.cell_weights),
         )
 
     def packed(self) -> "Problem":
-        return self._replace(obs=self.obs.packed())
+        weights = jax.tree.map(self.obs.pack, self.cell_weights)
+        return self._replace(obs=self.obs.packed(), cell_weights=weights)
 
     def is_valid(self) -> Array:
-        valid = jnp.isfinite(self.obs.values).all() & self.obs.observed.any()
-        for parameter in jax.tree.leaves((self.objective, self.datafit)):
-            valid &= jnp.isfinite(parameter) & (parameter >= 0)
-        return valid & self.offsets.is_valid() & self.penalty.is_valid(self.obs)
+        obs, parts = self.obs, (self.datafit, self.penalty.features)
+        valid = jnp.isfinite(obs.values).all() & obs.observed.any()
+        valid &= jnp.all(self.datafit.accepts(obs.values), where=obs.observed)
+        for leaf in jax.tree.leaves((self.objective, self.cell_weights)):
+            valid &= jnp.all(jnp.isfinite(leaf) & (leaf >= 0))
+        for leaf in filter(is_float, jax.tree.leaves(parts)):
+            valid &= jnp.isfinite(leaf).all()
+        if self.cell_weights is not None:
+            valid &= self.cell_weights.any()
+        valid &= self.datafit._is_valid() & self.offsets.is_valid()
+        return valid & self.penalty.is_valid(obs)
+
+    def variables(self, sol: Solution) -> tuple[Array, Array, Any]:
+        """The factors of Y and the variable of the offsets, from a solution."""
+        (row, col), known = self.penalty.maps, sol.coefficients
+        return (
+            row.coordinates(sol.left, known.left),
+            col.coordinates(sol.right, known.right),
+            self.offsets.variable(self.obs, sol._offsets, known),
+        )
+
+    def fields(self, a: Array, b: Array, offsets: Any) -> dict[str, Any]:
+        """The inverse of `variables`: fields of a solution, by name."""
+        (row, col), expanded = self.penalty.maps, self.offsets.expand(self.obs, offsets)
+        of_factors = row.coefficients(a), col.coefficients(b)
+        of_offsets = (
+            jnp.zeros(len(factor), a.dtype) if x is None and factor is not None else x
+            for x, factor in zip(
+                self.offsets.coefficients(self.obs, offsets), of_factors, strict=True
+            )
+        )
+        return {
+            "left": row.matmul(a),
+            "right": col.matmul(b),
+            "mean": expanded.mean,
+            "row_offsets": expanded.row,
+            "col_offsets": expanded.col,
+            "coefficients": Coefficients(*of_factors, *of_offsets),
+        }
+
+    def weighted(self, cells: Array) -> Array:
+        """Times the cell weights, and zero where nothing is observed."""
+        weights = self.cell_weights
+        return self.obs.restrict(cells if weights is None else weights * cells)
+
+    def unweighted(self, cells: Array) -> Array:
+        """Over the cell weights, and zero where those are."""
+        weights = self.cell_weights
+        return cells if weights is None else divide(cells, weights)
 
     def estimate(self, a: Array, b: Array, offsets: Any) -> Array:
         """The estimate at the observed cells, for Y = a @ b.T."""
@@ -47,18 +103,29 @@ class Problem(NamedTuple):
 
     def loss(self, estimate: Array, offsets: Any) -> Array:
         """The sum of the data fit, plus the offsets' penalty."""
-        fit = self.obs.restrict(self.datafit.value(estimate, self.obs.values)).sum()
-        return fit + self.offsets.inner(offsets, offsets) / 2
+        return self.losses(estimate).sum() + self.offsets.inner(offsets, offsets) / 2
+
+    def losses(self, estimate: Array) -> Array:
+        return self.weighted(self.datafit.value(estimate, self.obs.values))
+
+    def conjugate(self, slope: Array) -> Array:
+        """That of the sum of the data fit."""
+        cells = self.datafit.conjugate(self.unweighted(slope), self.obs.values)
+        return self.weighted(cells).sum()
 
     def slope(self, estimate: Array) -> Array:
         """The derivative of the loss at each cell; for squares, minus the residual."""
-        return self.obs.restrict(self.datafit.derivative(estimate, self.obs.values))
+        return self.weighted(self.datafit.derivative(estimate, self.obs.values))
 
     def curvature(self, estimate: Array) -> Array:
-        return self.obs.restrict(self.datafit.curvature(estimate, self.obs.values))
+        return self.weighted(self.datafit.curvature(estimate, self.obs.values))
+
+    def model_curvature(self, estimate: Array) -> Array:
+        """Like `curvature`, but positive where the loss is flat."""
+        return self.weighted(self.datafit._model_curvature(estimate, self.obs.values))
 
     def sizes(self, estimate: Array, offsets: Any, nuclear: Array) -> PrimalSizes:
-        residual = self.obs.residual(estimate)
+        residual = self.obs.residual(self.datafit.mean(estimate))
         residual_nuclear = jnp.zeros_like(nuclear)
         if self.objective.is_constrained:
             residual_nuclear = self.penalty.bound_on_cells(self.obs, residual)

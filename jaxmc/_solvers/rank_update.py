@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, squared
 from jaxmc._numerics.linalg import qr, thin_svd, whitening
-from jaxmc._solvers.line_search import backtrack, model_curvature
+from jaxmc._solvers.line_search import backtrack
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.smooth import Curvature, Point, diagonal_curvature
 
@@ -47,7 +47,7 @@ def update(
 ) -> Update:
     """Rebalance the factors, and take a Newton step in the singular values."""
     u, old, v, ritz_values, overlap = _diagonalise(problem, point, is_active, estimate)
-    cells = model_curvature(problem, estimate)
+    cells = problem.model_curvature(estimate)
     curvature = diagonal_curvature(problem, u, v, cells)
     newton = divide(ritz_values - lam, jnp.diagonal(curvature.core))
     is_allowed = jnp.arange(len(old)) < max_rank

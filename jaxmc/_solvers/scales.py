@@ -5,14 +5,18 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, full_precision, norm
+from jaxmc._numerics.arrays import as_float, divide, full_precision, norm, root
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import Weights, checked_weights
-from jaxmc._solvers.api import Ridge
+from jaxmc._observations.weights import Weights
+from jaxmc._solvers.api import Ridge, checked_problem
+from jaxmc._solvers.null_fit import offsets_alone
+from jaxmc._solvers.objectives import Penalized, Scaled
+from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
-from jaxmc._terms.offsets import OffsetTerm, checked_offsets
-from jaxmc._terms.penalty import WeightedNuclearNorm
+from jaxmc._solvers.units import standardise
+from jaxmc._terms.datafits import DataFit
+from jaxmc._terms.features import FeaturesLike
 
 
 def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
@@ -45,46 +49,55 @@ def lambda_max(
     weights: Weights | None = None,
     offsets: Ridge = None,
     scaled: bool = False,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
 ) -> Array:
     """‖R⁻¹MC⁻¹‖₂ on the observed cells: the least λ at which X = 0.
 
     With ``offsets``, M is what the offsets alone leave over. With ``scaled``, the
-    λ is that of `solve_scaled`. Invalid traced input gives NaN.
+    λ is that of `solve_scaled`. The other arguments are those of `solve_penalized`,
+    and the result is the least such λ under them. Invalid traced input gives NaN.
 
     Example:
         >>> round(float(jaxmc.lambda_max(jaxmc.observe(jnp.ones((2, 8))))), 3)
         4.0
     """
-    penalty = WeightedNuclearNorm(checked_weights(weights, checked_observations(obs)))
-    plain, sigma = _lambda_max(obs, penalty, checked_offsets(offsets, obs))
-    return divide(2 * plain / obs.count.astype(plain.dtype), sigma) if scaled else plain
+    terms = weights, offsets, features, cell_weights, datafit
+    return _lambda_max(checked_problem(obs, Scaled if scaled else Penalized, 0, *terms))
 
 
 @jax.jit
 @full_precision
-def _lambda_max(
-    obs: Observations, penalty: WeightedNuclearNorm, offsets: OffsetTerm
-) -> tuple[Array, Array]:
-    """λ_max, and the scaled problem's σ̂ at X = 0."""
-    fitted = offsets.fit(obs)
-    residual = obs.residual(offsets.at_cells(obs, fitted))
-    sides = offsets.sides(obs)
-    parts = [jnp.sqrt(side.ridge) * norm(getattr(fitted, side.name)) for side in sides]
-    misfit = norm(jnp.stack([norm(residual), *parts]))
-    largest = penalty.dual_norm(obs, residual)
-    valid = penalty.is_valid(obs) & obs.observed.any()
-    sigma = misfit / jnp.sqrt(obs.count.astype(misfit.dtype))
-    return jnp.where(valid, largest, jnp.nan), sigma
+def _lambda_max(problem: Problem) -> Array:
+    if problem.obs.shape[0] < problem.obs.shape[1]:
+        problem = problem.transpose()
+    valid = (problem := problem.packed()).is_valid()
+    standard, units = standardise(problem)
+    offsets, estimate = offsets_alone(standard, valid)
+    largest = standard.penalty.dual_norm(standard.obs, standard.slope(estimate))
+    if isinstance(problem.objective, Scaled):
+        loss = standard.loss(estimate, offsets)
+        largest = divide(largest, root(problem.n_observed * loss / 2))
+    else:
+        largest *= units.data
+    return jnp.where(valid, largest / units.row / units.col, jnp.nan)
 
 
 def noise_free_lambda(
-    key: Array, obs: Observations, *, weights: Weights | None = None, draws: int = 4
+    key: Array,
+    obs: Observations,
+    *,
+    weights: Weights | None = None,
+    draws: int = 4,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
 ) -> Array:
     """A λ for `solve_scaled` from the pattern alone: 2‖R⁻¹EC⁻¹‖₂ / (√q ‖E‖).
 
     It is the mean, over ``draws`` Gaussian matrices E on the observed cells, of the
     λ that just keeps pure noise out of the estimate. The least error usually lies
-    at 0.7 to 0.8 of it.
+    at 0.7 to 0.8 of it. A cell weight counts as the inverse of that cell's variance.
 
     Example:
         >>> obs = jaxmc.observe(jnp.ones((50, 50)))
@@ -95,9 +108,10 @@ def noise_free_lambda(
 
     def for_noise(key: Array) -> Array:
         noise = jax.random.normal(key, obs.values.shape, obs.values.dtype)
-        return lambda_max(obs.with_values(noise), weights=weights, scaled=True)
+        noise = root(problem.unweighted(jnp.ones_like(noise))) * obs.restrict(noise)
+        return _lambda_max(problem._replace(obs=obs.replace(values=noise)))
 
-    weights = checked_weights(weights, checked_observations(obs))
+    problem = checked_problem(obs, Scaled, 0, weights, None, features, cell_weights)
     keys = jax.random.split(key, static_count("draws", draws))
     return jax.lax.map(for_noise, keys).mean()
 

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, totals
+from jaxmc._numerics.linalg import eigh
 from jaxmc._solvers.problem import Problem
+from jaxmc._terms.feature_map import FeatureMap, Solve
 
 
 class Point(NamedTuple):
@@ -28,7 +30,7 @@ class Point(NamedTuple):
 class Curvature(NamedTuple):
     """Of the loss, at factors whose columns u and v have length 1."""
 
-    a: Array  # along each entry of a
+    a: Array  # along each entry of X's left factor
     b: Array
     core: Array  # along each u_i v_jᵀ
 
@@ -54,24 +56,62 @@ def diagonal_curvature(problem: Problem, u: Array, v: Array, cells: Array) -> Cu
     """Given the curvature of the loss at the ``cells``."""
     obs, (left, right) = problem.obs, problem.penalty.expand(u, v)
     by_row, by_col = obs.matmul(cells, right**2), obs.rmatmul(cells, left**2)
-    return Curvature(*problem.penalty.diagonal(by_row, by_col), (right**2).T @ by_col)
+    return Curvature(by_row, by_col, (right**2).T @ by_col)
 
 
-def precondition(
+def preconditioner(
+    problem: Problem,
     point: Point,
     values: Array,
     curvature: Curvature,
-    lam: Array,
+    cells: Array,
+    typical_lam: Array,
     core_weight: float,
-    offsets: Callable[[Any], Any],
-    gradient: Point,
-) -> Point:
-    """The inverse of the Hessian's diagonal, plus a share of `_core_step`."""
-    core = core_weight * _core_step(point, values, curvature, gradient)
-    return Point(
-        divide(gradient.a, values * curvature.a + lam) + point.a @ core,
-        divide(gradient.b, values * curvature.b + lam) + point.b @ core,
-        offsets(gradient.offsets),
+) -> Callable[[Array, Point], Point]:
+    """``apply(lam, gradient)``: each column's own inverse, and a share of `_core_step`.
+
+    ``cells`` is the curvature of the loss there.
+    """
+    if any(problem.penalty.features):
+        by_row, by_col = _decorrelated(problem, point, values > 0, cells, typical_lam)
+    else:
+        by_row, by_col = (
+            side.preconditioner(values * diagonal, typical_lam)
+            for side, diagonal in zip(problem.penalty.maps, curvature[:2], strict=True)
+        )
+    offsets = problem.offsets.preconditioner(problem.obs, cells)
+
+    def apply(lam: Array, gradient: Point) -> Point:
+        core = core_weight * _core_step(point, values, curvature, gradient)
+        return Point(
+            by_row(lam, gradient.a) + point.a @ core,
+            by_col(lam, gradient.b) + point.b @ core,
+            offsets(gradient.offsets),
+        )
+
+    return apply
+
+
+def _decorrelated(
+    problem: Problem, point: Point, is_active: Array, cells: Array, lam: Array
+) -> tuple[Solve, Solve]:
+    """Each side's inverse, along the principal axes of the other side's factor.
+
+    Features leave the factors of X far from orthogonal, which couples their columns.
+    """
+    obs, maps = problem.obs, problem.penalty.maps
+    left, right = (x * is_active for x in problem.penalty.expand(point.a, point.b))
+
+    def inverse(side: FeatureMap, other: Array, totals: Array, matmul: Any) -> Solve:
+        axes = eigh(cross(other, totals[:, None] * other))[1]
+        solve = side.preconditioner(matmul(cells, (other @ axes) ** 2), lam)
+        return lambda lams, rhs: jnp.where(
+            is_active, solve(lam, (rhs * is_active) @ axes) @ axes.T, divide(rhs, lams)
+        )
+
+    return (
+        inverse(maps[0], right, obs.col_sums(cells), obs.matmul),
+        inverse(maps[1], left, obs.row_sums(cells), obs.rmatmul),
     )
 
 

@@ -1,6 +1,7 @@
 """What every solver returns."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxmc._numerics.arrays import Code, full_precision, select
 from jaxmc._numerics.checks import check_indices
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
+from jaxmc._terms.features import Coefficients, Features, feature_counts
 from jaxmc._terms.offsets import Offsets
 
 
@@ -55,8 +57,9 @@ _MESSAGES = {
     ),
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "
-        "values and init must be finite; lam, delta, tol and weights finite and not "
-        "negative; offsets and the weights of observed rows and columns positive. "
+        "values, features and init must be finite; lam, delta, tol and all weights "
+        "finite and not negative; offsets, Huber's delta and the weights of observed "
+        "rows and columns positive; and the values within the loss's domain. "
         "Call the solver outside jit and vmap for an error that names the fault."
     ),
 }
@@ -76,10 +79,15 @@ class Solution:
         dual: The feasible dual point that proves the gap, shaped like ``obs.values``.
         objective: The objective at this estimate.
         gap: A bound on (objective − optimum) / objective.
-        sigma: The noise estimate σ̂ = ‖r‖/√q. For `solve_scaled` it is the σ of
-            the objective: it counts the offsets' penalty, and is 0 in collapse.
+        sigma: The noise estimate σ̂ = ‖r‖/√q, on the scale of the data. For
+            `solve_scaled` it is the σ of the objective: it counts the cell weights and
+            the offsets' penalty, and is 0 in collapse.
         steps: The number of steps taken.
         status: A `Status`, as an integer array.
+        coefficients: With features F, the part of ``left`` that they explain is
+            ``F @ coefficients.left``, and likewise for ``right``, ``row_offsets`` and
+            ``col_offsets``. Each is None on a side without features. The balanced
+            factors are then R times the rest, with the coefficients below it.
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
@@ -99,6 +107,7 @@ class Solution:
     sigma: Array
     steps: Array
     status: Array
+    coefficients: Coefficients = Coefficients()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -145,7 +154,7 @@ class Solution:
     def _at_cells(self, obs: Observations) -> Array:
         return obs.sample(self.left, self.right) + self._offsets.at_cells(obs)
 
-    def _replace(self, **changes: Array) -> "Solution":
+    def _replace(self, **changes: Any) -> "Solution":
         return dataclasses.replace(self, **changes)
 
     def _or_else(self, other: "Solution") -> "Solution":
@@ -161,14 +170,31 @@ class Solution:
             missing = max(width - x.shape[-1], 0)
             return jnp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
 
+        left, right = jax.tree.map(resize, self.coefficients[:2])
         return self._replace(
+            coefficients=self.coefficients._replace(left=left, right=right),
             left=resize(self.left),
             right=resize(self.right),
             singular_values=resize(self.singular_values),
         )
 
+    def _for_features(self, features: Features) -> "Solution":
+        """The same estimate, with zeros for any coefficients that do not fit."""
+        width, counts = self.left.shape[-1], feature_counts(features)
+        shapes = [(n, width) for n in counts] + [(n,) for n in counts]
+
+        def fitting(old: Any, shape: tuple[int, ...]) -> Any:
+            if not shape[0]:
+                return None
+            return old if np.shape(old) == shape else np.zeros(shape, self.left.dtype)
+
+        parts = map(fitting, self.coefficients, shapes)
+        return self._replace(coefficients=Coefficients(*parts))
+
     def _transpose(self) -> "Solution":
+        left, right, row_offsets, col_offsets = self.coefficients
         return self._replace(
+            coefficients=Coefficients(right, left, col_offsets, row_offsets),
             left=self.right,
             right=self.left,
             row_offsets=self.col_offsets,

@@ -14,6 +14,7 @@ from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.solver import Solver
 from jaxmc._solvers.start import zero_solution
+from jaxmc._terms.features import NO_FEATURES, Features
 
 # More caps would waste fewer columns in a step, but each costs a compilation. With the
 # driver's four extra columns, these are multiples of 8.
@@ -55,9 +56,11 @@ def _up_to(last: int, candidates: tuple[int, ...], ratio: int) -> tuple[int, ...
     return *(cap for cap in candidates if ratio * cap <= last), last
 
 
-def cold_start(obs: Observations, max_rank: int | None) -> Solution:
+def cold_start(
+    obs: Observations, max_rank: int | None, features: Features = NO_FEATURES
+) -> Solution:
     """A start with the shapes of the solution, for a loop to carry."""
-    return zero_solution(obs, rank_caps(obs, max_rank)[-1])
+    return zero_solution(obs, rank_caps(obs, max_rank)[-1])._for_features(features)
 
 
 def solve(
@@ -102,7 +105,7 @@ def solve_unpadded(
 
     unsolved: Any = {"steps": np.int32(0), "status": np.int32(Status.RANK_CAPPED)}
     sol = zero_solution(problem.obs, caps[0]) if init is None else init
-    sol = sol._replace(**unsolved)
+    sol = sol._replace(**unsolved)._for_features(problem.penalty.features)
     for cap in caps:
         has_room = init is None or cap == caps[-1] or _on_host(init.rank) <= cap
         needed = (_on_host(sol.status) == Status.RANK_CAPPED) & has_room

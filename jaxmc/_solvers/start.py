@@ -48,7 +48,7 @@ def first_pair(
     basis beyond the start's rank come from power steps on it.
     """
     obs, penalty = problem.obs, problem.penalty
-    a, b = penalty.coordinates(start.left, start.right)
+    a, b, offsets = problem.variables(start)
     dual = obs.restrict(start.dual)
     is_cold, is_active = ~dual.any(), b.any(axis=0)
     dual = jnp.where(is_cold, cold_dual, dual)
@@ -61,10 +61,7 @@ def first_pair(
     basis = jax.lax.fori_loop(0, power_steps, power_step, noise)
     norm = penalty.dual_norm_on(obs, dual, basis)
     multiplier = dual * divide(1, norm)
-    left, offsets = (
-        a @ (b.T @ basis) * is_active,
-        problem.offsets.variable(start._offsets),
-    )
+    left = a @ (b.T @ basis) * is_active
     estimate = problem.estimate(left, basis, offsets)
     sizes = problem.sizes(estimate, offsets, jnp.zeros_like(norm))
     plain_lam = problem.objective.first_lam(sizes, jnp.sqrt(squared(multiplier)))

@@ -1,7 +1,9 @@
 """The units that the solvers work in, and the way in and out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +11,7 @@ from jaxmc._numerics.arrays import magnitude
 from jaxmc._solvers.objectives import Objective
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
+from jaxmc._terms.features import Coefficients
 
 
 class Units(NamedTuple):
@@ -25,7 +28,7 @@ def standardise(problem: Problem) -> tuple[Problem, Units]:
     obs = problem.obs
     centre = problem.offsets.centre(obs)
     unit = magnitude(obs.residual(centre))
-    datafit, centre, unit = problem.datafit.standardise(centre, unit)
+    datafit, centre, unit = problem.datafit._standardise(centre, unit)
     penalty, row, col = problem.penalty.standardise(obs)
     standard = problem._replace(
         obs=obs.replace(values=obs.residual(centre) / unit),
@@ -46,6 +49,7 @@ def to_standard(sol: Solution, units: Units) -> Solution:
         row_offsets=sol.row_offsets / units.data,
         col_offsets=sol.col_offsets / units.data,
         dual=sol.dual / magnitude(sol.dual),
+        coefficients=_converted(sol.coefficients, jnp.divide, units),
     )
 
 
@@ -64,6 +68,15 @@ def from_standard(sol: Solution, objective: Objective, units: Units) -> Solution
         dual=sol.dual * dual_unit,
         objective=sol.objective * objective_unit,
         sigma=sol.sigma * units.data,
+        coefficients=_converted(sol.coefficients, jnp.multiply, units),
+    )
+
+
+def _converted(known: Coefficients, convert: Callable, units: Units) -> Coefficients:
+    unit = jnp.sqrt(units.data) * jnp.sqrt(units.row) * jnp.sqrt(units.col)
+    return Coefficients(
+        *jax.tree.map(lambda x: convert(x, unit), known[:2]),
+        *jax.tree.map(lambda x: convert(x, units.data), known[2:]),
     )
 
 

@@ -2,35 +2,92 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import xlogy
 
-from jaxmc._numerics.pytrees import pytree
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.checks import check_number, concrete, first
+from jaxmc._numerics.pytrees import register_attributes
+from jaxmc._observations import Observations
 
 
 class DataFit(abc.ABC):
-    """A pytree whose methods work cell by cell. The least value of the loss is zero."""
+    """The base of all losses. A loss of your own needs `value` and `conjugate`.
+
+    The loss must be convex and differentiable in x, and never negative. Every method
+    works cell by cell. A subclass is a pytree by itself: its attributes must be numbers
+    or arrays, and they can be traced and differentiated.
+
+    Example:
+        >>> class Doubled(jaxmc.datafits.DataFit):
+        ...     def value(self, x, data):
+        ...         return (x - data) ** 2
+        ...     def conjugate(self, slope, data):
+        ...         return slope * data + slope**2 / 4
+        >>> obs = jaxmc.observe(jnp.ones((2, 2)))
+        >>> sol = jaxmc.solve_penalized(obs, 1.0, datafit=Doubled())
+        >>> round(float(sol.predict(0, 0)), 2)
+        0.75
+    """
 
     # Whether the loss is ½(data − x)², for which solvers have exact steps.
     is_squared: ClassVar[bool] = False
+    # What `accepts` asks for, as an error message puts it.
+    domain: ClassVar[str] = "accepted by the data fit"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        register_attributes(cls)
 
     @abc.abstractmethod
-    def value(self, x: Array, data: Array) -> Array: ...
+    def value(self, x: Array, data: Array) -> Array:
+        """The loss f(x)."""
 
     @abc.abstractmethod
     def conjugate(self, slope: Array, data: Array) -> Array:
-        """The supremum over x of slope · x − f(x); infinite where there is none."""
+        """The supremum over x of slope · x − f(x), from which the gap is made."""
 
     def derivative(self, x: Array, data: Array) -> Array:
+        """f′(x); by default from automatic differentiation."""
         return jax.grad(lambda x: self.value(x, data).sum())(x)
 
     def curvature(self, x: Array, data: Array) -> Array:
+        """f″(x); by default from automatic differentiation."""
         return jax.grad(lambda x: self.derivative(x, data).sum())(x)
 
-    def standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
+    def mean(self, x: Array) -> Array:
+        """The estimate on the scale of the data; by default x itself."""
+        return x
+
+    def accepts(self, data: Array) -> Array:
+        """Whether the loss is defined for a value; by default it is for all."""
+        return jnp.ones(data.shape, bool)
+
+    def _link(self, mean: Array) -> Array:
+        """A finite x whose `mean` is near this one, to start from."""
+        return mean
+
+    def _model_curvature(self, x: Array, data: Array) -> Array:
+        """For the length of a step. It is never zero, which asks for an endless one.
+
+        A higher floor shortens steps where the loss is flat. A lower one backtracks.
+        """
+        return jnp.maximum(self.curvature(x, data), 1e-3)
+
+    def _held_out_loss(self, x: Array, data: Array) -> Array:
+        return self.value(x, data)
+
+    def _check(self) -> None:  # noqa: B027
+        """Raise on bad concrete parameters."""
+
+    def _is_valid(self) -> Array:
+        return jnp.array(True)
+
+    def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
         """The fit for (data − centre) / unit, whose loss is this one over unit².
 
         It comes with the centre and unit that it accepts. By default the data stay.
@@ -38,9 +95,15 @@ class DataFit(abc.ABC):
         return self, jnp.zeros_like(centre), jnp.ones_like(unit)
 
 
-@pytree
 @dataclasses.dataclass(frozen=True)
 class Squared(DataFit):
+    """½(m − x)², the default.
+
+    Example:
+        >>> float(jaxmc.datafits.Squared().value(1.0, 4.0))
+        4.5
+    """
+
     is_squared: ClassVar[bool] = True
 
     def value(self, x: Array, data: Array) -> Array:
@@ -55,5 +118,149 @@ class Squared(DataFit):
     def curvature(self, x: Array, data: Array) -> Array:
         return jnp.ones_like(x)
 
-    def standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
+    def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
         return self, centre, unit
+
+
+@dataclasses.dataclass(frozen=True)
+class Huber(DataFit):
+    """½(m − x)² within δ of m, and δ · |m − x| − δ²/2 beyond: for gross outliers.
+
+    Example:
+        >>> float(jaxmc.datafits.Huber(1.0).value(1.0, 4.0))
+        2.5
+    """
+
+    delta: Any
+
+    def value(self, x: Array, data: Array) -> Array:
+        slope = self.derivative(x, data)
+        return slope * (x - data - slope / 2)
+
+    def conjugate(self, slope: Array, data: Array) -> Array:
+        return jnp.where(abs(slope) <= self.delta, slope * (data + slope / 2), jnp.inf)
+
+    def derivative(self, x: Array, data: Array) -> Array:
+        return jnp.clip(x - data, -self.delta, self.delta)
+
+    def curvature(self, x: Array, data: Array) -> Array:
+        return (abs(x - data) <= self.delta).astype(x.dtype)
+
+    def _model_curvature(self, x: Array, data: Array) -> Array:
+        """Beyond δ, that of a parabola with the same slope and its minimum at m."""
+        return self.delta / jnp.maximum(abs(x - data), self.delta)
+
+    def _held_out_loss(self, x: Array, data: Array) -> Array:
+        """The loss itself would always favour a smaller δ."""
+        return abs(x - data)
+
+    def _check(self) -> None:
+        check_number("Huber's delta", self.delta, positive=True)
+
+    def _is_valid(self) -> Array:
+        return self.delta > 0
+
+    def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
+        return dataclasses.replace(self, delta=self.delta / unit), centre, unit
+
+
+@dataclasses.dataclass(frozen=True)
+class Logistic(DataFit):
+    """log(1 + eˣ) − m · x, for values from 0 to 1. The estimate x is a logit.
+
+    Example:
+        >>> float(jaxmc.datafits.Logistic().mean(0.0))
+        0.5
+    """
+
+    domain: ClassVar[str] = "between 0 and 1 for the logistic loss"
+
+    def value(self, x: Array, data: Array) -> Array:
+        return data * jax.nn.softplus(-x) + (1 - data) * jax.nn.softplus(x)
+
+    def conjugate(self, slope: Array, data: Array) -> Array:
+        p, q = data + slope, (1 - data) - slope
+        return jnp.where((p >= 0) & (q >= 0), xlogy(p, p) + xlogy(q, q), jnp.inf)
+
+    def derivative(self, x: Array, data: Array) -> Array:
+        return (1 - data) * jax.nn.sigmoid(x) - data * jax.nn.sigmoid(-x)
+
+    def curvature(self, x: Array, data: Array) -> Array:
+        return jax.nn.sigmoid(x) * jax.nn.sigmoid(-x)
+
+    def mean(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
+    def accepts(self, data: Array) -> Array:
+        return (data >= 0) & (data <= 1)
+
+    def _link(self, mean: Array) -> Array:
+        return jnp.clip(jax.scipy.special.logit(mean), -_MAX_START, _MAX_START)
+
+
+@dataclasses.dataclass(frozen=True)
+class Poisson(DataFit):
+    """eˣ − m · x + m · log m − m, for counts. The estimate x is the log of a rate.
+
+    Example:
+        >>> float(jaxmc.datafits.Poisson().mean(0.0))
+        1.0
+    """
+
+    domain: ClassVar[str] = "counts, which are not negative, for the Poisson loss"
+
+    # For m ≥ 1 both are written around log m, lest large counts cancel their digits.
+    def value(self, x: Array, data: Array) -> Array:
+        log = jnp.log(jnp.where(data > 0, data, 1))
+        excess = jnp.where(data >= 1, x - log, 0)
+        direct = jnp.exp(x) - data * (x - log + 1)
+        return jnp.where(data >= 1, data * (jnp.expm1(excess) - excess), direct)
+
+    def conjugate(self, slope: Array, data: Array) -> Array:
+        rate, large = data + slope, jnp.maximum(data, 1)
+        around = jax.scipy.special.xlog1py(rate, slope / large) + slope * jnp.log(large)
+        direct = xlogy(rate, rate) - xlogy(data, data)
+        return jnp.where(
+            rate >= 0, jnp.where(data >= 1, around, direct) - slope, jnp.inf
+        )
+
+    def derivative(self, x: Array, data: Array) -> Array:
+        return jnp.exp(x) - data
+
+    def curvature(self, x: Array, data: Array) -> Array:
+        return jnp.exp(x)
+
+    def mean(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def accepts(self, data: Array) -> Array:
+        return data >= 0
+
+    def _link(self, mean: Array) -> Array:
+        return jnp.maximum(jnp.log(mean), -_MAX_START)
+
+
+# Data that are all 0, or all 1, have their optimum at infinity. This keeps the start
+# finite; a lower limit would start rare events further from their rate.
+_MAX_START = 20
+
+
+def checked_datafit(datafit: Any, obs: Observations) -> DataFit:
+    """In the dtype of ``obs``. Concrete values that it does not accept raise."""
+    if datafit is None:
+        return Squared()
+    if not isinstance(datafit, DataFit):
+        raise TypeError(
+            "datafit must be an instance such as jaxmc.datafits.Huber(1.0), or of your "
+            f"own subclass of jaxmc.datafits.DataFit, but is {datafit!r}."
+        )
+    datafit._check()
+    if type(datafit).accepts is not DataFit.accepts:
+        refused = concrete(obs.observed & ~datafit.accepts(obs.values))
+        if refused is not None and refused.any():
+            raise ValueError(
+                f"The values must be {datafit.domain}, but "
+                f"{obs.describe(first(refused))} is {obs.values[first(refused)]:g} "
+                f"({refused.sum()} in all). Correct it, or choose another loss."
+            )
+    return jax.tree.map(lambda x: as_float(x).astype(obs.values.dtype), datafit)

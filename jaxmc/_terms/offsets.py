@@ -1,4 +1,7 @@
-"""A free mean with row and column offsets under ridge penalties, or none of them."""
+"""A free mean with row and column offsets under ridge penalties, or none of them.
+
+With features F, a side's offsets are [I, F] times its coordinates, which are penalised.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,9 +14,11 @@ from jaxmc._numerics.arrays import as_float, divide, magnitude
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Layout, Observations
+from jaxmc._terms.feature_map import FeatureMap
+from jaxmc._terms.features import NO_FEATURES, Coefficients, Features
 
-# Of `fit_offsets`, which gives NaN beyond them. Only a long chain of rows and columns
-# under a tiny penalty needs more than a few hundred.
+# Of `RidgeOffsets.solve`, which gives NaN beyond them. Only a long chain of rows and
+# columns under a tiny penalty needs more than a few hundred.
 _MAX_STEPS = 100_000
 
 
@@ -38,12 +43,20 @@ class Side(NamedTuple):
 
 
 class RidgeOffsets(NamedTuple):
-    """The term ½γ‖a‖² + ½γ‖b‖², with a γ for each side. Its variable is `Offsets`."""
+    """The term ½γ‖a‖² + ½γ‖b‖², with a γ for each side.
+
+    Its variable is an `Offsets` of coordinates: without features, the offsets.
+    """
 
     ridge: Array
+    features: Features = NO_FEATURES
+
+    @property
+    def has_mean(self) -> bool:
+        return True
 
     def transpose(self) -> "RidgeOffsets":
-        return RidgeOffsets(self.ridge[::-1])
+        return RidgeOffsets(self.ridge[::-1], Features(*self.features[::-1]))
 
     def is_valid(self) -> Array:
         return jnp.all(jnp.isfinite(self.ridge) & (self.ridge > 0))
@@ -52,19 +65,37 @@ class RidgeOffsets(NamedTuple):
         """What can be taken off the data without changing the problem."""
         return _mean(obs)
 
-    def variable(self, offsets: Offsets) -> Any:
-        return offsets
+    def variable(self, obs: Layout, offsets: Offsets, known: Coefficients) -> Any:
+        row, col = (
+            side.coordinates(x[:, None], None if shared is None else shared[:, None])
+            for side, x, shared in zip(
+                self._maps(obs), offsets[1:], known[2:], strict=True
+            )
+        )
+        return Offsets(offsets.mean, row[:, 0], col[:, 0])
+
+    def constant(self, obs: Layout, mean: Array) -> Any:
+        return Offsets(mean, *(jnp.zeros(x.width, mean.dtype) for x in self._maps(obs)))
 
     def expand(self, obs: Layout, x: Offsets) -> Offsets:
-        """The inverse of `variable`."""
-        return x
+        """With `coefficients`, the inverse of `variable`."""
+        if not any(self.features):
+            return x
+        row, col = self._maps(obs)
+        return Offsets(
+            x.mean, row.matmul(x.row[:, None])[:, 0], col.matmul(x.col[:, None])[:, 0]
+        )
+
+    def coefficients(self, obs: Layout, x: Offsets) -> tuple[Any, Any]:
+        row, col = self._maps(obs)
+        return row.coefficients(x.row), col.coefficients(x.col)
 
     def sides(self, obs: Layout) -> tuple[Side, ...]:
         row, col = self.ridge
         return Side("row", obs.row_sums, row), Side("col", obs.col_sums, col)
 
     def at_cells(self, obs: Layout, x: Offsets) -> Array | float:
-        return x.at_cells(obs)
+        return self.expand(obs, x).at_cells(obs)
 
     def inner(self, x: Offsets, z: Offsets) -> Array | float:
         """The inner product in which the penalty is half the squared norm."""
@@ -72,45 +103,101 @@ class RidgeOffsets(NamedTuple):
 
     def gradient(self, obs: Layout, slope: Array, x: Offsets) -> Any:
         """Of the penalty plus a loss with this derivative at the cells."""
-        row, col = obs.row_sums(slope), obs.col_sums(slope)
-        return Offsets(
-            col.sum(), row + self.ridge[0] * x.row, col + self.ridge[1] * x.col
-        )
+        mean, row, col = self._adjoint(obs, slope)
+        return Offsets(mean, row + self.ridge[0] * x.row, col + self.ridge[1] * x.col)
 
     def preconditioner(self, obs: Layout, curvature: Array) -> Callable[[Any], Any]:
-        """The sum of the exact inverses for the mean with each side.
-
-        A diagonal would miss that the mean and a side can move against each other.
-        """
-        totals = [side.sums(curvature) for side in self.sides(obs)]
-
-        def solve(mean: Array, rhs: Array, total: Array, ridge: Array) -> tuple:
-            share = total / (total + ridge)
-            shift = divide(mean - share @ rhs, ridge * share.sum())
-            return shift, rhs / (total + ridge) - share * shift
+        """The sum of the inverses for the mean with each side."""
+        by_row, by_col = (
+            _side_preconditioner(side.sums(curvature), side.ridge, features)
+            for side, features in zip(self.sides(obs), self._maps(obs), strict=True)
+        )
 
         def apply(x: Offsets) -> Offsets:
-            by_row, row = solve(x.mean, x.row, totals[0], self.ridge[0])
-            by_col, col = solve(x.mean, x.col, totals[1], self.ridge[1])
-            return Offsets(by_row + by_col, row, col)
+            (shift, row), (other, col) = by_row(x.mean, x.row), by_col(x.mean, x.col)
+            return Offsets(shift + other, row, col)
 
         return apply
 
-    def dual_feasible(self, y: Array, curvature: Array) -> Array:
-        """With Σy = 0, as the free mean demands, by a Newton step in the mean."""
+    def solve(self, obs: Layout, curvature: Array, rhs: Offsets) -> Any:
+        """Apply the inverse Hessian, to rounding error. Differentiable."""
+
+        def hessian(x: Offsets) -> Offsets:
+            return self.gradient(obs, curvature * self.at_cells(obs, x), x)
+
+        def inverse(rhs: Offsets) -> Offsets:
+            precondition = self.preconditioner(obs, curvature)
+            tol = 16 * float(jnp.finfo(curvature.dtype).eps)
+            x, solved = conjugate_gradients(hessian, rhs, precondition, tol, _MAX_STEPS)
+            return jax.tree.map(lambda x: jnp.where(solved, x, jnp.nan), x)
+
+        return linear_solve(hessian, rhs, inverse)
+
+    def dual_feasible(self, y: Array, curvature: Array | None) -> Array:
+        """With Σy = 0, as the free mean demands, by a Newton step in the mean.
+
+        That step can leave the domain of a loss's conjugate. So without a curvature
+        the entries of the prevailing sign are scaled towards zero, which cannot.
+        """
+        if curvature is None:
+            curvature = jnp.maximum(jnp.sign(y.sum()) * y, 0)
         return y - curvature * divide(y.sum(), curvature.sum())
 
     def from_dual(self, obs: Layout, y: Array) -> Any:
         """The offsets that are optimal for y; the conjugate is their penalty."""
-        row, col = (side.sums(y) / side.ridge for side in self.sides(obs))
-        return Offsets(jnp.zeros((), y.dtype), row, col)
+        _, row, col = self._adjoint(obs, y)
+        return Offsets(jnp.zeros((), y.dtype), row / self.ridge[0], col / self.ridge[1])
 
-    def fit(self, obs: Observations) -> Any:
-        return fit_offsets(obs, self.ridge)
+    def _maps(self, obs: Layout) -> tuple[FeatureMap, FeatureMap]:
+        ones = (jnp.ones(n, obs.values.dtype) for n in obs.shape)
+        row, col = map(FeatureMap, ones, self.features)
+        return row, col
+
+    def _adjoint(self, obs: Layout, cells: Array) -> Offsets:
+        sums = obs.row_sums(cells), obs.col_sums(cells)
+        row, col = (
+            side.rmatmul(x[:, None])[:, 0] if side.blocks else x
+            for side, x in zip(self._maps(obs), sums, strict=True)
+        )
+        return Offsets(sums[1].sum(), row, col)
+
+
+def _side_preconditioner(
+    total: Array, ridge: Array, features: FeatureMap
+) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """For the mean and one side, whose lines have this ``total`` curvature.
+
+    It is exact without features. A diagonal would miss that the mean and a side can
+    move against each other. Coefficients are treated as in `FeatureMap.preconditioner`.
+    """
+    n, share = len(total), total / (total + ridge)
+
+    def exact(mean: Array, rhs: Array) -> tuple[Array, Array]:
+        shift = divide(mean - share @ rhs, ridge * share.sum())
+        return shift, rhs / (total + ridge) - share * shift
+
+    if not features.blocks:
+        return exact
+    reduced = (ridge * share)[:, None]
+    schur_solve = features.coefficient_preconditioner(reduced, ridge, has_mean=True)
+
+    def apply(mean: Array, rhs: Array) -> tuple[Array, Array]:
+        shift, own = exact(mean, rhs[:n])
+        rest = rhs[:, None] - features.rmatmul((total * (shift + own))[:, None])
+        coefficients = schur_solve(ridge, rest[n:])
+        coupling = total * features.shared(coefficients)[:, 0]
+        less_shift, less_own = exact(coupling.sum(), coupling)
+        return shift - less_shift, jnp.concatenate([own - less_own, coefficients[:, 0]])
+
+    return apply
 
 
 class NoOffsets(NamedTuple):
     """The operations of `RidgeOffsets` on the variable None, an empty pytree."""
+
+    @property
+    def has_mean(self) -> bool:
+        return False
 
     def transpose(self) -> "NoOffsets":
         return self
@@ -121,8 +208,14 @@ class NoOffsets(NamedTuple):
     def centre(self, obs: Layout) -> Array:
         return jnp.zeros((), obs.values.dtype)
 
-    def variable(self, offsets: Offsets) -> Any:
+    def variable(self, obs: Layout, offsets: Offsets, known: Coefficients) -> Any:
         return None
+
+    def constant(self, obs: Layout, mean: Array) -> Any:
+        return None
+
+    def coefficients(self, obs: Layout, x: Any) -> tuple[Any, Any]:
+        return None, None
 
     def expand(self, obs: Layout, x: Any) -> Offsets:
         return Offsets(*(jnp.zeros(s, obs.values.dtype) for s in ((), *obs.shape)))
@@ -142,22 +235,22 @@ class NoOffsets(NamedTuple):
     def preconditioner(self, obs: Layout, curvature: Array) -> Callable[[Any], Any]:
         return lambda x: None
 
-    def dual_feasible(self, y: Array, curvature: Array) -> Array:
+    def solve(self, obs: Layout, curvature: Array, rhs: Any) -> Any:
+        return None
+
+    def dual_feasible(self, y: Array, curvature: Array | None) -> Array:
         return y
 
     def from_dual(self, obs: Layout, y: Array) -> Any:
-        return None
-
-    def fit(self, obs: Observations) -> Any:
         return None
 
 
 OffsetTerm = RidgeOffsets | NoOffsets
 
 
-def checked_offsets(offsets: Any, obs: Observations) -> OffsetTerm:
+def checked_offsets(offsets: Any, obs: Observations, features: Features) -> OffsetTerm:
     ridge = checked_ridge(offsets, obs)
-    return NoOffsets() if ridge is None else RidgeOffsets(ridge)
+    return NoOffsets() if ridge is None else RidgeOffsets(ridge, features)
 
 
 def checked_ridge(offsets: Any, obs: Observations) -> Array | None:
@@ -191,18 +284,8 @@ def fit_offsets(observations: Observations, ridge: Array) -> Offsets:
     centre = _mean(obs)
     values = obs.residual(centre)
     scale = magnitude(values)
-
-    def hessian(x: Offsets) -> Offsets:
-        return term.gradient(obs, obs.restrict(x.at_cells(obs)), x)
-
-    def solve(rhs: Offsets) -> Offsets:
-        precondition = term.preconditioner(obs, obs.observed.astype(values.dtype))
-        tol = 16 * float(jnp.finfo(values.dtype).eps)
-        x, solved = conjugate_gradients(hessian, rhs, precondition, tol, _MAX_STEPS)
-        return jax.tree.map(lambda x: jnp.where(solved, x, jnp.nan), x)
-
     rhs = term.gradient(obs, values / scale, NoOffsets().expand(obs, None))
-    fitted = linear_solve(hessian, rhs, solve)
+    fitted = term.solve(obs, obs.observed.astype(values.dtype), rhs)
     return Offsets(centre + scale * fitted.mean, scale * fitted.row, scale * fitted.col)
 
 

@@ -1,25 +1,42 @@
-"""The penalty ‖Y‖*, where X = Φ₁YΦ₂ᵀ. With weights, Φ₁ = R⁻¹ and Φ₂ = C⁻¹.
+"""The penalty ‖Y‖*, where X = Φ₁YΦ₂ᵀ, for Φ₁ = [R⁻¹, F₁] and Φ₂ = [C⁻¹, F₂].
 
 Solvers hold thin factors of Y. For a dual point y on the cells, the dual norm is the
 spectral norm of Φ₁ᵀyΦ₂.
 """
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import magnitude
-from jaxmc._observations import Layout, Observations
+from jaxmc._numerics.arrays import cross, magnitude
+from jaxmc._numerics.linalg import cholesky
+from jaxmc._observations import Layout
 from jaxmc._observations.weights import Weights, at_cells, inverse, usable
 from jaxmc._terms import spectral
+from jaxmc._terms.feature_map import FeatureMap
+from jaxmc._terms.features import NO_FEATURES, Features
+
+# The columns of a square formed at once: more take fewer passes, and more memory.
+_BLOCK = 64
 
 
 class WeightedNuclearNorm(NamedTuple):
     weights: Weights
+    features: Features = NO_FEATURES
+
+    @property
+    def maps(self) -> tuple[FeatureMap, FeatureMap]:
+        row, col = map(FeatureMap, inverse(self.weights), self.features)
+        return row, col
 
     def transpose(self) -> "WeightedNuclearNorm":
-        return WeightedNuclearNorm(Weights(*self.weights[::-1]))
+        return WeightedNuclearNorm(
+            Weights(*self.weights[::-1]), Features(*self.features[::-1])
+        )
 
     def is_valid(self, obs: Layout) -> Array:
         return usable(self.weights, obs)
@@ -31,33 +48,25 @@ class WeightedNuclearNorm(NamedTuple):
             for side, count in zip(self.weights, obs.line_counts(), strict=True)
         )
         units = magnitude(row), magnitude(col)
-        return WeightedNuclearNorm(Weights(row / units[0], col / units[1])), *units
+        features = (
+            tuple(block.scaled(unit) for block in side)
+            for side, unit in zip(self.features, units, strict=True)
+        )
+        weights = Weights(row / units[0], col / units[1])
+        return WeightedNuclearNorm(weights, Features(*features)), *units
 
     def expand(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Φ₁a and Φ₂b: from factors of Y to factors of X."""
-        return _scale_rows(inverse(self.weights), a, b)
-
-    def adjoint(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """Φ₁ᵀ left and Φ₂ᵀ right."""
-        return _scale_rows(inverse(self.weights), left, right)
-
-    def coordinates(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """The inverse of `expand`."""
-        return _scale_rows(self.weights, left, right)
-
-    def diagonal(self, left: Array, right: Array) -> tuple[Array, Array]:
-        """The diagonal of Φᵀ diag(d) Φ, for each column d of each side."""
-        return self.adjoint(*self.adjoint(left, right))
+        row, col = self.maps
+        return row.matmul(a), col.matmul(b)
 
     def matmul(self, obs: Layout, y: Array, b: Array) -> Array:
         """Φ₁ᵀyΦ₂ b."""
-        row, col = inverse(self.weights)
-        return row[:, None] * obs.matmul(y, col[:, None] * b)
+        return _Mapped(obs, *self.maps).matmul(y, b)
 
     def rmatmul(self, obs: Layout, y: Array, a: Array) -> Array:
         """Φ₂ᵀyᵀΦ₁ a."""
-        row, col = inverse(self.weights)
-        return col[:, None] * obs.rmatmul(y, row[:, None] * a)
+        return _Mapped(obs, *self.maps).rmatmul(y, a)
 
     def bound_on_cells(self, obs: Layout, cells: Array) -> Array:
         """A bound on the penalty of the matrix that holds ``cells``.
@@ -66,9 +75,10 @@ class WeightedNuclearNorm(NamedTuple):
         """
         return jnp.sqrt(obs.col_sums((at_cells(self.weights, obs) * cells) ** 2)).sum()
 
-    def dual_norm(self, obs: Observations, y: Array) -> Array:
+    def dual_norm(self, obs: Layout, y: Array) -> Array:
         """To rounding error. Differentiable."""
-        return spectral.spectral_norm(obs, self._adjoint_cells(obs, y))
+        products, cells, _ = self._adjoint(obs, y)
+        return spectral.spectral_norm(products, cells, self.maps[1].width)
 
     def dual_norm_on(self, obs: Layout, y: Array, basis: Array) -> Array:
         """An underestimate, from orthonormal right vectors."""
@@ -84,12 +94,64 @@ class WeightedNuclearNorm(NamedTuple):
         max_margin: Array,
     ) -> Array:
         """See `spectral.upper_bound`."""
-        cells = self._adjoint_cells(obs, y)
-        return spectral.upper_bound(obs, cells, basis, guess, margin, max_margin)
+        products, cells, gain = self._adjoint(obs, y)
+        return spectral.upper_bound(
+            products, cells, basis, guess, margin, max_margin, gain
+        )
 
-    def _adjoint_cells(self, obs: Layout, y: Array) -> Array:
-        return y * at_cells(inverse(self.weights), obs)
+    def _adjoint(
+        self, obs: Layout, y: Array
+    ) -> tuple[spectral.Products, Array, Array | float]:
+        """Φ₁ᵀyΦ₂ as products with cells, and a bound on its norm over theirs."""
+        if not any(self.features):
+            return obs, y * at_cells(inverse(self.weights), obs), 1
+        row, col = self.maps
+        return _Mapped(obs, row, col), y, row.norm_bound() * col.norm_bound()
 
 
-def _scale_rows(weights: Weights, a: Array, b: Array) -> tuple[Array, Array]:
-    return weights.row[:, None] * a, weights.col[:, None] * b
+class _Mapped(NamedTuple):
+    """Products with Φ₁ᵀSΦ₂, for the matrix S that holds the cells."""
+
+    obs: Layout
+    row: FeatureMap
+    col: FeatureMap
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.obs.shape
+
+    def matmul(self, cells: Array, thin: Array) -> Array:
+        return self.row.rmatmul(self.obs.matmul(cells, self.col.matmul(thin)))
+
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
+        return self.col.rmatmul(self.obs.rmatmul(cells, self.row.matmul(thin)))
+
+    def gram(self, cells: Array) -> Array:
+        """LᵀSᵀΦ₁Φ₁ᵀSL, where LLᵀ is no less than Φ₂Φ₂ᵀ."""
+        obs, row = self.obs, self.row
+
+        def product(thin: Array) -> Array:
+            return obs.rmatmul(cells, row.matmul(row.rmatmul(obs.matmul(cells, thin))))
+
+        root = self._kernel_root()
+        return cross(root, _by_blocks(product, root))
+
+    def _kernel_root(self) -> Array:
+        col, n = self.col, self.shape[1]
+        if not col.blocks:
+            return jnp.diag(col.own)
+        identity = jnp.eye(n, dtype=col.own.dtype)
+        kernel = _by_blocks(lambda thin: col.matmul(col.rmatmul(thin)), identity)
+        # The first term covers rounding. The second keeps the kernel definite, and is
+        # only on empty columns, where S is zero.
+        rounding = 2 * math.sqrt(n) * jnp.finfo(kernel.dtype).eps
+        extra = (rounding + (col.own == 0)) * jnp.diagonal(kernel) + (col.own == 0)
+        return cholesky(kernel + jnp.diag(extra))
+
+
+def _by_blocks(product: Callable[[Array], Array], square: Array) -> Array:
+    """``product(square)``, without a long matrix of as many columns."""
+    n = len(square)
+    block = min(n, _BLOCK)
+    parts = jnp.pad(square.T, ((0, -n % block), (0, 0))).reshape(-1, block, n)
+    return jax.lax.map(lambda part: product(part.T).T, parts).reshape(-1, n)[:n].T

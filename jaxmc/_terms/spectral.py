@@ -1,10 +1,11 @@
-"""The spectral norm of a matrix S that holds given cells: its value, and bounds.
+"""The spectral norm of a matrix S that is linear in given cells: its value, and bounds.
 
 Everything works on G = SᵀS, so the columns should be the short side.
 """
 
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,6 @@ from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, fixed_noise, magnitude, norm, squared
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
-from jaxmc._observations import Layout, Observations
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
 # time grows with the cube of it.
@@ -28,23 +28,34 @@ _KRYLOV_SIZE = 24
 _RESTARTS = 200
 
 
-def _gram_product(obs: Layout, cells: Array, thin: Array) -> Array:
+class Products(Protocol):
+    """A layout, or a layout between feature maps."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def matmul(self, cells: Array, thin: Array) -> Array: ...
+
+    def rmatmul(self, cells: Array, thin: Array) -> Array: ...
+
+    def gram(self, cells: Array) -> Array:
+        """As wide as ``shape[1]``, with the nonzero eigenvalues of G or larger ones."""
+
+
+def _gram_product(obs: Products, cells: Array, thin: Array) -> Array:
     """``G @ thin``."""
     return obs.rmatmul(cells, obs.matmul(cells, thin))
 
 
-def spectral_norm(obs: Observations, cells: Array) -> Array:
-    """‖S‖₂ to rounding error, by restarted Lanczos. Differentiable."""
-    if obs.shape[0] < obs.shape[1]:
-        obs, cells = obs.transpose(), cells.T
+def spectral_norm(obs: Products, cells: Array, n: int) -> Array:
+    """‖S‖₂ to rounding error, by restarted Lanczos on its n columns. Differentiable."""
     scale = magnitude(cells)
-    packed, cells = obs.packed(), obs.pack(cells / scale)
-    vector = _top_vector(*jax.lax.stop_gradient((packed, cells)))
-    return scale * norm(packed.matmul(cells, vector[:, None]))
+    vector = _top_vector(*jax.lax.stop_gradient((obs, cells / scale)), n)
+    return scale * norm(obs.matmul(cells / scale, vector[:, None]))
 
 
-def _top_vector(obs: Layout, cells: Array) -> Array:
-    n, eps = obs.shape[1], jnp.finfo(cells.dtype).eps
+def _top_vector(obs: Products, cells: Array, n: int) -> Array:
+    eps = jnp.finfo(cells.dtype).eps
     size = min(n, _KRYLOV_SIZE)
 
     def extend(carry: tuple[Array, Array], j: Array) -> tuple[tuple, Array]:
@@ -80,18 +91,19 @@ def thin_norm(thin: Array) -> Array:
 
 
 def upper_bound(
-    obs: Layout,
+    obs: Products,
     cells: Array,
     basis: Array,
     guess: Array,
     margin: Array,
     max_margin: Array | float = math.inf,
+    gain: Array | float = 1,
 ) -> Array:
     """The first of guess · (1 + margin · 4ᵏ) that is shown to be above ‖S‖₂.
 
     ``basis`` is orthonormal, and should nearly span the top right singular vectors.
     Given a ``max_margin``, that is the second and last margin to be tried,
-    and the Frobenius norm stands in after it.
+    and after it stands the cells' norm times ``gain``, which must bound ‖S‖₂.
     """
     n = obs.shape[1]
     rounding = 2 * math.sqrt(n) * jnp.finfo(cells.dtype).eps
@@ -99,7 +111,7 @@ def upper_bound(
         is_above = _cholesky_test(obs, cells)
     else:
         is_above = _lanczos_test(obs, cells, basis)
-    ceiling = jnp.sqrt(squared(cells))
+    ceiling = gain * jnp.sqrt(squared(cells))
 
     def try_level(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         margin, _, _ = carry
@@ -115,13 +127,15 @@ def upper_bound(
     return level * (1 + rounding)
 
 
-def _cholesky_test(obs: Layout, cells: Array) -> Callable[[Array], Array]:
+def _cholesky_test(obs: Products, cells: Array) -> Callable[[Array], Array]:
     gram = obs.gram(cells)
     identity = jnp.eye(len(gram), dtype=gram.dtype)
     return lambda level: is_definite(level * identity - gram)
 
 
-def _lanczos_test(obs: Layout, cells: Array, basis: Array) -> Callable[[Array], Array]:
+def _lanczos_test(
+    obs: Products, cells: Array, basis: Array
+) -> Callable[[Array], Array]:
     """Test level · I − G: on the basis by Cholesky, and beyond it by Lanczos."""
     n, width = basis.shape
     image = _gram_product(obs, cells, basis)

@@ -1,0 +1,55 @@
+"""The optimum at X = 0, where the offsets alone fit the data."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._numerics.cg import add, inner
+from jaxmc._solvers.line_search import backtrack
+from jaxmc._solvers.problem import Problem
+
+# Smooth losses need about ten. More would serve a Huber loss with a very small δ, and
+# take longer over data whose optimum is at infinity.
+_MAX_NEWTON_STEPS = 200
+
+
+def offsets_alone(problem: Problem, valid: Array) -> tuple[Any, Array]:
+    """The variable of the offsets, and their estimate at the cells. Differentiable."""
+    obs, term = problem.obs, problem.offsets
+    x = term.constant(obs, problem.datafit._link(term.centre(obs)))
+    if term.has_mean and not problem.datafit.is_squared:
+        x = _minimiser(*jax.lax.stop_gradient((problem, x)), valid)
+    # For squares this step is exact. From the optimum, it has the optimum's derivative.
+    estimate = _estimate(problem, x)
+    gradient = term.gradient(obs, problem.slope(estimate), x)
+    x = add(x, -1, term.solve(obs, problem.curvature(estimate), gradient))
+    return x, _estimate(problem, x)
+
+
+def _estimate(problem: Problem, x: Any) -> Array:
+    cells = problem.obs.restrict(problem.offsets.at_cells(problem.obs, x))
+    return cells.astype(problem.obs.values.dtype)
+
+
+def _minimiser(problem: Problem, start: Any, valid: Array) -> Any:
+    """By damped Newton steps."""
+    obs, term = problem.obs, problem.offsets
+    one = jnp.ones((), obs.values.dtype)
+
+    def loss(x: Any) -> Array:
+        return problem.loss(_estimate(problem, x), x)
+
+    def step(carry: tuple) -> tuple:
+        x, _, count = carry
+        estimate = _estimate(problem, x)
+        gradient = term.gradient(obs, problem.slope(estimate), x)
+        newton = term.solve(obs, problem.model_curvature(estimate), gradient)
+        length = backtrack(problem, lambda t: loss(add(x, -t, newton)), one)
+        is_far = inner(gradient, newton) > jnp.finfo(one.dtype).eps * loss(x)
+        return add(x, -length, newton), is_far, count + 1
+
+    return jax.lax.while_loop(
+        lambda carry: carry[1] & (carry[2] < _MAX_NEWTON_STEPS), step, (start, valid, 0)
+    )[0]

@@ -1,0 +1,227 @@
+"""Blocks of features: matrices F with a row for each row, or each column, of the data.
+
+Only products with them are needed, so none of them has to be formed.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmc._numerics.arrays import cross, fixed_noise, full_precision
+from jaxmc._numerics.linalg import qr
+from jaxmc._numerics.pytrees import pytree
+from jaxmc._observations import Layout
+
+# A higher rank takes more of the features' correlations out of the solvers' condition
+# numbers, and costs its square to set up in each round.
+_SKETCH_RANK = 16
+# More find the leading directions more exactly, at two products each.
+_POWER_STEPS = 3
+
+
+class Sketch(NamedTuple):
+    """``left @ right.T`` is the leading part of a block, for preconditioners."""
+
+    left: Array
+    right: Array
+    basis: Array  # left is the block times this
+
+
+class Block(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abc.abstractmethod
+    def matmul(self, thin: Array) -> Array:
+        """``F @ thin``."""
+
+    @abc.abstractmethod
+    def rmatmul(self, thin: Array) -> Array:
+        """``F.T @ thin``."""
+
+    @abc.abstractmethod
+    def diagonal(self, thin: Array) -> Array:
+        """The diagonal of Fᵀ diag(d) F for each column d, or an estimate of it."""
+
+    @abc.abstractmethod
+    def scaled(self, factor: Array) -> "Block": ...
+
+    @abc.abstractmethod
+    def sketch(self) -> Sketch | None:
+        """None if the features are orthogonal."""
+
+    def norm_bound(self, ones: Array) -> Array:
+        """No less than the Frobenius norm, given a column of ones."""
+        return jnp.sqrt(self.diagonal(ones).sum())
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class DenseBlock(Block):
+    matrix: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[-2], self.matrix.shape[-1]
+
+    def matmul(self, thin: Array) -> Array:
+        return self.matrix @ thin
+
+    def rmatmul(self, thin: Array) -> Array:
+        return cross(thin, self.matrix).T
+
+    def diagonal(self, thin: Array) -> Array:
+        return cross(thin, self.matrix**2).T
+
+    def scaled(self, factor: Array) -> Block:
+        return DenseBlock(factor * self.matrix)
+
+    def sketch(self) -> Sketch:
+        if self.shape[1] <= 2 * _SKETCH_RANK:
+            identity = jnp.eye(self.shape[1], dtype=self.matrix.dtype)
+            return Sketch(self.matrix, identity, identity)
+        return _sketch(self.matmul, self.rmatmul, jnp.sum(self.matrix**2, axis=0))
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class SparseBlock(Block):
+    """The matrix that holds a layout's values, with each row scaled."""
+
+    layout: Layout
+    row_scales: Array
+    unscaled: Sketch
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    def matmul(self, thin: Array) -> Array:
+        return self.row_scales[:, None] * self.layout.matmul(self.layout.values, thin)
+
+    def rmatmul(self, thin: Array) -> Array:
+        return self.layout.rmatmul(self.layout.values, self.row_scales[:, None] * thin)
+
+    def diagonal(self, thin: Array) -> Array:
+        squares = self.row_scales[:, None] ** 2
+        return self.layout.rmatmul(self.layout.values**2, squares * thin)
+
+    def scaled(self, factor: Array) -> Block:
+        return SparseBlock(self.layout, factor * self.row_scales, self.unscaled)
+
+    def sketch(self) -> Sketch:
+        return self.unscaled._replace(
+            left=self.row_scales[:, None] * self.unscaled.left
+        )
+
+
+@jax.jit
+@full_precision
+def sparse_block(layout: Layout, row_scales: Array) -> SparseBlock:
+    cells = jax.lax.stop_gradient(layout.values)
+    sketch = _sketch(
+        lambda thin: layout.matmul(cells, thin),
+        lambda thin: layout.rmatmul(cells, thin),
+        layout.col_sums(cells**2),
+    )
+    return SparseBlock(layout, row_scales, sketch)
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class CentredBlock(Block):
+    """A block with ``mean`` taken off each row."""
+
+    block: Block
+    mean: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.block.shape
+
+    def matmul(self, thin: Array) -> Array:
+        return self.block.matmul(thin) - self.mean @ thin
+
+    def rmatmul(self, thin: Array) -> Array:
+        return self.block.rmatmul(thin) - self.mean[:, None] * thin.sum(axis=0)
+
+    def diagonal(self, thin: Array) -> Array:
+        return self.block.diagonal(thin)
+
+    def scaled(self, factor: Array) -> Block:
+        return CentredBlock(self.block.scaled(factor), factor * self.mean)
+
+    def sketch(self) -> Sketch | None:
+        if (sketch := self.block.sketch()) is None:
+            return None
+        return sketch._replace(left=sketch.left - self.mean @ sketch.basis)
+
+    def norm_bound(self, ones: Array) -> Array:
+        shift = jnp.sqrt(len(ones) * (self.mean @ self.mean))
+        return self.block.norm_bound(ones) + shift
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class CosineBlock(Block):
+    """The orthonormal basis of the discrete cosine transform, each column scaled."""
+
+    amplitudes: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.amplitudes.shape[-1], self.amplitudes.shape[-1]
+
+    # JAX's own inverse cosine transform computes in float32.
+    def matmul(self, thin: Array) -> Array:
+        n = len(thin)
+        waves = jnp.fft.ifft(self._phasors() * thin, 2 * n, axis=0)
+        return 2 * n * waves[:n].real
+
+    def rmatmul(self, thin: Array) -> Array:
+        n = len(thin)
+        return (self._phasors().conj() * jnp.fft.rfft(thin, 2 * n, axis=0)[:n]).real
+
+    def diagonal(self, thin: Array) -> Array:
+        return self.amplitudes[:, None] ** 2 * thin.mean(axis=0)
+
+    def scaled(self, factor: Array) -> Block:
+        return CosineBlock(factor * self.amplitudes)
+
+    def sketch(self) -> None:
+        return None
+
+    def _phasors(self) -> Array:
+        n, dtype = len(self.amplitudes), self.amplitudes.dtype
+        k = np.arange(n)
+        phasors = np.sqrt(np.where(k, 2, 1) / n) * np.exp(0.5j * np.pi * k / n)
+        as_complex = jnp.asarray(phasors, jnp.promote_types(dtype, jnp.complex64))
+        return (self.amplitudes * as_complex)[:, None]
+
+
+def cosine_amplitudes(size: int, length: Any, scale: Any, smoothness: Any) -> Any:
+    """See `features.smooth`. They are in NumPy if the arguments are plain numbers."""
+    steps = 2 * np.sin(np.pi / 2 * np.arange(size) / size)
+    amplitudes = (1 + (length * steps) ** 2) ** (-smoothness / 2)
+    return scale * amplitudes / (amplitudes**2).mean() ** 0.5
+
+
+def _sketch(
+    matmul: Callable[[Array], Array], rmatmul: Callable[[Array], Array], squares: Array
+) -> Sketch:
+    """By power steps on the matrix with columns of length 1, given their squares."""
+    lengths = jnp.sqrt(jnp.where(squares > 0, squares, 1))[:, None]
+
+    def step(_: Array, basis: Array) -> Array:
+        return qr(rmatmul(matmul(basis / lengths)) / lengths)[0]
+
+    noise = fixed_noise((len(squares), min(len(squares), _SKETCH_RANK)), squares.dtype)
+    basis = jax.lax.fori_loop(0, _POWER_STEPS, step, noise)
+    return Sketch(matmul(basis / lengths), basis * lengths, basis / lengths)
