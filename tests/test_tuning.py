@@ -262,8 +262,9 @@ def diagonal(rank):
 def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
     def solve(rank, init=None, **options):
         caps_tried.clear()
-        options = {"scaled": False, "tol": None, "max_rank": None} | options
-        return solve_on_host(jaxmc.Params(1.0), diagonal(rank), init, **options)
+        options = dict.fromkeys(("tol", "max_rank", "terms"), None) | options
+        params = jaxmc.Params(1.0)._asdict()
+        return solve_on_host(params, diagonal(rank), init, scaled=False, **options)
 
     sol = solve(100.0)
     assert caps_tried == [60, 124] and sol.left.shape[1] == 124 and sol.steps == 14

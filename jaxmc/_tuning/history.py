@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxmc._host.warnings import warn
@@ -33,13 +34,9 @@ class History(NamedTuple):
     steps: np.ndarray
 
 
-def as_history(records: list[dict[str, Any]]) -> History:
-    """From the fields of each evaluation, by name."""
-    columns: Any = {
-        name: None if first is None else np.array([record[name] for record in records])
-        for name, first in records[0].items()
-    }
-    return History(**columns)
+def stacked(records: list[dict[str, Any]]) -> dict[str, Any]:
+    """The fields of all evaluations, by name."""
+    return jax.tree.map(lambda *column: np.array(column), *records)
 
 
 def warn_of_outcome(history: History, best_loss: float, done: bool) -> None:

@@ -13,24 +13,27 @@ from jaxmc._solvers.api import MAX_STEPS
 from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.stages import host_caps, solve_unpadded
-from jaxmc._tuning.history import History, as_history, warn_of_outcome
+from jaxmc._tuning.history import History, stacked, warn_of_outcome
+from jaxmc._tuning.terms import Terms, Values
 from jaxmc._tuning.tuner import Start, Tuner, begin, params_at, step
-from jaxmc._tuning.validation import Params, problem_with
+from jaxmc._tuning.validation import problem_with
 
 
 class Outcome(NamedTuple):
-    params: Params  # the best ones, for the training parts
+    params: Values  # the best ones, for the training parts
     loss: float
     fits: list[Solution]  # to each training part, at those parameters
     history: History
+    path: Values  # every hyperparameter, at each evaluation
 
 
 def solve_on_host(
-    params: Params,
+    params: Values,
     obs: Observations,
     init: Solution | None,
     *,
     scaled: bool,
+    terms: Terms | None,
     tol: float | None,
     max_rank: int | None,
     max_steps: int = MAX_STEPS,
@@ -39,7 +42,10 @@ def solve_on_host(
     """The fit at these parameters, with factors no wider than the cap that it needs."""
     dtype = obs.values.dtype
     tolerance = np.asarray(default_tol(dtype) if tol is None else tol, dtype)
-    caps, problem = host_caps(obs, max_rank), problem_with(params, obs, scaled)
+    caps, problem = (
+        host_caps(obs, max_rank),
+        problem_with(params, obs, scaled, terms)[0],
+    )
     solver, budget = choose_solver(problem), np.int32(max_steps)
     return solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
 
@@ -55,6 +61,7 @@ def search_on_host(
     solve = functools.partial(
         solve_on_host,
         scaled=tuner.scaled,
+        terms=tuner.terms,
         tol=tuner.tol,
         max_rank=tuner.max_rank,
         max_steps=tuner.max_steps,
@@ -76,13 +83,16 @@ def search_on_host(
             "status": status,
             "steps": steps,
         }
-        records.append(params._asdict() | scores)
+        records.append({"params": params, "scores": scores})
         if status == Status.RANK_CAPPED and math.isfinite(best_loss):
             is_trial = False
         # Until a fit has been scored, the latest is the best there is.
         if float(search.best_loss) < best_loss or not math.isfinite(best_loss):
             best_fits, best_loss = fits, float(search.best_loss)
         on_evaluation(int(mean.rank))
-    history = as_history(records)
+    columns = stacked(records)
+    path = columns["params"]
+    history = History(path["lam"], path["mix"], path["offsets"], **columns["scores"])
     warn_of_outcome(history, best_loss, bool(search.done))
-    return Outcome(params_at(space, search.best), best_loss, best_fits, history)
+    best = params_at(space, search.best)
+    return Outcome(best, float(search.best_held_out), best_fits, history, path)

@@ -1,7 +1,7 @@
 """Warm-started paths over λ, and cross-validation along them."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,22 @@ from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_vector, static_count
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
-from jaxmc._observations.weights import Weights, checked_weights
+from jaxmc._observations.weights import Weights
 from jaxmc._solvers.api import (
     MAX_STEPS,
     Ridge,
+    checked_problem,
     solve_penalized,
     solve_scaled,
 )
-from jaxmc._solvers.scales import sigma_update
+from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
+from jaxmc._terms.datafits import DataFit
+from jaxmc._terms.features import FeaturesLike, checked_features
 from jaxmc._terms.offsets import checked_ridge
-from jaxmc._tuning.validation import learned_weights
+from jaxmc._tuning.terms import as_pytree, learned_weights
+from jaxmc._tuning.validation import held_out_loss
 
 
 class CrossValidation(NamedTuple):
@@ -33,7 +37,8 @@ class CrossValidation(NamedTuple):
         lam: The λ of least mean error among those that converged in every fold;
             NaN if there is none.
         lams: The λs, as given.
-        errors: The held-out RMSE, by fold and λ.
+        errors: The held-out RMSE, by fold and λ; under another data fit, the default
+            loss of `validation_loss`.
         status: The `Status` of each of those solves.
     """
 
@@ -50,6 +55,9 @@ def lambda_path(
     scaled: bool = False,
     weights: Weights | None = None,
     offsets: Ridge = None,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
@@ -65,10 +73,10 @@ def lambda_path(
         >>> print(jaxmc.lambda_path(obs, [2.5, 0.5, 1.5]).rank)
         [1 3 2]
     """
-    weights = checked_weights(weights, checked_observations(obs))
-    options = (checked_ridge(offsets, obs), tol, max_steps)
+    terms = weights, offsets, features, cell_weights, datafit
+    options = _checked_terms(obs, scaled, *terms) | {"tol": tol, "max_steps": max_steps}
     method = _Method(scaled, max_rank, solver)
-    return _path(obs, _checked_lams(lams), weights, options, None, method)
+    return _path(obs, _checked_lams(lams), options, None, method)
 
 
 def cross_validate(
@@ -80,6 +88,9 @@ def cross_validate(
     mix: ArrayLike = 0.0,
     scaled: bool = False,
     offsets: Ridge = None,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
@@ -88,7 +99,8 @@ def cross_validate(
     """K-fold cross-validation along `lambda_path`. Traceable.
 
     Each fold takes its weights from its own training cells, smoothed by ``mix``.
-    The λs apply as given to (K − 1)/K of the data.
+    So do the features, if they are given as a function such as
+    `jaxmc.features.pattern`. The λs apply as given to (K − 1)/K of the data.
 
     Example:
         >>> obs = jaxmc.observe(jnp.ones((8, 8)))
@@ -98,7 +110,10 @@ def cross_validate(
     folds = check_folds(folds, checked_observations(obs))
     lams = _checked_lams(lams)
     learned_weights(obs, mix)  # for its checks
-    options = (checked_ridge(offsets, obs), tol, max_steps)
+    terms = None, offsets, features, cell_weights, datafit
+    options = _checked_terms(obs, scaled, *terms) | {"tol": tol, "max_steps": max_steps}
+    if callable(features):
+        options["features"] = as_pytree(features)
     method = _Method(scaled, max_rank, solver)
     errors, status = _folds(key, obs, lams, mix, options, folds, method)
     means = jnp.where((status == 0).all(axis=0), errors.mean(axis=0), jnp.inf)
@@ -114,6 +129,19 @@ class _Method(NamedTuple):
     solver: str | None
 
 
+def _checked_terms(
+    obs: Observations, scaled: bool, weights: Any, offsets: Ridge, *terms: Any
+) -> dict[str, Any]:
+    """Keywords of the solvers, checked while they are still concrete."""
+    kind = Scaled if scaled else Penalized
+    problem = checked_problem(obs, kind, 0, weights, offsets, *terms)
+    return problem.penalty._asdict() | {
+        "offsets": checked_ridge(offsets, obs),
+        "cell_weights": problem.cell_weights,
+        "datafit": problem.datafit,
+    }
+
+
 def _checked_lams(lams: ArrayLike) -> Array:
     lams = as_float(lams)
     check_vector("lams", lams)
@@ -125,20 +153,25 @@ def _checked_lams(lams: ArrayLike) -> Array:
 def _path(
     obs: Observations,
     lams: Array,
-    weights: Weights,
-    options: tuple,
+    options: dict[str, Any],
     held_out: Observations | None,
     method: _Method,
 ) -> Solution | tuple[Array, Array]:
     """The solutions or, to save their memory, just held-out errors and statuses."""
     solve = solve_scaled if method.scaled else solve_penalized
-    settings = dict(zip(("offsets", "tol", "max_steps"), options, strict=True))
-    settings |= {"max_rank": method.max_rank, "solver": method.solver}
-    cold = cold_start(obs, method.max_rank)
+    features = checked_features(options["features"], obs)
+    settings: dict[str, Any] = options | {
+        "max_rank": method.max_rank,
+        "solver": method.solver,
+    }
+    settings["features"] = features
+    cold = cold_start(obs, method.max_rank, features)
 
     def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:
-        sol = solve(obs, lam, weights=weights, init=init, **settings)
-        kept = sol if held_out is None else (sigma_update(held_out, sol), sol.status)
+        sol = solve(obs, lam, init=init, **settings)
+        kept: Solution | tuple = sol
+        if held_out is not None:
+            kept = held_out_loss(sol, held_out, None, options["datafit"]), sol.status
         return jax.lax.stop_gradient(sol._or_else(init)), kept
 
     order = jnp.argsort(-lams)
@@ -152,7 +185,7 @@ def _folds(
     obs: Observations,
     lams: Array,
     mix: Array,
-    options: tuple,
+    options: dict[str, Any],
     folds: int,
     method: _Method,
 ) -> tuple[Array, Array]:
@@ -160,7 +193,7 @@ def _folds(
 
     def score(index: Array) -> tuple[Array, Array]:
         train, held_out = fold(obs, positions, index, folds)
-        weights = learned_weights(train, mix)
-        return _path(train, lams, weights, options, held_out, method)
+        own = options | {"weights": learned_weights(train, mix)}
+        return _path(train, lams, own, held_out, method)
 
     return jax.lax.map(score, jnp.arange(folds))

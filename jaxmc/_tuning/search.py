@@ -7,6 +7,7 @@ import optax
 from jax import Array
 
 from jaxmc._numerics.arrays import select
+from jaxmc._tuning.lbfgs import lbfgs
 from jaxmc._tuning.space import Coordinates
 from jaxmc._tuning.trust_region import trust_region
 
@@ -24,6 +25,9 @@ _STEP_TOL, _BISECTION_TOL = 1e-5, 2e-3
 # Below this share of the first loss, the optimiser's objective is linear in the loss,
 # not logarithmic. A smaller share would make it steeper where a loss crosses zero.
 _LINEAR_RANGE = 1e-6
+# Up to this many coordinates the optimiser keeps a whole Hessian. That needs fewer
+# evaluations, but its own time and memory grow with the square.
+_MAX_DENSE = 32
 
 
 class Evaluation(NamedTuple):
@@ -37,8 +41,9 @@ class Search(NamedTuple):
     point: Array  # to evaluate next
     accepted: Array  # the last point that had a gradient; NaN before there is one
     best: Array
-    best_loss: Array
+    best_loss: Array  # this and the next include the shrinkage
     last_loss: Array
+    best_held_out: Array
     loss_scale: Array
     optimiser_state: Any
     backtracks: Array
@@ -47,7 +52,21 @@ class Search(NamedTuple):
 
 
 def _or_default(optimiser: Any, box: Coordinates) -> optax.GradientTransformation:
-    return trust_region(box.step, box.has_plateaus) if optimiser is None else optimiser
+    if optimiser is not None:
+        return optimiser
+    if box.step.size > _MAX_DENSE:
+        return lbfgs(box.step)
+    return trust_region(box.step, box.has_plateaus)
+
+
+def _shrunk(
+    evaluation: Evaluation, point: Array, box: Coordinates
+) -> tuple[Array, Array]:
+    """The loss, grown by a share for the distance from the start; and its gradient."""
+    loss, distance = evaluation.loss, (point - box.start) / box.step
+    share, slope = box.shrinkage @ distance**2 / 2, box.shrinkage * distance / box.step
+    gradient = evaluation.gradient * (1 + jnp.sign(loss) * share) + abs(loss) * slope
+    return loss + abs(loss) * share, gradient
 
 
 def initial_search(
@@ -61,6 +80,7 @@ def initial_search(
         best=point,
         best_loss=loss,
         last_loss=loss,
+        best_held_out=loss,
         loss_scale=jnp.zeros_like(loss),
         optimiser_state=_or_default(optimiser, box).init(point),
         backtracks=zero,
@@ -76,7 +96,8 @@ def advance(
     optimiser: optax.GradientTransformation | None,
 ) -> Search:
     """Take in the evaluation of ``search.point``."""
-    loss, gradient, rank, converged = evaluation
+    held_out, _, rank, converged = evaluation
+    loss, gradient = _shrunk(evaluation, search.point, box)
     point, has_accepted = search.point, ~jnp.isnan(search.accepted).any()
     gradient = jnp.where(box.free, gradient, 0)
     backtracks = (rank == 0) & has_accepted & (search.backtracks < _MAX_BACKTRACKS)
@@ -112,6 +133,7 @@ def advance(
         best=jnp.where(is_best, point, search.best),
         best_loss=jnp.where(is_best, loss, search.best_loss),
         last_loss=loss,
+        best_held_out=jnp.where(is_best, held_out, search.best_held_out),
         loss_scale=scale,
         optimiser_state=select(has_gradient, state, search.optimiser_state),
         backtracks=search.backtracks + backtracks,

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxmc._observations import Observations
-
-Values = dict[str, Any]
+from jaxmc._tuning.terms import Terms, Values
 
 
 class Transform(NamedTuple):
@@ -35,11 +36,12 @@ class Context(NamedTuple):
 
     train: Observations
     scaled: bool
+    terms: Terms | None
     later: Values  # the starts of those declared after it; None where not in use
 
 
-class Hyperparameter(NamedTuple):
-    """The declaration of a scalar or an array. Its start gives its shape.
+class Declaration(NamedTuple):
+    """The declaration of a scalar, an array or a pytree. Its start gives its shape.
 
     Attributes:
         checked: Raises on a bad value from the user, and returns a good one.
@@ -52,6 +54,7 @@ class Hyperparameter(NamedTuple):
         has_plateaus: Whether the loss can be flat along it far from the minimum.
         placeholder: Makes it optional: it is in use only if the start gives its value,
             or True for the default. Otherwise this value keeps its place in a point.
+        shrinkage: The weight of its squared distance from the start, in steps.
     """
 
     name: str
@@ -65,6 +68,7 @@ class Hyperparameter(NamedTuple):
     fallback: float = math.nan
     has_plateaus: bool = False
     placeholder: float | tuple[float, ...] | None = None
+    shrinkage: ArrayLike = 0.0
 
 
 class Coordinates(NamedTuple):
@@ -76,6 +80,7 @@ class Coordinates(NamedTuple):
     step: Array
     fallback: Array  # NaN where there is none
     has_plateaus: Array
+    shrinkage: Array
 
     @property
     def free(self) -> Array:
@@ -90,6 +95,7 @@ class Space:
     coordinates: Coordinates
     starts: Values
     units: Values
+    terms: Terms | None
     transforms: tuple[tuple[str, Transform], ...] = dataclasses.field(
         metadata={"static": True}
     )
@@ -97,27 +103,17 @@ class Space:
 
     def values(self, point: Array) -> Values:
         """The values at a point. Fixed ones keep those of the start exactly."""
-        points, free = self._by_name(point), self._by_name(self.coordinates.free)
-        values = {
-            name: jnp.where(
-                free[name],
-                self.units[name] * transform.inverse(points[name]),
-                self.starts[name],
-            )
-            for name, transform in self.transforms
-        }
+        values, end = {}, 0
+        for name, transform in self.transforms:
+            start, unravel = ravel_pytree(self.starts[name])
+            part = slice(end, end := end + start.size)
+            moved = self.units[name] * transform.inverse(point[part])
+            values[name] = unravel(jnp.where(self.coordinates.free[part], moved, start))
         return values | dict.fromkeys(self.unused)
-
-    def _by_name(self, vector: Array) -> Values:
-        parts, end = {}, 0
-        for name, _ in self.transforms:
-            begin, end = end, end + self.starts[name].size
-            parts[name] = vector[begin:end].reshape(self.starts[name].shape)
-        return parts
 
 
 def checked_start(
-    declared: Sequence[Hyperparameter], given: Mapping[str, Any], train: Observations
+    declared: Sequence[Declaration], given: Mapping[str, Any], train: Observations
 ) -> Values:
     """The start of each hyperparameter that is in use; None stands for its default."""
     start: Values = {}
@@ -134,11 +130,12 @@ def checked_start(
 
 
 def make_space(
-    declared: Sequence[Hyperparameter],
+    declared: Sequence[Declaration],
     start: Values,
     fixed: tuple[str, ...],
     train: Observations,
     scaled: bool,
+    terms: Terms | None,
 ) -> Space:
     """The space around a `checked_start`. Traceable."""
     dtype = train.values.dtype
@@ -148,24 +145,25 @@ def make_space(
     parts: list[Coordinates] = []
     for parameter in reversed(declared):
         name = parameter.name
-        context = Context(train, scaled, starts | dict.fromkeys(unused))
+        context = Context(train, scaled, terms, starts | dict.fromkeys(unused))
         unit = jnp.asarray(parameter.unit(context), dtype)
-        value = start.get(name, parameter.placeholder)
+        value = start.get(name, np.asarray(parameter.placeholder))
         value = parameter.start(context, unit) if value is None else value
-        starts[name] = jnp.asarray(value).astype(dtype)
+        starts[name] = jax.tree.map(lambda x: jnp.asarray(x).astype(dtype), value)
         units[name] = jnp.where(unit > 0, unit, 1)
-        relative, is_fixed = starts[name] / units[name], name in (*fixed, *unused)
+        relative = ravel_pytree(starts[name])[0] / units[name]
+        is_fixed = name in (*fixed, *unused)
         parts.insert(0, _coordinates(parameter, context, relative, is_fixed))
     flat = Coordinates(*map(jnp.concatenate, zip(*parts, strict=True)))
     transforms = tuple((p.name, p.transform) for p in declared)
-    return Space(flat, starts, units, transforms, unused)
+    return Space(flat, starts, units, terms, transforms, unused)
 
 
 def _coordinates(
-    parameter: Hyperparameter, context: Context, start: Array, is_fixed: bool
+    parameter: Declaration, context: Context, start: Array, is_fixed: bool
 ) -> Coordinates:
     def flat(x: Any, dtype: Any = start.dtype) -> Array:
-        return jnp.broadcast_to(jnp.asarray(x, dtype), start.shape).ravel()
+        return jnp.broadcast_to(jnp.asarray(x, dtype).ravel(), start.shape)
 
     point, lower, upper, max_start, fallback = (
         parameter.transform.forward(flat(x))
@@ -184,4 +182,5 @@ def _coordinates(
         flat(parameter.step(context)),
         flat(parameter.has_plateaus, bool),
     )
-    return Coordinates(point, lower, upper, step, fallback, has_plateaus)
+    shrinkage = flat(parameter.shrinkage)
+    return Coordinates(point, lower, upper, step, fallback, has_plateaus, shrinkage)

@@ -3,22 +3,28 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import Split
-from jaxmc._solvers.api import Ridge
+from jaxmc._solvers.api import Ridge, checked_problem
+from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
+from jaxmc._terms.datafits import DataFit
+from jaxmc._terms.features import FeaturesLike
 from jaxmc._tuning.history import History
 from jaxmc._tuning.host import search_on_host, solve_on_host
 from jaxmc._tuning.hyperparameters import OPTIONAL
 from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
+from jaxmc._tuning.terms import Terms, Values, with_constants
 from jaxmc._tuning.tuner import MAX_EVALUATIONS, Start, Tuner, as_dict
-from jaxmc._tuning.validation import Loss, Params
+from jaxmc._tuning.validation import Loss, Params, as_values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Tuned:
         solution: The fit to all of ``obs``.
         loss: The least held-out loss.
         history: The `History` of the search.
+        params: All parameters of ``solution`` by name, your own among them.
+        path: The same names, each with its values at the points of ``history``.
     """
 
     lam: float
@@ -38,6 +46,8 @@ class Tuned:
     solution: Solution = dataclasses.field(repr=False)
     loss: float
     history: History = dataclasses.field(repr=False)
+    params: Values = dataclasses.field(repr=False)
+    path: Values = dataclasses.field(repr=False)
 
 
 def tune(
@@ -58,6 +68,11 @@ def tune(
     max_rank: int | None = None,
     max_evaluations: int = MAX_EVALUATIONS,
     progress: bool = False,
+    features: FeaturesLike = None,
+    cell_weights: ArrayLike | None = None,
+    datafit: DataFit | None = None,
+    terms: Terms | None = None,
+    shrinkage: float = 0.0,
 ) -> Tuned:
     """Choose λ and the mix by gradient descent on held-out error, and refit.
 
@@ -76,13 +91,16 @@ def tune(
         offsets: True fits offsets and tunes their penalties; a number or a pair
             fixes them.
         start: Where the search begins: a `Params`, or a dict with any of its keys.
-        optimizer, loss: As in `Tuner`.
+            With ``terms``, any other key adds a `Hyperparameter` of that name.
+        optimizer, loss, terms, shrinkage: As in `Tuner`.
         tol: The gap of every solve. By default 1e-4 in the search, and the solver's
             default in the refit.
         max_rank: The most that the rank cap may grow to. By default there is no
             limit on the dense layout, and it is 508 on the sparse one.
         max_evaluations: The most points to try.
         progress: Whether to show a progress bar.
+        features, cell_weights, datafit: As in `solve_penalized`, and not tuned. A
+            function for ``features`` sees only the cells that are being trained on.
 
     Example:
         >>> noise = jax.random.normal(jax.random.key(1), (24, 16))
@@ -90,11 +108,29 @@ def tune(
         >>> bool(tuned.solution.converged), tuned.loss < 0.15
         (True, True)
     """
+    kind, fixed = Scaled if scaled else Penalized, (features, cell_weights, datafit)
+    # The search traces these, and could not name a fault in them.
+    checked_problem(obs, kind, 0, None, None, *fixed)
+    as_values({"lam": None} | as_dict(start), terms)
+    terms = with_constants(
+        terms, features=features, cell_weights=cell_weights, datafit=datafit
+    )
+    if tol is not None:
+        check_number("tol", tol)
     tuned, _ = tune_on_splits(
         obs,
         make_splits(key, checked_observations(obs), validation, folds, fraction),
         {"lam": lam, "mix": mix, "offsets": offsets},
-        Tuner(scaled, optimizer=optimizer, loss=loss, max_rank=max_rank),
+        Tuner(
+            scaled,
+            (),
+            optimizer,
+            loss,
+            tol=Tuner.tol if tol is None else tol,
+            max_rank=max_rank,
+            terms=terms,
+            shrinkage=shrinkage,
+        ),
         start=start,
         tol=tol,
         max_evaluations=max_evaluations,
@@ -116,7 +152,8 @@ def tune_on_splits(
 ) -> tuple[Tuned, list[Solution]]:
     """The result of `tune`, and the fit to each training part at the best point.
 
-    ``given`` holds the arguments of `tune` that name a hyperparameter.
+    ``given`` holds the arguments of `tune` that name a hyperparameter. ``tol`` is
+    that of the refit.
     """
     # Imported here, so that the core needs neither.
     from threadpoolctl import threadpool_limits
@@ -125,7 +162,7 @@ def tune_on_splits(
     growth = lambda_ratio(obs, splits[0][0], tuner.scaled)
     fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
     start = _first_values(start, given, fixed, growth)
-    tuner = _checked_tuner(tuner, tuple(fixed), tol)
+    tuner = _checked_tuner(tuner, tuple(fixed))
     limit = static_count("max_evaluations", max_evaluations)
 
     def show(rank: int) -> None:
@@ -137,18 +174,29 @@ def tune_on_splits(
         threadpool_limits(1, "blas"),
         tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
     ):
-        best, loss, fits, history = search_on_host(tuner, splits, start, limit, show)
+        best, loss, fits, history, path = search_on_host(
+            tuner, splits, start, limit, show
+        )
         bar.set_description_str("Refitting")
-        lam = fixed.get("lam", np.asarray(best.lam).item() * growth)
-        best = best._replace(lam=lam)
+        best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
         sol = solve_on_host(
-            best, obs, fits[0], scaled=tuner.scaled, tol=tol, max_rank=tuner.max_rank
+            best,
+            obs,
+            fits[0],
+            scaled=tuner.scaled,
+            terms=tuner.terms,
+            tol=tol,
+            max_rank=tuner.max_rank,
         )
     if not sol.converged:
         warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
     # A fixed mix is reported as it was given, not as the data's dtype rounded it.
-    chosen = _as_floats(best._replace(mix=fixed.get("mix", best.mix)))
-    return Tuned(**chosen, solution=sol, loss=loss, history=history), fits
+    best["mix"] = fixed.get("mix", best["mix"])
+    chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
+    params = jax.device_get(best) | chosen
+    return Tuned(
+        **chosen, solution=sol, loss=loss, history=history, params=params, path=path
+    ), fits
 
 
 def lambda_ratio(obs: Observations, other: Observations, scaled: bool) -> float:
@@ -174,21 +222,14 @@ def _first_values(
     return first
 
 
-def _checked_tuner(tuner: Tuner, fixed: tuple[str, ...], tol: float | None) -> Tuner:
-    if tol is not None:
-        check_number("tol", tol)
-        tuner = dataclasses.replace(tuner, tol=tol)
+def _checked_tuner(tuner: Tuner, fixed: tuple[str, ...]) -> Tuner:
     if tuner.max_rank is not None:
         max_rank = static_count("max_rank", tuner.max_rank)
         tuner = dataclasses.replace(tuner, max_rank=max_rank)
     return dataclasses.replace(tuner, fixed=fixed)
 
 
-def _as_floats(params: Params) -> dict[str, Any]:
-    """Each value as a Python float, or as a tuple of them."""
-
-    def plain(value: Any) -> Any:
-        numbers = np.asarray(value, float).tolist()
-        return tuple(numbers) if isinstance(numbers, list) else numbers
-
-    return {k: None if x is None else plain(x) for k, x in params._asdict().items()}
+def _as_floats(value: Any) -> Any:
+    """As a Python float, or as a tuple of them."""
+    numbers = None if value is None else np.asarray(value, float).tolist()
+    return tuple(numbers) if isinstance(numbers, list) else numbers

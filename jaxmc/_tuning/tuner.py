@@ -13,17 +13,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import select
-from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.checks import check_number, concrete
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
-from jaxmc._tuning.hyperparameters import HYPERPARAMETERS
+from jaxmc._terms.features import checked_features
+from jaxmc._tuning.hyperparameters import HYPERPARAMETERS, checked_own, own_declaration
 from jaxmc._tuning.search import Evaluation, Search, advance, initial_search
-from jaxmc._tuning.space import Space, Values, checked_start, make_space
+from jaxmc._tuning.space import Space, checked_start, make_space
+from jaxmc._tuning.terms import Terms, Values, as_pytree, solver_arguments
 from jaxmc._tuning.validation import (
     Loss,
     Params,
+    as_values,
     check_held_out,
     loss_at_optimum,
     solve_with,
@@ -42,14 +45,14 @@ class TunerState(NamedTuple):
     """The state of a `Tuner`.
 
     Attributes:
-        params: The best `Params` so far.
+        params: The best `Params` so far; a dict if you added hyperparameters.
         loss: Their held-out loss; inf until a solve has converged.
         done: Whether the search has ended. Further updates then change nothing.
         evaluations: The number of solves so far.
         solution: The last solution, from which the next solve starts.
     """
 
-    params: Params
+    params: Any
     loss: Array
     done: Array
     evaluations: Array
@@ -63,12 +66,15 @@ class Tuner:
 
     Args:
         scaled: Whether to tune `solve_scaled` in place of `solve_penalized`.
-        fixed: Which of "lam", "mix" and "offsets" keep their starting values.
-        optimizer: An optax optimiser. It moves (log λ, mix, log γ_row, log γ_col)
-            down the logarithm of the loss. The default needs no learning rate.
-        loss: As in `validation_loss`.
+        fixed: The names, such as "lam", "mix" or "offsets", that keep their start.
+        optimizer: An optax optimiser. It moves (log λ, mix, log γ_row, log γ_col),
+            and then your own hyperparameters in alphabetical order, down the logarithm
+            of the loss. The default needs no learning rate.
+        loss, terms: As in `validation_loss`.
         tol, max_steps, max_rank: For each solve. A λ at which the solver does not
             converge counts as too small.
+        shrinkage: Keeps your own hyperparameters near their start. The search sees the
+            loss times 1 + ½ · shrinkage · d², for their distance d from it in steps.
 
     Example:
         >>> obs = jaxmc.observe(1 + jax.random.normal(jax.random.key(1), (24, 16)))
@@ -90,10 +96,13 @@ class Tuner:
     # A solve that needs more is at too small a λ, and is not worth waiting for.
     max_steps: int = 2000
     max_rank: int | None = None
+    terms: Terms | None = None
+    shrinkage: float = 0.0
 
     def __post_init__(self) -> None:
         fixed = (self.fixed,) if isinstance(self.fixed, str) else tuple(self.fixed)
-        if not set(fixed) <= set(Params._fields):
+        check_number("shrinkage", self.shrinkage)
+        if self.terms is None and not set(fixed) <= set(Params._fields):
             raise ValueError(f"fixed may name {Params._fields}, but is {self.fixed!r}.")
         object.__setattr__(self, "fixed", fixed)
 
@@ -101,9 +110,14 @@ class Tuner:
         """Start from ``start``: a `Params`, or a dict with any of its keys.
 
         Offsets are fitted only if it gives their penalty, or True to have it guessed.
+        With ``terms``, any other key adds a `Hyperparameter` of that name.
         """
         space, search = begin(self, train, start)
-        cold = jax.tree.map(jnp.asarray, cold_start(train, self.max_rank))
+        arguments, _ = solver_arguments(
+            params_at(space, search.point), train, space.terms
+        )
+        features = checked_features(arguments.get("features"), train)
+        cold = jax.tree.map(jnp.asarray, cold_start(train, self.max_rank, features))
         return _state(space, search, jnp.int32(0), cold)
 
     def update(
@@ -111,7 +125,7 @@ class Tuner:
     ) -> TunerState:
         """One warm-started solve, its gradient, and one step of the optimiser."""
         check_held_out(train, held_out)
-        return _update(self, state, train, held_out)
+        return _update(self._static(), state, train, held_out)
 
     def run(
         self,
@@ -122,7 +136,12 @@ class Tuner:
     ) -> TunerState:
         """`init`, and then `update` until done."""
         check_held_out(train, held_out)
-        return _run(self, self.init(train, start), train, held_out, max_evaluations)
+        state = self.init(train, start)
+        return _run(self._static(), state, train, held_out, max_evaluations)
+
+    def _static(self) -> "Tuner":
+        """Without what the state holds, lest other values of it compile anew."""
+        return dataclasses.replace(self, fixed=(), terms=None, shrinkage=0.0)
 
 
 def as_dict(start: Start) -> dict[str, Any]:
@@ -134,18 +153,27 @@ def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Searc
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")
-    # Params refuses unknown names.
-    defaults: dict[str, Any] = dict.fromkeys(Params._fields)
-    given = Params(**defaults | given)._asdict()
+    given = as_values(dict.fromkeys(Params._fields) | given, tuner.terms)
     checked = checked_start(HYPERPARAMETERS, given, train)
-    return _begin(train, checked, tuner.scaled, tuner.fixed, tuner.optimizer)
+    own = {k: checked_own(k, x) for k, x in given.items() if k not in Params._fields}
+    static = tuner.scaled, tuner.fixed, tuner.optimizer
+    return _begin(train, checked, own, as_pytree(tuner.terms), tuner.shrinkage, *static)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _begin(
-    train: Observations, start: Values, scaled: bool, fixed: tuple, optimiser: Any
+    train: Observations,
+    start: Values,
+    own: Values,
+    terms: Terms | None,
+    shrinkage: Array,
+    scaled: bool,
+    fixed: tuple,
+    optimiser: Any,
 ) -> tuple[Space, Search]:
-    space = make_space(HYPERPARAMETERS, start, fixed, train, scaled)
+    added = (own_declaration(name, x, shrinkage) for name, x in own.items())
+    declared, start = (*HYPERPARAMETERS, *added), start | dict.fromkeys(own)
+    space = make_space(declared, start, fixed, train, scaled, terms)
     return space, initial_search(space.coordinates, optimiser)
 
 
@@ -155,8 +183,8 @@ def step(
     search: Search,
     splits: Sequence[Split],
     inits: Sequence[Solution | None],
-    solve: Callable[[Params, Observations, Any], Solution],
-) -> tuple[Search, Params, Evaluation, list[Solution]]:
+    solve: Callable[[Values, Observations, Any], Solution],
+) -> tuple[Search, Values, Evaluation, list[Solution]]:
     """Solve and evaluate each split at the search's point, average, and advance.
 
     Its parts are compiled one by one, so ``solve(params, train, init)`` may run on the
@@ -177,8 +205,8 @@ def step(
 
 
 @jax.jit
-def params_at(space: Space, point: Array) -> Params:
-    return Params(**space.values(point))
+def params_at(space: Space, point: Array) -> Values:
+    return space.values(point)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -196,7 +224,9 @@ def evaluate(
 
     def loss_at(x: Array) -> Array:
         params = params_at(space, x)
-        return loss_at_optimum(params, *split, sol, tolerance, scaled, loss)
+        return loss_at_optimum(
+            params, *split, sol, tolerance, scaled, loss, space.terms
+        )
 
     value, gradient = jax.value_and_grad(loss_at)(point)
     return Evaluation(value.astype(point.dtype), gradient, sol.rank, sol.converged)
@@ -213,19 +243,23 @@ _advance = jax.jit(advance, static_argnums=3)
 
 
 def _state(space: Space, search: Search, count: Array, sol: Solution) -> TunerState:
-    best = params_at(space, search.best)
-    return TunerState(best, search.best_loss, search.done, count, sol, (space, search))
+    values = params_at(space, search.best)
+    best = Params(**values) if len(values) == len(Params._fields) else values
+    return TunerState(
+        best, search.best_held_out, search.done, count, sol, (space, search)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update(
     tuner: Tuner, state: TunerState, train: Observations, held_out: Observations
 ) -> TunerState:
-    def solve(params: Params, obs: Observations, init: Solution) -> Solution:
+    def solve(params: Values, obs: Observations, init: Solution) -> Solution:
         return solve_with(
             params,
             obs,
             tuner.scaled,
+            space.terms,
             tol=tuner.tol,
             # Under vmap, a finished search must not hold up the others.
             max_steps=jnp.where(state.done, 0, tuner.max_steps),

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmc._numerics.arrays import norm, root
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import Weights, marginals, smoothed_weights
 from jaxmc._solvers.api import (
     Ridge,
     checked_problem,
@@ -20,6 +20,8 @@ from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.scales import sigma_update
 from jaxmc._solvers.solution import Solution
+from jaxmc._terms.datafits import DataFit
+from jaxmc._tuning.terms import Terms, Values, solver_arguments, with_constants
 
 Loss = Callable[[Array, Array], Array]
 
@@ -42,32 +44,56 @@ class Params(NamedTuple):
     offsets: Ridge = None
 
 
-def as_params(params: Any) -> Params:
-    if isinstance(params, Mapping):
-        return Params(**params)
-    return Params(params.lam, params.mix, getattr(params, "offsets", None))
+def as_values(params: Any, terms: Terms | None) -> Values:
+    """By name. Names beyond those of `Params` need ``terms`` to give them a meaning."""
+    if not isinstance(params, Mapping):
+        return Params(
+            params.lam, params.mix, getattr(params, "offsets", None)
+        )._asdict()
+    own = {k: x for k, x in params.items() if k not in Params._fields}
+    if own and terms is None:
+        raise TypeError(
+            f"Got an unexpected hyperparameter {next(iter(own))!r}. The built-in ones "
+            "are lam, mix and offsets; for your own, pass terms= as well."
+        )
+    return Params(**{k: x for k, x in params.items() if k not in own})._asdict() | own
 
 
-def learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
-    return smoothed_weights(marginals(obs), mix)
-
-
-def problem_with(params: Params, obs: Observations, scaled: bool) -> Problem:
-    kind, weights = Scaled if scaled else Penalized, learned_weights(obs, params.mix)
-    return checked_problem(obs, kind, params.lam, weights, params.offsets)
+def problem_with(
+    values: Values, obs: Observations, scaled: bool, terms: Terms | None
+) -> tuple[Problem, Any]:
+    """The problem, and the weights of the held-out cells."""
+    arguments, held_out_weights = solver_arguments(values, obs, terms)
+    kind = Scaled if scaled else Penalized
+    return checked_problem(obs, kind, values["lam"], **arguments), held_out_weights
 
 
 def solve_with(
-    params: Params, obs: Observations, scaled: bool, **options: Any
+    values: Values, obs: Observations, scaled: bool, terms: Terms | None, **options: Any
 ) -> Solution:
+    arguments, _ = solver_arguments(values, checked_observations(obs), terms)
     solver = solve_scaled if scaled else solve_penalized
-    weights = learned_weights(checked_observations(obs), params.mix)
-    return solver(obs, params.lam, weights=weights, offsets=params.offsets, **options)
+    return solver(obs, values["lam"], **arguments, **options)
 
 
-def held_out_loss(sol: Solution, held_out: Observations, loss: Loss | None) -> Array:
-    if loss is None:
+def held_out_loss(
+    sol: Solution,
+    held_out: Observations,
+    loss: Loss | None,
+    datafit: DataFit | None = None,
+    weights: ArrayLike | None = None,
+) -> Array:
+    if loss is None and datafit is not None and not datafit.is_squared:
+        loss = datafit._held_out_loss
+    if weights is not None:
+        weights = held_out.as_cells("held-out weights", weights)
+        weights = weights / weights.sum()
+    if loss is None and weights is None:
         return sigma_update(held_out, sol)
+    if loss is None:
+        return norm(
+            root(jnp.asarray(weights)) * held_out.residual(sol._at_cells(held_out))
+        )
     # Cells that are not held out show the loss a real pair, and so cannot make NaN.
     where = held_out.observed
     pairs = sol._at_cells(held_out), held_out.values
@@ -78,7 +104,9 @@ def held_out_loss(sol: Solution, held_out: Observations, loss: Loss | None) -> A
             f"optax.huber_loss does, but returned shape {jnp.shape(losses)}. "
             "Leave the mean to jaxmc."
         )
-    return jnp.mean(losses, where=where)
+    return (
+        jnp.mean(losses, where=where) if weights is None else jnp.vdot(weights, losses)
+    )
 
 
 def check_held_out(train: Observations, held_out: Observations) -> None:
@@ -96,6 +124,7 @@ def validation_loss(
     *,
     scaled: bool = False,
     loss: Loss | None = None,
+    terms: Terms | None = None,
     **options: Any,
 ) -> tuple[Array, Solution]:
     """The RMSE on ``held_out`` of a fit to ``train``, and that fit.
@@ -104,12 +133,18 @@ def validation_loss(
 
     Args:
         params: A `Params`, or a dict with ``lam``, ``mix`` and perhaps ``offsets``.
+            With ``terms`` it may hold any other names, each with an array or a pytree.
         train, held_out: As from `split`.
         scaled: Whether to use `solve_scaled` in place of `solve_penalized`.
         loss: ``loss(predicted, observed)`` gives a loss for each cell, such as
-            ``optax.huber_loss``. Its mean takes the place of the RMSE.
-        options: ``tol``, ``max_steps``, ``max_rank``, ``init`` and ``solver``, as in
-            `solve_penalized`.
+            ``optax.huber_loss``. Its mean takes the place of the RMSE. Under a data fit
+            other than squares the default is that fit's own loss or, for Huber's, the
+            absolute error.
+        terms: ``terms(params, train)`` gives a dict with any of the solver's
+            ``features``, ``cell_weights``, ``datafit`` and ``weights``, and of
+            ``held_out_weights``, which weigh the cells of the loss. It must be pure.
+        options: Other keywords of `solve_penalized`, such as ``tol``, ``init`` or fixed
+            ``features``.
 
     Example:
         >>> obs = jaxmc.observe(jnp.ones((24, 16)))
@@ -120,20 +155,29 @@ def validation_loss(
         True
     """
     check_held_out(train, held_out)
-    sol = solve_with(as_params(params), train, scaled, **options)
-    return held_out_loss(sol, held_out, loss), sol
+    values = as_values(params, terms)
+    constants = {
+        k: options.pop(k, None) for k in ("features", "cell_weights", "datafit")
+    }
+    terms = with_constants(terms, **constants)
+    arguments, weights = solver_arguments(values, train, terms)
+    solver = solve_scaled if scaled else solve_penalized
+    sol = solver(train, values["lam"], **arguments, **options)
+    return held_out_loss(sol, held_out, loss, arguments.get("datafit"), weights), sol
 
 
 def loss_at_optimum(
-    params: Params,
+    values: Values,
     train: Observations,
     held_out: Observations,
     sol: Solution,
     tol: Array,
     scaled: bool,
     loss: Loss | None,
+    terms: Terms | None,
 ) -> Array:
     """`validation_loss`, with a rough derivative, from a solution already at hand."""
-    problem, widths = problem_with(params, train, scaled), (sol.left.shape[1],)
+    problem, weights = problem_with(values, train, scaled, terms)
+    widths = (sol.left.shape[1],)
     sol = differentiable(lambda _, known: known, widths, True, problem, tol, sol)
-    return held_out_loss(sol, held_out, loss)
+    return held_out_loss(sol, held_out, loss, problem.datafit, weights)
