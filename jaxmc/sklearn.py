@@ -14,7 +14,7 @@ __all__ = ["LowRankImputer"]
 
 
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill NaN by `jaxmc.fit`, which has the same arguments, and `Model.transform`.
+    """Fill NaN by `jaxmc.fit`, whose arguments these are, and `Model.transform`.
 
     Columns are never dropped. ``random_state`` draws the held-out cells.
 
@@ -42,6 +42,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         max_rank: int | None = None,
         tol: float = 1e-4,
         random_state: Any = 0,
+        method: str = "auto",
+        loss: str = "squared",
+        ordered: str | None = None,
     ) -> None:
         self.lam = lam
         self.mix = mix
@@ -52,6 +55,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.max_rank = max_rank
         self.tol = tol
         self.random_state = random_state
+        self.method = method
+        self.loss = loss
+        self.ordered = ordered
 
     def fit(self, X: Any, y: Any = None) -> Self:
         array = self._checked(X, reset=True, ensure_min_samples=2)

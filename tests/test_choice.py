@@ -180,7 +180,8 @@ def state_of(mask):
     def axis(prefix, counts):
         ids = pd.Index([f"{prefix}{k}" for k in range(len(counts))])
         factors, offsets = rng.normal(size=(len(ids), 2)), rng.normal(size=len(ids))
-        return make_axis(ids, factors, offsets, counts, np.zeros_like(counts))
+        lines = np.vstack([np.column_stack([factors, offsets]), np.zeros(3)])
+        return make_axis(ids, lines, counts, np.zeros_like(counts))
 
     centre, scale = rng.random((2, width)) + 0.5
     known = {
@@ -189,7 +190,7 @@ def state_of(mask):
         "scaling": ColumnScaling(centre, scale, np.zeros(width), np.full(width, 2)),
         "observed": np.flatnonzero(mask),
     }
-    return State(**dict.fromkeys(State._fields) | known)
+    return State(**known, penalty=None, calibration=None)
 
 
 class Coarse:

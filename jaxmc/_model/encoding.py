@@ -24,6 +24,18 @@ class Encoded(NamedTuple):
     obs: Observations
     unit: float
 
+    @property
+    def cell_weights(self) -> np.ndarray | None:
+        if self.entries.weights is None:
+            return None
+        return self.as_cells(self.entries.weights).astype(self.obs.values.dtype)
+
+    def as_cells(self, by_entry: np.ndarray) -> np.ndarray:
+        """In the shape of ``obs.values``."""
+        cells = np.zeros(self.obs.values.shape, by_entry.dtype)
+        cells[np.asarray(self.obs.observed)] = by_entry
+        return cells
+
     def entries_in(self, part: Observations) -> Entries:
         """Those that a part of ``obs`` holds."""
         is_entry = np.asarray(self.obs.observed)
@@ -36,10 +48,10 @@ def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
     return float64() if is_small else contextlib.nullcontext()
 
 
-def encode(entries: Entries, like: Entries) -> Encoded:
+def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:
     """In the unit and the layout that suit the training entries, ``like``."""
     # A power of two loses no digits, and keeps the squares within float32's range.
-    unit = 2.0 ** math.frexp(np.abs(like.values).max())[1]
+    unit = 1.0 if keeps_unit else 2.0 ** math.frexp(np.abs(like.values).max())[1]
     rows, cols, values = entries.rows, entries.cols, entries.values / unit
     max_cells = max(_MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY * len(like.values))
     if math.prod(like.shape) > max_cells:

@@ -16,6 +16,7 @@ class Entries(NamedTuple):
     values: np.ndarray
     row_ids: pd.Index
     col_ids: pd.Index
+    weights: np.ndarray | None = None  # None for all ones
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -24,7 +25,14 @@ class Entries(NamedTuple):
     def subset(self, keep: np.ndarray) -> "Entries":
         if keep.all():
             return self
-        return Entries(self.rows[keep], self.cols[keep], self.values[keep], *self[3:])
+        weights = None if self.weights is None else self.weights[keep]
+        rows, cols, values = (x[keep] for x in self[:3])
+        return self._replace(rows=rows, cols=cols, values=values, weights=weights)
+
+    def describe(self, k: int) -> str:
+        """Name an entry for a message."""
+        row, col = self.row_ids[self.rows[k]], self.col_ids[self.cols[k]]
+        return f"({row}, {col}, {self.values[k]:g})"
 
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         return (
@@ -49,6 +57,7 @@ def number_entries(
     values: Any,
     known: tuple[pd.Index | None, pd.Index | None] = (None, None),
     keep_empty: bool = False,
+    weights: Any = None,
 ) -> Entries:
     """Number the ids, after the ``known`` ones; by default only those with values."""
     row_ids, col_ids = as_ids("row_ids", row_ids), as_ids("col_ids", col_ids)
@@ -65,12 +74,20 @@ def number_entries(
                 f"The entry ({row_ids[k]}, {col_ids[k]}, {values[k]}) has no {name} id "
                 f"({where.sum():,} in all). Correct it, or leave it out."
             )
+    if weights is not None and len(
+        weights := _as_values(weights, "cell_weights")
+    ) != len(values):
+        raise ValueError(
+            f"There are {len(values):,} values, but {len(weights):,} cell weights. "
+            "Give one for each."
+        )
     if not keep_empty:
         given = _given(values)
+        weights = None if weights is None else weights[given]
         row_ids, col_ids, values = row_ids[given], col_ids[given], values[given]
     rows, row_ids = _number(row_ids, known[0])
     cols, col_ids = _number(col_ids, known[1])
-    return checked_cells(rows, cols, values, row_ids, col_ids)
+    return checked_cells(rows, cols, values, row_ids, col_ids, weights)
 
 
 def checked_cells(
@@ -79,6 +96,7 @@ def checked_cells(
     values: Any,
     row_ids: pd.Index,
     col_ids: pd.Index,
+    weights: np.ndarray | None = None,
 ) -> Entries:
     """Refuse infinite values, drop missing ones, and average repeats."""
     values = _as_values(values)
@@ -89,6 +107,10 @@ def checked_cells(
             f"infinite ({where.sum():,} in all). Correct it, or mark it as missing."
         )
     given = _given(values)
+    if weights is not None:
+        check_weights(
+            Entries(rows, cols, values, row_ids, col_ids, weights).subset(given)
+        )
     keys = (rows.astype(np.int64) * len(col_ids) + cols)[given]
     cells, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
     rows, cols = np.divmod(cells, max(len(col_ids), 1))
@@ -99,7 +121,24 @@ def checked_cells(
             f"{col_ids[cols[k]]}), occur more than once. Each got its mean value."
         )
     means = np.bincount(which, values[given]) / counts
-    return Entries(rows, cols, means, row_ids, col_ids)
+    if weights is not None:
+        totals = np.bincount(which, weights[given])
+        sums = np.bincount(which, weights[given] * values[given])
+        np.divide(sums, totals, out=means, where=(counts > 1) & (totals > 0))
+        weights = totals / counts
+    return Entries(rows, cols, means, row_ids, col_ids, weights)
+
+
+def check_weights(entries: Entries) -> None:
+    weights = np.asarray(entries.weights)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        k = int(bad.argmax())
+        raise ValueError(
+            "Cell weights must be finite and not negative, but that of "
+            f"{entries.describe(k)} is {weights[k]} ({bad.sum():,} in all)."
+        )
+    if len(weights) and not weights.any():
+        raise ValueError("All cell weights are zero: at least one must be positive.")
 
 
 def _given(values: np.ndarray) -> np.ndarray:
@@ -109,7 +148,7 @@ def _given(values: np.ndarray) -> np.ndarray:
     return given
 
 
-def _as_values(values: Any) -> np.ndarray:
+def _as_values(values: Any, name: str = "values") -> np.ndarray:
     try:
         series = pd.Series(
             values if np.ma.isMaskedArray(values) else np.asarray(values)
@@ -119,7 +158,7 @@ def _as_values(values: Any) -> np.ndarray:
         return pd.to_numeric(series).to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"values must be a sequence of real numbers: {error}"
+            f"{name} must be a sequence of real numbers: {error}"
         ) from None
 
 

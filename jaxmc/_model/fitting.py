@@ -4,13 +4,24 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
-from jaxmc._model.entries import Entries, number_entries
+from jaxmc._model.entries import Entries, as_ids, number_entries
+from jaxmc._model.feature_tables import as_feature_table, positions_in
+from jaxmc._model.losses import Loss
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions, shows_options
+from jaxmc._model.order import in_order
+from jaxmc._model.priors import labelled_features
 from jaxmc._model.scaling import wants_scaling
-from jaxmc._model.tables import Table, as_table, filled_like, require_dense
+from jaxmc._model.tables import (
+    Table,
+    as_table,
+    filled_like,
+    require_dense,
+    with_weights,
+)
 from jaxmc._model.training import train
 from jaxmc._numerics.checks import static_count
 
@@ -39,7 +50,7 @@ def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
     if len(read.entries.values) == n_rows * n_cols:
         return filled_like(read, np.empty(shape))
     # Solved anew, the rows are exactly those of `Model.transform` and the command line.
-    state, columns = _fit_table(read, settings)._solved(read)
+    state, columns = _fit_table(read, settings)._solved(read, None)
     cells = np.arange(n_rows)[:, None], columns
     return filled_like(read, state.estimate(*cells, min_count))
 
@@ -73,7 +84,7 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
 
     Args:
         row_ids, col_ids: Sequences of hashable ids, one for each value.
-        values: The observed numbers.
+        values: The observed numbers; None for clicks, which have only a pattern.
         {options}
 
     Example:
@@ -84,22 +95,85 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
         [4.]
     """
     settings = _ENTRY_DEFAULTS.updated("fit_entries", options)
-    entries = number_entries(row_ids, col_ids, values)
-    table = Table(None, entries, np.ones(len(entries.col_ids), bool))
-    return _fit_table(table, settings)
+    row_ids, weights = as_ids("row_ids", row_ids), settings.cell_weights
+    entries = number_entries(
+        row_ids,
+        col_ids,
+        np.ones(len(row_ids)) if values is None else values,
+        # A line without a value has its place in an order.
+        keep_empty=settings.ordered is not None,
+        weights=None if isinstance(weights, str) else weights,
+    )
+    row, row_ids = _with_listed("row_features", settings.row_features, entries.row_ids)
+    col, col_ids = _with_listed("col_features", settings.col_features, entries.col_ids)
+    entries = entries._replace(row_ids=row_ids, col_ids=col_ids)
+    if settings.ordered_axis is not None:
+        entries = in_order(entries, settings.ordered_axis)
+    settings = dataclasses.replace(settings, row_features=row, col_features=col)
+    return _fit(_not_empty(entries), None, settings)
+
+
+def _with_listed(name: str, source: Any, ids: pd.Index) -> tuple[Any, pd.Index]:
+    """The checked features, and the ids followed by those that only they list."""
+    if source is None:
+        return None, ids
+    table = as_feature_table(name, source)
+    is_listed = ids.isin(table.index)
+    if not (isinstance(source, pd.DataFrame | pd.Series) or is_listed.all()):
+        raise ValueError(
+            f"{name} is an array of length {len(table):,}, so it has no row for the id "
+            f"{ids[~is_listed][:1].tolist()[0]!r}. Give a DataFrame indexed by id."
+        )
+    if not is_listed.any():
+        positions_in(name, table, ids)  # names the cause
+    others = table.index[~table.index.isin(ids)]
+    return table, as_ids("ids", ids.append(others)) if len(others) else ids
 
 
 def _fit_table(table: Table, options: FitOptions) -> Model:
-    entries, scale = _not_empty(table.entries), options.scale
-    is_wide = not (table.source is None or scipy.sparse.issparse(table.source))
+    if not isinstance(options.cell_weights, str | None):
+        table = with_weights(table, options.cell_weights)
+    entries, is_wide = (
+        _not_empty(table.entries),
+        not scipy.sparse.issparse(table.source),
+    )
+    for name, ids in (
+        ("row_features", entries.row_ids),
+        ("col_features", entries.col_ids),
+    ):
+        if (source := getattr(options, name)) is not None:
+            options = options.updated(
+                "fit", {name: labelled_features(name, source, ids)}
+            )
+    return _fit(entries, table.text_columns if is_wide else None, options)
+
+
+def _fit(entries: Entries, text_columns: tuple | None, options: FitOptions) -> Model:
+    """``text_columns`` is None unless the entries are those of a dense table."""
+    is_wide = text_columns is not None
+    scale, has_link = options.scale, Loss(options.loss).has_link
     if scale not in (True, False, "auto"):
         raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
     if scale == "auto":
-        options = dataclasses.replace(options, scale=is_wide and wants_scaling(entries))
+        # Columns that are in an order share their unit.
+        may_differ = is_wide and not has_link and options.ordered != "columns"
+        options = dataclasses.replace(
+            options, scale=may_differ and wants_scaling(entries)
+        )
+    elif scale and has_link:
+        raise ValueError(
+            f"The {options.loss} loss needs the values as they are. Leave scale out."
+        )
     validation = None
     if options.validation is not None:
         validation = _numbered_like(entries, options.validation)
-    return train(entries, validation, table.text_columns if is_wide else None, options)
+        axis = options.ordered_axis
+        if axis is not None and validation.shape[axis] > entries.shape[axis]:
+            raise ValueError(
+                f"The validation entries lie in {options.ordered} that have no place "
+                "in the order. Add those to the data, with missing values."
+            )
+    return train(entries, validation, text_columns, options)
 
 
 def _numbered_like(entries: Entries, validation: tuple[Any, Any, Any]) -> Entries:

@@ -18,14 +18,20 @@ class Calibration(NamedTuple):
     coefficients: np.ndarray  # a and b of `_difficulty`
     scores: np.ndarray  # |error| / difficulty, ascending
     null_errors: np.ndarray  # |error| of the overall mean, ascending
+    covers_empty: bool = False  # whether whole rows or columns were held out
 
     def half_width(
         self,
         level: float,
         counts: tuple[np.ndarray, np.ndarray],
         is_undetermined: np.ndarray,
+        spread: np.ndarray,
     ) -> np.ndarray:
-        """Undetermined cells get at least the width that the overall mean needs."""
+        """Undetermined cells get at least the width that the overall mean needs.
+
+        So do those of empty lines, unless such lines were held out. ``spread`` is the
+        factor that the loss gives to each cell's standard deviation.
+        """
         check_level(level)
         order = math.ceil((len(self.scores) + 1) * level) - 1
         if order >= len(self.scores):
@@ -34,7 +40,9 @@ class Calibration(NamedTuple):
                 f"level {level:g}, so they are unbounded. Lower the level."
             )
             return np.full(is_undetermined.shape, np.inf)
-        width = self.scores[order] * _difficulty(self.coefficients, *counts)
+        if not self.covers_empty:
+            is_undetermined = is_undetermined | (counts[0] == 0) | (counts[1] == 0)
+        width = spread * self.scores[order] * _difficulty(self.coefficients, *counts)
         return np.where(
             is_undetermined, np.maximum(width, self.null_errors[order]), width
         )

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._host import memory
-from jaxmc._model import storage
+from jaxmc._model import ranking, storage
 from jaxmc._model.entries import as_ids
+from jaxmc._model.feature_tables import as_feature_table
 from jaxmc._model.new_rows import solve_rows
+from jaxmc._model.order import in_order
 from jaxmc._model.report import Report
 from jaxmc._model.sides import joined, text_id
 from jaxmc._model.state import State
@@ -22,16 +23,14 @@ from jaxmc._model.tables import (
     laid_out_like,
     require_dense,
 )
-from jaxmc._numerics.checks import static_count
-
-# Cells that `top_k` scores at once: memory, for fewer Python calls.
-_CHUNK = 2**21
 
 
 class Factors(NamedTuple):
     """A model's parts, by id. Before clipping, the estimate of cell (i, j) is
 
     ``rows.loc[i] @ columns.loc[j] + column_offsets[j] + scales[j] * row_offsets[i]``.
+
+    Under the logistic loss that is its logit, and under the Poisson loss its logarithm.
 
     Example:
         >>> model = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9)))
@@ -52,11 +51,13 @@ class Model:
 
     The ``predict`` methods take pairs of ids; a single id goes with all the others.
     The ``transform`` methods take new rows: a table like that of the fit, or a tuple
-    ``(row_ids, col_ids, values)``.
+    ``(row_ids, col_ids, values)``. Their features come from ``row_features`` or else,
+    by id, from the table of the fit. Ordered rows form a stretch of their own.
 
     A cell is *undetermined* if its row or column is unknown, is empty or has fewer
     than ``min_count`` observations, or if the two lie in disconnected blocks. With
     ``min_count=0`` it is filled from means and offsets, with a warning; else it is NaN.
+    Features and an order determine empty lines too, and connect all blocks.
 
     Attributes:
         report: The `Report` of the fit.
@@ -78,6 +79,7 @@ class Model:
 
     report: Report
     _state: State
+    _choice: ranking.LazyChoice = dataclasses.field(default_factory=ranking.LazyChoice)
 
     def __repr__(self) -> str:
         return f"jaxmc.Model\n{self.report}"
@@ -110,67 +112,82 @@ class Model:
         """For each pair, "observed", "filled" or "undetermined"."""
         return self._state.status(*self._pairs(row_ids, col_ids), min_count)
 
-    def transform(self, new_rows: Any, *, min_count: int = 0) -> Any:
+    def transform(
+        self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
+    ) -> Any:
         """The rows with their holes filled, from the stored factors and with no refit.
 
         Entries give a DataFrame, and a sparse matrix an array.
         """
-        table, state, cells = self._whole(new_rows)
+        table, state, cells = self._whole(new_rows, row_features)
         return filled_like(table, state.estimate(*cells, min_count))
 
     def transform_interval(
-        self, new_rows: Any, level: float = 0.9, *, min_count: int = 0
+        self,
+        new_rows: Any,
+        level: float = 0.9,
+        *,
+        min_count: int = 0,
+        row_features: Any = None,
     ) -> tuple[Any, Any]:
         """`predict_interval` as two tables. Observed cells stay as they are."""
-        table, state, cells = self._whole(new_rows)
+        table, state, cells = self._whole(new_rows, row_features)
         low, high = state.interval(*cells, level, min_count)
         return filled_like(table, low), filled_like(table, high)
 
-    def transform_status(self, new_rows: Any, *, min_count: int = 0) -> Any:
+    def transform_status(
+        self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
+    ) -> Any:
         """`predict_status` as a table."""
-        table, state, cells = self._whole(new_rows)
+        table, state, cells = self._whole(new_rows, row_features)
         status = state.status(*cells, min_count)
         status[table.entries.rows, table.entries.cols] = "observed"
         return laid_out_like(table, status)
 
-    def with_rows(self, new_rows: Any) -> "Model":
-        """A model with these rows too, in place of any namesakes, with no refit."""
+    def with_rows(self, new_rows: Any, *, row_features: Any = None) -> "Model":
+        """A model with these rows too, in place of any namesakes, with no refit.
+
+        New ids in a DataFrame of ``row_features`` are added even if they have no entry.
+        """
         old, width = self._state, len(self._state.cols.ids)
-        new, _ = self._solved(as_new_rows(new_rows, old.cols.ids))
+        table = self._new_rows(new_rows)
+        if isinstance(row_features, pd.DataFrame | pd.Series):
+            listed, ids = (
+                as_feature_table("row_features", row_features).index,
+                table.entries.row_ids,
+            )
+            if len(others := listed[~listed.isin(ids) & ~listed.isin(old.rows.ids)]):
+                ids = as_ids("ids", ids.append(others) if len(ids) else others)
+                table = table._replace(entries=table.entries._replace(row_ids=ids))
+        new, _ = self._solved(table, row_features)
         is_kept = ~old.rows.ids.isin(new.rows.ids)
         i, j = np.divmod(old.observed, width)
         renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
         observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
         rows = joined(old.rows, np.flatnonzero(is_kept), new.rows)
-        return Model(self.report, old._replace(rows=rows, observed=observed))
+        weights = old.cell_weights
+        if weights is not None:
+            weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
+        state = old._replace(rows=rows, observed=observed, cell_weights=weights)
+        return Model(self.report, state, self._choice.of(old))
 
-    def top_k(self, row_ids: Any, k: int = 10, *, min_count: int = 1) -> pd.DataFrame:
-        """Each row's k unseen columns with the highest estimates, best first.
+    def top_k(
+        self, row_ids: Any, k: int = 10, *, min_count: int = 1, by: str = "estimate"
+    ) -> pd.DataFrame:
+        """Each row's k best unseen columns, best first.
+
+        With ``by="estimate"`` they have the highest estimates. With ``by="choice"``
+        they are those that the row would most likely both pick and like, which makes
+        far better recommendations; its first use learns that from the pattern.
 
         The result has the columns ``row``, ``place`` (from 1), ``column`` and
-        ``prediction``. Only columns with ``min_count`` observations are offered.
+        ``prediction``, and by choice also ``score``. Only columns with ``min_count``
+        observations are offered.
         """
-        state, wanted = self._state, as_ids("row_ids", row_ids)
-        rows = state.rows.positions("row", wanted)
-        j = np.flatnonzero(state.cols.counts[:-1] >= min_count)
-        k = min(static_count("k", k), len(j))
-        memory.require(64 * len(rows) * k, "That list", "Ask for fewer rows at a time.")
-        best, scores = np.zeros((len(rows), k), int), np.zeros((len(rows), k))
-        for part in np.array_split(
-            np.arange(len(rows)), len(rows) * len(j) // _CHUNK + 1
-        ):
-            i = rows[part, None]
-            costs = np.where(state.is_observed(i, j), np.inf, -state.unclipped(i, j))
-            top = np.argpartition(costs, k - 1, axis=1)[:, :k]
-            top = np.take_along_axis(
-                top, np.take_along_axis(costs, top, 1).argsort(), 1
-            )
-            best[part], scores[part] = j[top], -np.take_along_axis(costs, top, 1)
-        which, place = np.nonzero(is_unobserved := scores > -np.inf)
-        columns = {"row": wanted[which], "place": place + 1}
-        columns["column"] = state.cols.ids[best[is_unobserved]]
-        columns["prediction"] = state.scaling.clip(scores, best)[is_unobserved]
-        return pd.DataFrame(columns)
+        if by not in ("estimate", "choice"):
+            raise ValueError(f'by must be "estimate" or "choice", but is {by!r}.')
+        choice = self._choice.of(self._state).fitted if by == "choice" else None
+        return ranking.top_k(self._state, row_ids, k, min_count, choice)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one versioned file, atomically. `load` reads it."""
@@ -179,7 +196,12 @@ class Model:
     def _with_text_ids(self) -> "Model":
         """For ids that come from a file."""
         rows, cols = (x._replace(ids=x.ids.map(text_id)) for x in self._state[:2])
-        return Model(self.report, self._state._replace(rows=rows, cols=cols))
+        prior = self._state.prior
+        if (table := prior.table) is not None:
+            prior = prior._replace(table=table._replace(ids=table.ids.map(text_id)))
+        return Model(
+            self.report, self._state._replace(rows=rows, cols=cols, prior=prior)
+        )
 
     def _pairs(self, row_ids: Any, col_ids: Any) -> tuple[np.ndarray, np.ndarray]:
         i = self._state.rows.positions("row", row_ids)
@@ -189,20 +211,33 @@ class Model:
         i, j = np.broadcast_arrays(i, j)
         return i, j
 
-    def _whole(self, new_rows: Any) -> tuple[Table, State, tuple[Any, Any]]:
-        table = as_new_rows(new_rows, self._state.cols.ids)
+    def _new_rows(self, source: Any) -> Table:
+        table = as_new_rows(source, self._state.cols.ids)
+        if table.source is None and self._state.prior.order is not None:
+            return table._replace(entries=in_order(table.entries, 0))
+        return table
+
+    def _whole(
+        self, new_rows: Any, row_features: Any
+    ) -> tuple[Table, State, tuple[Any, Any]]:
+        table = self._new_rows(new_rows)
         require_dense(table.entries.shape)
-        state, j = self._solved(table)
+        state, j = self._solved(table, row_features)
         return table, state, (np.arange(len(state.rows.ids))[:, None], j)
 
-    def _solved(self, table: Table) -> tuple[State, np.ndarray]:
+    def _solved(self, table: Table, row_features: Any) -> tuple[State, np.ndarray]:
         """The state with the table's rows for its own, and where its columns are."""
         state, entries = self._state, table.entries
         j = _column_positions(table, state)
         entries = entries._replace(cols=j[entries.cols]).subset(j[entries.cols] >= 0)
-        rows = solve_rows(entries, state.cols, state.scaling, state.penalty)
-        observed = np.sort(state.keys(entries.rows, entries.cols))
-        return state._replace(rows=rows, observed=observed), j
+        keys = state.keys(entries.rows, entries.cols)
+        # The table of the fit keeps its cell weights. Other rows have weights of 1.
+        if entries.row_ids.equals(state.rows.ids) and np.array_equal(
+            keys, state.observed
+        ):
+            entries = entries._replace(weights=state.cell_weights)
+        rows = solve_rows(entries, state, row_features)
+        return state._replace(rows=rows, observed=np.sort(keys), cell_weights=None), j
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,70 +1,103 @@
 """New rows, solved against the columns' factors.
 
 At the optimum, λ‖RXC‖* is ½λ(‖RA‖² + ‖CB‖²) with X = ABᵀ. So each row of A, with its
-offset, solves a ridge regression on B. A training row gets its own fit back.
+offset, solves a ridge regression on B, around the mean that its features give it. A
+training row gets its own fit back.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
+from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
-from jaxmc._model.scaling import ColumnScaling
+from jaxmc._model.priors import pattern_features
+from jaxmc._model.regression import Regression
 from jaxmc._model.sides import NO_BLOCK, FittedAxis, make_axis
+from jaxmc._model.state import State
+from jaxmc._terms.blocks import cosine_amplitudes
 
-# Entries of the design matrices solved at once: memory, for fewer Python calls.
-_CHUNK = 2**22
+# Reweighting ends at a smaller move, in logits, log rates or Huber's δ. That loss gains
+# a digit in a few steps, and the others converge quadratically.
+_TOL, _MAX_STEPS = 1e-7, 500
+# A logit or a log rate moves at most this far in a step. More would reach large counts
+# sooner, but can overshoot without end.
+_MAX_MOVE = 1.5
+# Entries whose factors are gathered at once: memory, for fewer Python calls.
+_CHUNK = 2**15
 
 
-class RowPenalty(NamedTuple):
-    """A row with c entries has λR² = intercept + slope · c."""
-
-    intercept: float
-    slope: float
-    offset_variance: float  # 1 / γ; zero where there are no offsets
-
-
-def solve_rows(
-    entries: Entries, cols: FittedAxis, scaling: ColumnScaling, penalty: RowPenalty
-) -> FittedAxis:
-    """``entries`` are sorted by row, and number their columns as ``cols`` does."""
-    n_rows = len(entries.row_ids)
+def solve_rows(entries: Entries, state: State, row_features: Any) -> FittedAxis:
+    """``entries`` are sorted by row, and number their columns as the model does."""
+    cols, prior, n_rows = state.cols, state.prior, len(entries.row_ids)
+    entries = entries._replace(col_ids=cols.ids)
+    state.loss.check(entries)
     entries = entries.subset(cols.blocks[entries.cols] != NO_BLOCK)
     # A row that spans several blocks counts as part of the largest.
     blocks = np.full(n_rows, len(cols.blocks))
     np.minimum.at(blocks, entries.rows, cols.blocks[entries.cols])
-    observed_counts = np.bincount(entries.rows, minlength=n_rows)
+    counts, standard = entries.counts()[0], state.scaling.standardised(entries)
 
-    entries = scaling.standardised(entries)
-    counts = np.bincount(entries.rows, minlength=n_rows)
-    starts = np.cumsum(counts) - counts
-    targets = entries.values - cols.offsets[entries.cols]
-    features = np.column_stack([cols.factors, np.ones(len(cols.factors))])
-    solved = np.zeros((n_rows, features.shape[1]))
-    # Rows of one length are solved together.
-    order = np.argsort(counts, kind="stable")
-    for group in np.split(order, np.flatnonzero(np.diff(counts[order])) + 1):
-        if (count := counts[group[0]]) == 0:
-            continue
-        variances = np.full(
-            features.shape[1], 1 / (penalty.intercept + penalty.slope * count)
+    unknown = np.append(state.rows.factors[-1], state.rows.offsets[-1])
+    means = np.tile(unknown, (n_rows, 1))
+    is_described = np.full(n_rows, prior.order is not None and counts.any())
+    if prior.table is not None:
+        from_table = prior.table.of(entries.row_ids, row_features)
+        is_described |= ~np.isnan(from_table[:, -1])
+        means += np.nan_to_num(from_table)
+    elif row_features is not None:
+        raise ValueError("This model was fitted without row_features. Leave them out.")
+    if prior.pattern is not None:
+        means += pattern_features(standard, 0) @ prior.pattern
+    solved = _reweighted(standard, state, means) if len(standard.values) else means
+    blocks = np.where(counts > 0, blocks, np.where(is_described, 0, NO_BLOCK))
+    return make_axis(entries.row_ids, np.vstack([solved, unknown]), counts, blocks)
+
+
+def _reweighted(entries: Entries, state: State, means: np.ndarray) -> np.ndarray:
+    """Iteratively reweighted least squares, whose first step is exact for squares."""
+    loss, cols = state.loss, state.cols
+    design = np.column_stack([cols.factors, np.ones(len(cols.factors))])
+
+    def products(x: np.ndarray) -> np.ndarray:
+        parts = np.array_split(
+            np.stack(entries[:2]), len(entries.rows) // _CHUNK + 1, 1
         )
-        prior_std = np.sqrt(np.append(variances[:-1], penalty.offset_variance))
-        for rows in np.array_split(
-            group, len(group) * count * len(prior_std) // _CHUNK + 1
-        ):
-            at = starts[rows, None] + np.arange(count)
-            design = features[entries.cols[at]] * prior_std
-            solved[rows] = prior_std * _ridge(design, targets[at][..., None])[..., 0]
-    blocks = np.where(observed_counts > 0, blocks, NO_BLOCK)
-    return make_axis(
-        entries.row_ids, solved[:, :-1], solved[:, -1], observed_counts, blocks
+        return np.concatenate([np.vecdot(x[i], design[j]) for i, j in parts])
+
+    estimates = at_means = products(means) + cols.offsets[entries.cols]
+    given, x = 1 if entries.weights is None else entries.weights, means
+    unit = 1 if loss.has_link else loss.delta
+    for _ in range(_MAX_STEPS):
+        weights, targets = loss.linearised(estimates, entries.values)
+        working = entries._replace(values=targets - at_means, weights=given * weights)
+        step = means + _regressed(working, design, state) - x
+        if loss.name == "squared":
+            return x + step
+        moves, largest = products(step), np.zeros(len(x))
+        np.maximum.at(largest, entries.rows, np.abs(moves))
+        share = _MAX_MOVE / np.maximum(largest * loss.has_link, _MAX_MOVE)
+        x, estimates = (
+            x + share[:, None] * step,
+            estimates + share[entries.rows] * moves,
+        )
+        if largest.max() <= _TOL * unit:
+            return x
+    if largest.max() > _TOL**0.5 * unit:
+        warn("Some new rows did not settle under the loss. Check them for wild values.")
+    return x
+
+
+def _regressed(entries: Entries, design: np.ndarray, state: State) -> np.ndarray:
+    penalty, order, counts = state.penalty, state.prior.order, entries.counts()[0]
+    ridges = np.where(counts > 0, penalty.intercept + penalty.slope * counts, np.inf)
+    is_factor = np.arange(design.shape[1]) < design.shape[1] - 1
+    variances = np.where(is_factor, 1 / ridges[:, None], penalty.offset_variance)
+    regression = Regression(entries, design, np.sqrt(variances))
+    if order is None:
+        return regression.row_by_row()
+    amplitudes = cosine_amplitudes(
+        len(counts), order.length, order.scale, order.smoothness
     )
-
-
-def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """argmin ‖design · x − target‖² + ‖x‖², through the smaller Gram matrix."""
-    count, width = design.shape[1:]
-    if count < width:
-        return design.mT @ np.linalg.solve(design @ design.mT + np.eye(count), target)
-    return np.linalg.solve(design.mT @ design + np.eye(width), design.mT @ target)
+    std = np.sqrt(np.where(is_factor, 1 / order.lam, penalty.offset_variance))
+    return regression.jointly(amplitudes[:, None] * std)

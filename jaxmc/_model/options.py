@@ -9,6 +9,12 @@ from jaxmc._model.scaling import ClipRanges
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_CHOICES = {
+    "method": ("auto", "weighted", "pattern"),
+    "ordered": (None, "rows", "columns"),
+    "loss": ("squared", "huber", "logistic", "poisson"),
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FitOptions:
@@ -30,6 +36,20 @@ class FitOptions:
         tol: The relative duality gap to reach.
         seed: Draws the held-out entries.
         progress: Whether to show a progress bar.
+        method: "weighted" learns one weight for each row and column from the sampling
+            pattern. "pattern" also describes each row by the columns that it has, and
+            each column by its rows. "auto" takes "pattern" where a test on held-out
+            cells shows that it helps, unless the columns are scaled, or ``lam``,
+            ``mix`` or ``max_rank`` is given.
+        row_features, col_features: A DataFrame indexed by id, with numbers, categories
+            and holes; or an array with a row for each position. An id that has features
+            and no observation is estimated from them.
+        ordered: "rows" or "columns", if neighbours along that side are alike, as in
+            time. Whole missing stretches are then filled.
+        loss: "squared"; "huber" for gross outliers; "logistic" for values from 0 to 1;
+            or "poisson" for counts. Predictions are on the scale of the data.
+        cell_weights: How much each value counts, in the shape of the values; or
+            "propensity", for one over the estimated chance that its cell is observed.
     """
 
     scale: bool | Literal["auto"] = "auto"
@@ -43,6 +63,28 @@ class FitOptions:
     tol: float = 1e-4
     seed: int = 0
     progress: bool = False
+    method: Literal["auto", "weighted", "pattern"] = "auto"
+    row_features: Any = None
+    col_features: Any = None
+    ordered: Literal["rows", "columns"] | None = None
+    loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
+    cell_weights: Any = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in _CHOICES.items():
+            given = getattr(self, name)
+            if not (isinstance(given, str | None) and given in allowed):
+                listed = ", ".join(map(repr, allowed))
+                raise ValueError(f"{name} must be one of {listed}, but is {given!r}.")
+        if isinstance(self.cell_weights, str) and self.cell_weights != "propensity":
+            raise ValueError(
+                'cell_weights must be numbers or "propensity", but is '
+                f"{self.cell_weights!r}."
+            )
+
+    @property
+    def ordered_axis(self) -> int | None:
+        return None if self.ordered is None else ("rows", "columns").index(self.ordered)
 
     def updated(self, caller: str, keywords: dict[str, Any]) -> "FitOptions":
         """With the keywords that a user gave to the function named ``caller``."""

@@ -1,5 +1,6 @@
 """Each row's best unseen columns."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,38 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from jaxmc._host import memory
-from jaxmc._model.choice import ChoiceModel, Liking, highest
+from jaxmc._model.choice import (
+    ChoiceModel,
+    Liking,
+    fit_choice,
+    highest,
+    liking_from_estimates,
+)
 from jaxmc._model.entries import as_ids
 from jaxmc._model.state import State
 from jaxmc._numerics.checks import static_count
 
 # Cells that are scored at once: memory, for fewer Python calls.
 _CHUNK = 2**21
+
+
+class LazyChoice:
+    """What ranking by choice needs. It is fitted once, and only if it is asked for."""
+
+    _state: State | None = None
+
+    def of(self, state: State) -> "LazyChoice":
+        """Keeps to the first state, so that adding rows fits nothing anew."""
+        self._state = self._state or state
+        return self
+
+    @functools.cached_property
+    def fitted(self) -> tuple[ChoiceModel, Liking]:
+        state = self._state
+        assert state is not None
+        cells = np.divmod(state.observed, len(state.cols.ids))
+        liking = state.liking or liking_from_estimates(state.standardised(*cells))
+        return fit_choice(pattern_of(state)), liking
 
 
 def pattern_of(state: State) -> csr_array:

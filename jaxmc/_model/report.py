@@ -29,6 +29,11 @@ class Report:
         empty_rows, empty_columns: The ids without an observation.
         thin_rows, thin_columns: Those with holes, and one or two observations.
         blocks: The shapes of the parts that share no row or column, largest first.
+        method: "weighted" or "pattern": see `fit`.
+        loss: The name of the loss.
+        hyperparameters: The others that were tuned, by name: the scales of the
+            features, such as ``row_pattern``; the length and smoothness of an order;
+            and Huber's ``delta``.
 
     Example:
         >>> report = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9))).report
@@ -54,17 +59,23 @@ class Report:
     thin_rows: tuple
     thin_columns: tuple
     blocks: tuple[tuple[int, int], ...]
+    method: str = "weighted"
+    loss: str = "squared"
+    hyperparameters: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         penalties = "penalties {:.3g} (rows), {:.3g} (columns)"
         verdict = "certified" if self.converged else "NOT converged"
         unit = " standard deviations" if self.scaled else ""
+        tuned = ", ".join(f"{name} {x:.3g}" for name, x in self.hyperparameters.items())
         lines = {
             "data": "{:,} entries in {:,} x {:,}".format(self.count, *self.shape)
             + (", columns scaled" if self.scaled else ""),
+            "method": self.method + f", {self.loss} loss" * (self.loss != "squared"),
             "lambda": f"{self.lam:.4g}",
             "mix": f"{self.mix:.2f}",
             "offsets": penalties.format(*self.offsets) if self.offsets else "none",
+            **({"also tuned": tuned} if tuned else {}),
             "rank": f"{self.rank}",
             "sigma": f"{self.sigma:.4g}",
             "gap": f"{self.gap:.1e} ({verdict})",

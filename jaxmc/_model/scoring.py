@@ -5,8 +5,10 @@ import numpy as np
 from jax import Array
 
 from jaxmc._model.baselines import baseline_estimates
+from jaxmc._model.choice import Liking, fit_liking
 from jaxmc._model.encoding import Encoded
 from jaxmc._model.intervals import Calibration, calibrate
+from jaxmc._model.losses import Loss
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
@@ -20,8 +22,9 @@ def score(
     validation: Encoded | None,
     scaling: ColumnScaling,
     is_table: bool,
-) -> tuple[dict[str, float], Calibration]:
-    """The held-out RMSE of the fit and of each baseline, and the calibration."""
+    loss: Loss,
+) -> tuple[dict[str, float], Calibration, Liking]:
+    """The held-out RMSE of the fit and of each baseline, and the calibrations."""
     unit, parts = data.unit, []
     for (train, held_out), sol in fits:
         known, wanted = (
@@ -32,18 +35,21 @@ def score(
             unit * np.asarray(x, float)[np.asarray(held_out.observed)]
             for x in _held_out_estimates(sol, train, held_out)
         )
-        estimates = {"fit": fit, "offsets alone": offsets}
+        estimates = {"fit": loss.mean(fit), "offsets alone": offsets}
         estimates |= baseline_estimates(known, wanted, scaling, is_table)
         rows, cols = known.counts()
         errors = [estimate - wanted.values for estimate in estimates.values()]
         null_errors = known.values.mean() - wanted.values
-        parts.append([*errors, null_errors, rows[wanted.rows], cols[wanted.cols]])
-    *errors, null_errors, rows, cols = np.concatenate(parts, axis=1)
+        counts = rows[wanted.rows], cols[wanted.cols]
+        part = np.array([*errors, null_errors, *counts, fit, wanted.values])
+        parts.append(part if wanted.weights is None else part[:, wanted.weights > 0])
+    *errors, null_errors, rows, cols, fit, values = np.concatenate(parts, axis=1)
     rmse = {
         name: unit * float(np.sqrt(np.mean((x / unit) ** 2)))
         for name, x in zip(estimates, errors, strict=True)
     }
-    return rmse, calibrate(errors[0], null_errors, rows, cols)
+    scores = errors[0] / np.sqrt(loss.variance(loss.mean(fit)))
+    return rmse, calibrate(scores, null_errors, rows, cols), fit_liking(fit, values)
 
 
 @jax.jit

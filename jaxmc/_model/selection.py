@@ -6,16 +6,19 @@ import jax
 from jax import Array
 from threadpoolctl import threadpool_limits
 
+from jaxmc._model.design import Design, tuning_terms
 from jaxmc._model.encoding import Encoded
+from jaxmc._model.held_out_lines import empty_axes, splits_by_line
 from jaxmc._model.options import FitOptions
+from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split, partition, shuffled_positions
 from jaxmc._solvers.solution import Solution
 from jaxmc._tuning.host import solve_on_host
 from jaxmc._tuning.splits import make_splits
+from jaxmc._tuning.terms import Terms
 from jaxmc._tuning.tune import Tuned, lambda_ratio, tune_on_splits
 from jaxmc._tuning.tuner import Tuner
-from jaxmc._tuning.validation import Params
 
 # Up to this many entries a single split is too noisy to tune on, and folds, which cost
 # a solve each, are affordable.
@@ -24,10 +27,13 @@ _MAX_CROSS_VALIDATED_ENTRIES, _FOLDS = 5000, 5
 # to 95% of the data errs nearly as the final one does. On smooth tables a fit to 80%
 # errs so much more that its 90% intervals would cover 93%.
 _MAX_RESCORED_ENTRIES, _RESCORED_PARTS = 50_000, 4
+# The gap of the search's solves with features, whose last digits come slowly. A looser
+# one is faster, but moves the held-out error by more than the search can gain.
+_SEARCH_TOL = 2e-3
 
 
 def select_fit(
-    data: Encoded, validation: Encoded | None, options: FitOptions
+    data: Encoded, validation: Encoded | None, design: Design, options: FitOptions
 ) -> tuple[Tuned, list[tuple[Split, Solution]]]:
     """The tuned fit, on the host and in the unit of ``data``, and the fits to score.
 
@@ -38,18 +44,30 @@ def select_fit(
     if folds is None and validation is None and count <= _MAX_CROSS_VALIDATED_ENTRIES:
         folds = min(_FOLDS, count)
     splits = make_splits(key, obs, validation.obs if validation else None, folds)
+    by_line = validation is None and bool(empty_axes(design, data))
+    if by_line:
+        splits = splits_by_line(design, data, folds or _FOLDS, options.seed)[
+            : len(splits)
+        ]
     lam = None if options.lam is None else options.lam / data.unit
+    terms, start = tuning_terms(design, data, is_split=validation is None)
+    check_number("tol", options.tol)
+    search_tol = max(options.tol, _SEARCH_TOL * design.has_features)
     tuned, fits = tune_on_splits(
         obs,
         splits,
         {"lam": lam, "mix": options.mix, "offsets": options.offsets},
-        Tuner(max_rank=options.max_rank),
+        Tuner(tol=search_tol, max_rank=options.max_rank, terms=terms),
+        start=start,
         tol=options.tol,
         progress=options.progress,
     )
-    if folds is None and validation is None and count <= _MAX_RESCORED_ENTRIES:
+    is_one_split = folds is None and validation is None and not by_line
+    if is_one_split and count <= _MAX_RESCORED_ENTRIES:
         splits = _subdivided(key, obs, held_out=splits[0][1])
-        fits = [_refit(tuned, obs, train, fits[0], options) for train, _ in splits]
+        fits = [
+            _refit(tuned, obs, train, fits[0], terms, options) for train, _ in splits
+        ]
     tuned = dataclasses.replace(tuned, solution=jax.device_get(tuned.solution))
     return tuned, list(zip(splits, fits, strict=True))
 
@@ -66,17 +84,19 @@ def _refit(
     obs: Observations,
     train: Observations,
     init: Solution,
+    terms: Terms | None,
     options: FitOptions,
 ) -> Solution:
     """The fit to a part of ``obs``. ``init`` must not depend on the held-out cells."""
     lam = tuned.lam * lambda_ratio(train, obs, scaled=False)
-    params = Params(lam, tuned.mix, tuned.offsets)
+    params = tuned.params | {"lam": lam}
     with threadpool_limits(1, "blas"):
         return solve_on_host(
             params,
             train,
             init,
             scaled=False,
+            terms=terms,
             tol=options.tol,
             max_rank=options.max_rank,
         )

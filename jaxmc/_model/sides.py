@@ -51,14 +51,13 @@ def text_id(label: Any) -> str:
 
 
 def make_axis(
-    ids: pd.Index, factors: Any, offsets: Any, counts: np.ndarray, blocks: np.ndarray
+    ids: pd.Index, lines: np.ndarray, counts: np.ndarray, blocks: np.ndarray
 ) -> FittedAxis:
-    def with_unknown(lines: Any, unknown: int = 0) -> np.ndarray:
-        last = np.full((1, *lines.shape[1:]), unknown, lines.dtype)
-        return np.concatenate([lines[: len(ids)], last])
-
-    lines = map(with_unknown, (factors, offsets, counts))
-    return FittedAxis._make((ids, *lines, with_unknown(blocks, NO_BLOCK)))
+    """``lines`` holds the factors and then the offset, and ends with an unknown id."""
+    factors, offsets = np.ascontiguousarray(lines[:, :-1]), lines[:, -1].copy()
+    return FittedAxis(
+        ids, factors, offsets, np.append(counts, 0), np.append(blocks, NO_BLOCK)
+    )
 
 
 def joined(old: FittedAxis, kept: np.ndarray, new: FittedAxis) -> FittedAxis:
@@ -66,7 +65,8 @@ def joined(old: FittedAxis, kept: np.ndarray, new: FittedAxis) -> FittedAxis:
     arrays = (
         np.concatenate([a[kept], b]) for a, b in zip(old[1:], new[1:], strict=True)
     )
-    return FittedAxis(as_ids("ids", old.ids[kept].append(new.ids)), *arrays)
+    ids = old.ids[kept].append(new.ids) if len(new.ids) else old.ids[kept]
+    return FittedAxis(as_ids("ids", ids), *arrays)
 
 
 def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
+from jaxmc._model.choice import Liking
 from jaxmc._model.intervals import Calibration
-from jaxmc._model.new_rows import RowPenalty
+from jaxmc._model.losses import Loss
+from jaxmc._model.priors import RowPrior
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._model.sides import NO_BLOCK, FittedAxis
 from jaxmc._numerics.checks import static_count
@@ -19,6 +21,14 @@ _CHUNK = 2**15
 _STATUSES = np.array(["undetermined", "filled", "observed"], object)
 
 
+class RowPenalty(NamedTuple):
+    """A row with c entries has λR² = intercept + slope · c."""
+
+    intercept: float
+    slope: float
+    offset_variance: float  # 1 / γ; zero where there are no offsets
+
+
 class State(NamedTuple):
     rows: FittedAxis
     cols: FittedAxis  # their offsets include the mean
@@ -26,6 +36,10 @@ class State(NamedTuple):
     penalty: RowPenalty
     calibration: Calibration
     observed: np.ndarray  # the observed cells, as ascending `keys`
+    loss: Loss = Loss()
+    prior: RowPrior = RowPrior()
+    liking: Liking | None = None  # files of version 1 have none
+    cell_weights: np.ndarray | None = None  # of the observed cells
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.cols.ids) + j
@@ -44,7 +58,9 @@ class State(NamedTuple):
         return self.on_data_scale(self.standardised(i, j), j)
 
     def on_data_scale(self, standardised: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self.scaling.centre[j] + self.scaling.scale[j] * standardised
+        return self.scaling.centre[j] + self.scaling.scale[j] * self.loss.mean(
+            standardised
+        )
 
     def is_observed(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         keys = np.where((i >= 0) & (j >= 0), self.keys(i, j), -1)
@@ -89,11 +105,12 @@ class State(NamedTuple):
             self.scaling.scale[j],
         )
         is_undetermined = ~self.is_determined(i, j, 0)
-        width = self.calibration.half_width(level, counts, is_undetermined)
+        middle = self.estimate(i, j, min_count)
+        spread = np.sqrt(self.loss.variance(middle))
+        width = self.calibration.half_width(level, counts, is_undetermined, spread)
         # A column without spread is its own calibration set, if it is long enough.
         constant = np.where(counts[1] >= level * (counts[1] + 1), 0, np.inf)
         width = np.where(scale > 0, width * np.where(scale > 0, scale, 1), constant)
-        middle = self.estimate(i, j, min_count)
         return self.scaling.clip(middle - width, j), self.scaling.clip(
             middle + width, j
         )

@@ -12,15 +12,18 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.atomic import replacing
+from jaxmc._model.choice import Liking
 from jaxmc._model.entries import as_ids
+from jaxmc._model.feature_tables import Encoding
 from jaxmc._model.intervals import Calibration
-from jaxmc._model.new_rows import RowPenalty
+from jaxmc._model.losses import Loss
+from jaxmc._model.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._model.report import Report
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._model.sides import FittedAxis
-from jaxmc._model.state import State
+from jaxmc._model.state import RowPenalty, State
 
-FORMAT, VERSION = "jaxmc-model", 1
+FORMAT, VERSION = "jaxmc-model", 2
 
 # Each part of a `State`: its type, and the prefix of its keys in the file.
 _PARTS: dict[str, tuple[Any, str]] = {
@@ -29,6 +32,24 @@ _PARTS: dict[str, tuple[Any, str]] = {
     "scaling": (ColumnScaling, "units"),
     "penalty": (RowPenalty, "penalty"),
     "calibration": (Calibration, "calibration"),
+    "loss": (Loss, "loss"),
+    "liking": (Liking, "liking"),
+}
+_PRIORS: dict[str, tuple[Any, str]] = {
+    "table": (TablePrior, "features"),
+    "order": (OrderPrior, "order"),
+}
+# Fields that the header holds: to plain values, and back.
+_IN_HEADER: dict[str, tuple[Any, Any]] = {
+    "ids": (
+        lambda ids: [_encode(x) for x in ids],
+        lambda ids: as_ids("ids", [_decode(x) for x in ids]),
+    ),
+    "name": (str, str),
+    "encoding": (
+        lambda x: _encode(x.to_plain()),
+        lambda x: Encoding.from_plain(_decode(x)),
+    ),
 }
 # The format fixes the keys. These fields are stored under other names than their own.
 _STORED_AS = {
@@ -37,7 +58,7 @@ _STORED_AS = {
     "coefficients": "thinness",
     "null_errors": "blind",
 }
-_OBSERVED_KEY = "seen"
+_OBSERVED_KEY, _WEIGHTS_KEY, _PATTERN_KEY = "seen", "cell_weights", "pattern"
 
 # What JSON lacks, by tag: the type, its parts, and the way back from them.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -57,13 +78,21 @@ _TAGGED: dict[str, tuple[Any, Any, Any]] = {
 
 def write(path: Path, report: Report, state: State) -> None:
     header = {"format": FORMAT, "version": VERSION, "report": _encode(vars(report))}
-    arrays: dict[str, Any] = {_OBSERVED_KEY: state.observed}
-    for part, (_, prefix) in _PARTS.items():
-        for name, value in getattr(state, part)._asdict().items():
-            if name == "ids":
-                header[_key(prefix, name)] = [_encode(x) for x in value]
-            else:
-                arrays[_key(prefix, name)] = value
+    arrays: dict[str, Any] = {
+        _OBSERVED_KEY: state.observed,
+        _WEIGHTS_KEY: state.cell_weights,
+        _PATTERN_KEY: state.prior.pattern,
+    }
+    arrays = {key: x for key, x in arrays.items() if x is not None}
+    for owner, parts in ((state, _PARTS), (state.prior, _PRIORS)):
+        for part, (kind, prefix) in parts.items():
+            for name, value in zip(
+                kind._fields, getattr(owner, part) or (), strict=False
+            ):
+                if name in _IN_HEADER:
+                    header[_key(prefix, name)] = _IN_HEADER[name][0](value)
+                else:
+                    arrays[_key(prefix, name)] = value
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
@@ -96,16 +125,30 @@ def read(path: Path) -> tuple[Report, State]:
 
 
 def _state(header: dict[str, Any], archive: Any) -> State:
-    def field(key: str) -> Any:
-        if key.endswith(".ids"):
-            return as_ids("ids", [_decode(x) for x in header[key]])
-        return archive[key][()]
+    """What the file lacks, as one of version 1 does, takes its default."""
 
-    parts = {
-        part: kind(*(field(_key(prefix, name)) for name in kind._fields))
-        for part, (kind, prefix) in _PARTS.items()
-    }
-    return State(**parts, observed=archive[_OBSERVED_KEY])
+    def field(name: str, key: str) -> Any:
+        return _IN_HEADER[name][1](header[key]) if key in header else archive[key][()]
+
+    def read(parts: dict[str, tuple[Any, str]]) -> dict[str, Any]:
+        found = {}
+        for part, (kind, prefix) in parts.items():
+            keys = {name: _key(prefix, name) for name in kind._fields}
+            fields = {
+                k: field(k, key)
+                for k, key in keys.items()
+                if key in header or key in archive
+            }
+            if fields:
+                found[part] = kind(**fields)
+        return found
+
+    return State(
+        **read(_PARTS),
+        observed=archive[_OBSERVED_KEY],
+        prior=RowPrior(**read(_PRIORS), pattern=archive.get(_PATTERN_KEY)),
+        cell_weights=archive.get(_WEIGHTS_KEY),
+    )
 
 
 def _key(prefix: str, field: str) -> str:

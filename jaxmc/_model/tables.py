@@ -10,7 +10,13 @@ import scipy.sparse
 
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
-from jaxmc._model.entries import Entries, as_ids, checked_cells, number_entries
+from jaxmc._model.entries import (
+    Entries,
+    as_ids,
+    check_weights,
+    checked_cells,
+    number_entries,
+)
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
 # Peak bytes for each cell of a dense result, and for each row and column of a fit.
@@ -39,9 +45,8 @@ def as_table(source: Any) -> Table:
             _BYTES_PER_LINE * sum(source.shape), job, "Use jaxmc.fit_entries."
         )
         cells = source.tocoo()
-        entries = checked_cells(
-            cells.row, cells.col, cells.data, *map(pd.RangeIndex, source.shape)
-        )
+        row_ids, col_ids = map(pd.RangeIndex, source.shape)
+        entries = checked_cells(cells.row, cells.col, cells.data, row_ids, col_ids)
         return Table(source, entries, np.ones(source.shape[1], bool))
     if isinstance(source, pd.DataFrame):
         frame = source
@@ -67,6 +72,35 @@ def as_table(source: Any) -> Table:
     ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
     rows, cols = np.nonzero(observed)
     return Table(source, checked_cells(rows, cols, matrix[observed], *ids), numeric)
+
+
+def with_weights(table: Table, weights: Any) -> Table:
+    """Cell weights in the shape of the table, or of its numeric columns."""
+    entries = table.entries
+    if isinstance(weights, pd.DataFrame) and isinstance(table.source, pd.DataFrame):
+        weights = _aligned(weights, entries)
+    is_sparse = scipy.sparse.issparse(weights)
+    matrix = scipy.sparse.csr_array(weights) if is_sparse else np.asarray(weights)
+    if matrix.shape == (entries.shape[0], len(table.numeric)):
+        matrix = matrix[:, np.flatnonzero(table.numeric)]
+    if matrix.shape != entries.shape:
+        raise ValueError(
+            f"The cell weights have shape {matrix.shape}, but the table's numbers have "
+            f"shape {entries.shape}."
+        )
+    entries = entries._replace(weights=matrix[entries.rows, entries.cols].astype(float))
+    check_weights(entries)
+    return table._replace(entries=entries)
+
+
+def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
+    """By label. Weights that are not there become NaN, which is then refused."""
+    axis: Any
+    for axis, ids in enumerate((entries.row_ids, entries.col_ids)):
+        labels = as_ids("ids", weights.axes[axis])
+        if not labels.equals(ids):
+            weights = weights.set_axis(labels, axis=axis).reindex(ids, axis=axis)
+    return weights.to_numpy(float, na_value=np.nan)
 
 
 def as_new_rows(source: Any, col_ids: pd.Index) -> Table:

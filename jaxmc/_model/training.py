@@ -6,20 +6,24 @@ from typing import Any
 import numpy as np
 
 from jaxmc._host import memory
+from jaxmc._model.design import Design, make_design
 from jaxmc._model.encoding import Encoded, encode, precision_for
 from jaxmc._model.entries import Entries
-from jaxmc._model.intervals import Calibration
+from jaxmc._model.held_out_lines import empty_axes
+from jaxmc._model.losses import Loss
 from jaxmc._model.model import Model
-from jaxmc._model.new_rows import RowPenalty
 from jaxmc._model.options import FitOptions
+from jaxmc._model.priors import RowPrior, side_prior
+from jaxmc._model.propensity import inverse_propensities
 from jaxmc._model.report import THIN_COUNT, Report
 from jaxmc._model.scaling import ColumnScaling, find_scaling
 from jaxmc._model.scoring import score
 from jaxmc._model.selection import select_fit
-from jaxmc._model.sides import FittedAxis, find_blocks, make_axis
-from jaxmc._model.state import State
+from jaxmc._model.sides import NO_BLOCK, FittedAxis, find_blocks, make_axis
+from jaxmc._model.state import RowPenalty, State
 from jaxmc._numerics.checks import check_number
 from jaxmc._tuning.tune import Tuned
+from jaxmc._tuning.validation import Params
 
 # The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower
 # one they are killed midway.
@@ -41,62 +45,127 @@ def train(
         entries = entries._replace(
             row_ids=validation.row_ids, col_ids=validation.col_ids
         )
-    scaling, is_scaled = _scaling(entries, options)
+    loss = Loss(options.loss)
+    for part in filter(None, (entries, validation)):
+        loss.check(part)
+    if isinstance(options.cell_weights, str):
+        entries = entries._replace(weights=inverse_propensities(entries))
+    elif entries.weights is not None:
+        shares = entries.weights / entries.weights.max()
+        entries = entries._replace(weights=shares / shares.mean())
+    scaling, is_scaled = _scaling(entries, loss, options)
     standard = scaling.standardised(entries)
     if len(standard.values) < 2:
         raise ValueError(
             "There is one observation, but tuning needs more observations."
         )
 
+    design = make_design(standard, options)
     with precision_for(standard):
-        data, held_out = encode(standard, standard), None
+        data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
-            held_out = encode(scaling.standardised(validation), standard)
-        tuned, fits = select_fit(data, held_out, options)
+            held_out = encode(scaling.standardised(validation), standard, loss.has_link)
+        tuned, fits = select_fit(data, held_out, design, options)
         is_table = text_columns is not None
-        errors, calibration = score(fits, data, held_out, scaling, is_table)
+        errors, calibration, liking = score(
+            fits, data, held_out, scaling, is_table, loss
+        )
 
-    state = _state(entries, data, tuned, scaling, calibration)
+    values, blocks = _values(tuned, data.unit), find_blocks(entries)
+    (rows, prior), (cols, _) = (
+        _fitted_axis(axis, entries, blocks[axis], data, design, tuned)
+        for axis in (0, 1)
+    )
+    covers_empty = validation is None and bool(empty_axes(design, data))
+    state = State(
+        rows,
+        cols._replace(offsets=cols.offsets + float(tuned.solution.mean) * data.unit),
+        scaling,
+        _row_penalty(values, standard),
+        calibration._replace(covers_empty=covers_empty),
+        observed=entries.rows * len(cols.ids) + entries.cols,
+        loss=loss._replace(delta=values.get("delta", loss.delta)),
+        prior=prior,
+        liking=liking,
+        cell_weights=entries.weights,
+    )
     report = _report(state, tuned, data.unit, errors, is_scaled, text_columns or ())
-    return Model(report, state)
+    return Model(report, _linked(state, design))
 
 
-def _scaling(entries: Entries, options: FitOptions) -> tuple[ColumnScaling, bool]:
+def _scaling(
+    entries: Entries, loss: Loss, options: FitOptions
+) -> tuple[ColumnScaling, bool]:
     """The scaling, and whether it standardises the columns: not if none varies."""
-    centred = options.offsets not in (False, None)
-    scaling = find_scaling(entries, bool(options.scale), centred, options.bounds)
+    centred = options.offsets not in (False, None) and not loss.has_link
+    is_auto = isinstance(options.bounds, str) and options.bounds == "auto"
+    bounds = None if is_auto and loss.has_link else options.bounds
+    scaling = find_scaling(entries, bool(options.scale), centred, bounds)
+    low, high = np.clip([scaling.low, scaling.high], *loss.limits)
+    scaling = scaling._replace(low=low, high=high)
     if not scaling.scale.any():
         return scaling._replace(scale=np.ones_like(scaling.scale)), False
     return scaling, bool(options.scale)
 
 
-def _state(
+def _values(tuned: Tuned, unit: float) -> dict[str, Any]:
+    """The hyperparameters, out of the core's unit."""
+    return {
+        name: x
+        if name == "offsets"
+        else float(x) * (unit if name in ("lam", "delta") else 1)
+        for name, x in tuned.params.items()
+    }
+
+
+def _fitted_axis(
+    axis: int,
     entries: Entries,
+    blocks: np.ndarray,
     data: Encoded,
+    design: Design,
     tuned: Tuned,
-    scaling: ColumnScaling,
-    calibration: Calibration,
-) -> State:
-    """The solution by id, and out of the core's unit."""
+) -> tuple[FittedAxis, RowPrior]:
+    """One side of the solution by id, and out of the core's unit."""
     sol, unit = tuned.solution, data.unit
     rank = np.count_nonzero(sol.singular_values)
-    factors = (
-        x[:, :rank].astype(float) * math.sqrt(unit) for x in (sol.left, sol.right)
-    )
-    offsets = (x.astype(float) * unit for x in (sol.row_offsets, sol.col_offsets))
-    ids = entries.row_ids, entries.col_ids
-    rows, cols = map(
-        make_axis, ids, factors, offsets, entries.counts(), find_blocks(entries)
-    )
-    cols = cols._replace(offsets=cols.offsets + float(sol.mean) * unit)
-    lam, mix, ridge = tuned.lam * unit, tuned.mix, tuned.offsets
-    penalty = RowPenalty(
+
+    def side_by_side(parts: tuple) -> np.ndarray:
+        factors, offsets = parts[axis], parts[2 + axis]
+        if factors is None:
+            return np.zeros((0, rank + 1))
+        factors, offsets = factors[:, :rank].astype(float), offsets.astype(float)
+        return np.column_stack([factors * math.sqrt(unit), offsets * unit])
+
+    values, coefficients = _values(tuned, unit), side_by_side(sol.coefficients)
+    prior, unknown = side_prior(design, axis, data.entries, values, coefficients)
+    lines = side_by_side((sol.left, sol.right, sol.row_offsets, sol.col_offsets))
+    ids, counts = (entries.row_ids, entries.col_ids)[axis], entries.counts()[axis]
+    return make_axis(ids, np.vstack([lines, unknown]), counts, blocks), prior
+
+
+def _row_penalty(values: dict[str, Any], standard: Entries) -> RowPenalty:
+    lam, mix, ridge = (values[name] for name in Params._fields)
+    return RowPenalty(
         intercept=lam * (1 - mix),
-        slope=lam * mix * len(rows.ids) / len(data.entries.values),
+        slope=lam * mix * standard.shape[0] / len(standard.values),
         offset_variance=1 / ridge[0] if ridge else 0,
     )
-    observed = entries.rows * len(cols.ids) + entries.cols
-    return State(rows, cols, scaling, penalty, calibration, observed)
+
+
+def _linked(state: State, design: Design) -> State:
+    """Side information joins all the lines that it or an observation reaches."""
+    if not design.has_side_information:
+        return state
+
+    def joined(axis: int, side: FittedAxis, is_fitted: Any) -> FittedAxis:
+        is_described = np.append(design.is_described(axis, len(side.ids)), False)
+        is_known = (side.counts > 0) | (is_described & is_fitted)
+        return side._replace(blocks=np.where(is_known, 0, NO_BLOCK))
+
+    # An empty column has no unit if the columns are scaled.
+    cols = joined(1, state.cols, state.scaling.scale > 0)
+    return state._replace(rows=joined(0, state.rows, True), cols=cols)
 
 
 def _report(
@@ -108,6 +177,7 @@ def _report(
     text_columns: tuple,
 ) -> Report:
     rows, cols, sol = state.rows, state.cols, tuned.solution
+    values = _values(tuned, unit)
     return Report(
         shape=(len(rows.ids), len(cols.ids)),
         count=len(state.observed),
@@ -123,6 +193,9 @@ def _report(
         baselines={name: error for name, error in errors.items() if name != "fit"},
         text_columns=text_columns,
         **_pattern_summary(rows, cols),
+        method="weighted" if state.prior.pattern is None else "pattern",
+        loss=state.loss.name,
+        hyperparameters={k: x for k, x in values.items() if k not in Params._fields},
     )
 
 
