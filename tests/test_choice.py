@@ -9,7 +9,8 @@ from scipy.sparse import csr_array, random_array
 from scipy.special import expit
 
 from jaxmc._model import choice, ranking
-from jaxmc._model.choice import Liking, fit_choice, fit_liking, liking_from_estimates
+from jaxmc._model.choice import fit_choice
+from jaxmc._model.liking import Liking, fit_liking, liking_from_estimates
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._model.sides import make_axis
 from jaxmc._model.state import State

@@ -191,7 +191,7 @@ def test_derivatives_match_central_differences(loss):
     assert_allclose(jax.grad(outputs)(x), central, rtol=1e-4, atol=1e-5)
     if loss == "huber":
         forward = jax.jvp(outputs, (x,), (np.ones(len(x)),))[1]
-        assert forward == pytest.approx(sum(central), rel=1e-4)
+        assert_allclose(forward, sum(central), rtol=1e-4)
 
 
 def test_float32_under_jit_and_vmap_with_statuses_for_bad_input():

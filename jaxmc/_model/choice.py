@@ -1,4 +1,4 @@
-"""The chance that a row picks a column, and the chance that it likes it.
+"""The chance that a row picks a column.
 
 Picks follow EASE (Steck, 2019): a ridge regression of each column of the pattern on
 all the others. With X the pattern after scaling, and H = XᵀX(XᵀX + λI)⁻¹, a row x
@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 from scipy.sparse import csr_array, diags_array
-from scipy.special import expit
+
+from jaxmc._model.pattern import leading_eigenpairs
 
 # The longest short side whose Gram matrix is formed (16 MiB): exactness, for time that
 # grows with its cube.
@@ -45,8 +45,6 @@ _TUNING_PLACES = 30
 # No score is below this share of popularity, which so orders the columns that the
 # regression rules out. A larger share would override the regression elsewhere too.
 _POPULARITY_FLOOR = 1e-3
-# Φ(x) is close to expit(1.702·x).
-_PROBIT_SLOPE = 1.702
 
 
 class Spectrum(NamedTuple):
@@ -197,18 +195,6 @@ def _gram_times(matrix: csr_array, block: np.ndarray) -> np.ndarray:
     return sum(products, np.zeros_like(block))
 
 
-def leading_eigenpairs(
-    product: Callable[[np.ndarray], np.ndarray], size: int, rank: int, steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of a positive semidefinite matrix, ascending, by seeded subspace iteration."""
-    image = np.random.default_rng(0).standard_normal((size, rank), np.float32)
-    for _ in range(steps + 1):
-        basis = scipy.linalg.qr(image, mode="economic")[0]
-        image = product(basis)
-    values, rotation = scipy.linalg.eigh(basis.T @ image)
-    return values, basis @ rotation
-
-
 def _tuned(pattern: csr_array) -> tuple[tuple[float, float], float]:
     train, rows, held_out = _split(pattern)
     # The mean count of a column that is not empty, which λ is added to.
@@ -273,60 +259,3 @@ def highest(scores: np.ndarray, k: int) -> np.ndarray:
     costs = np.negative(scores, order="C")
     top = np.argpartition(costs, k - 1, axis=1)[:, :k]
     return np.take_along_axis(top, np.take_along_axis(costs, top, 1).argsort(), 1)
-
-
-class Liking(NamedTuple):
-    """The chance that a value is in the upper half, as a logistic curve."""
-
-    slope: float
-    intercept: float
-
-    def chance(self, standardised_estimates: np.ndarray) -> np.ndarray:
-        return expit(self.slope * standardised_estimates + self.intercept)
-
-
-def fit_liking(estimates: np.ndarray, values: np.ndarray) -> Liking:
-    """From held-out cells. If columns have scales, standardise the values too."""
-    if len(estimates) != len(values):
-        raise ValueError(
-            f"There are {len(estimates)} estimates, but {len(values)} values. Give one "
-            "of each for every held-out cell."
-        )
-    levels, counts = np.unique(values, return_counts=True)
-    if len(levels) < 2:
-        return Liking(0.0, 0.0)
-    # Ratings tie at their median, so take the cut that comes nearest to halving them.
-    cut = levels[np.abs(counts.cumsum()[:-1] - len(values) / 2).argmin()]
-    slopes, intercept = increasing_logistic(np.c_[estimates], np.asarray(values) > cut)
-    return Liking(float(slopes[0]), intercept)
-
-
-def liking_from_estimates(estimates: np.ndarray) -> Liking:
-    """Without values, take the errors to be normal, and as spread as the estimates."""
-    if not len(estimates) or np.ptp(estimates) == 0:
-        return Liking(0.0, 0.0)
-    slope = _PROBIT_SLOPE / float(np.std(estimates, dtype=float))
-    return Liking(slope, -slope * float(np.median(estimates)))
-
-
-def increasing_logistic(
-    features: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The slopes, none negative, and the intercept of a logistic regression."""
-    centre, spread = features.mean(0, float), features.std(0, float)
-    spread = np.where(np.ptp(features, axis=0) > 0, spread, np.inf)
-    design = np.c_[(features - centre) / spread, np.ones(len(labels))]
-    # Platt's targets keep the slopes finite where the classes are separable.
-    targets = np.where(labels, 1 - 1 / (labels.sum() + 2), 1 / ((~labels).sum() + 2))
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = design @ weights
-        deviance = np.mean(np.logaddexp(0, logits) - targets * logits)
-        return deviance, (expit(logits) - targets) @ design / len(labels)
-
-    bounds = [(0, None)] * len(centre) + [(None, None)]
-    weights = scipy.optimize.minimize(
-        loss, np.zeros(len(bounds)), jac=True, bounds=bounds
-    ).x
-    slopes = weights[:-1] / spread
-    return slopes, float(weights[-1] - slopes @ centre)

@@ -6,9 +6,11 @@ its order. A block is in use if there are hyperparameters of its name.
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from jax import Array
 from jax.tree_util import Partial
 
 from jaxmc import features
@@ -17,8 +19,9 @@ from jaxmc._model.entries import Entries
 from jaxmc._model.feature_tables import Encoding, fit_encoding, positions_in
 from jaxmc._model.losses import Loss
 from jaxmc._model.options import FitOptions
+from jaxmc._model.pattern import pattern_basis
 from jaxmc._model.pattern_test import pattern_helps
-from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.arrays import as_float, divide, root
 from jaxmc._observations import Observations
 from jaxmc._terms.blocks import Block, DenseBlock
 from jaxmc._terms.datafits import Huber
@@ -32,6 +35,9 @@ SIDES = ("row", "col")
 _MAX_CELLS_PER_ENTRY = 32
 # From nearly absent to dominant. A wider range is flat at its ends.
 _MIN_SCALE, _MAX_SCALE = 0.01, 100.0
+# Where the search starts: the pattern holds at most a tenth of a line's variance. A
+# higher start is nearer for a telling pattern, but its solves take more steps.
+_PATTERN_SCALE = 0.3
 
 
 class Description(NamedTuple):
@@ -53,6 +59,7 @@ class Description(NamedTuple):
 class Design(NamedTuple):
     loss: Loss
     uses_pattern: bool
+    pattern_bases: tuple[np.ndarray | None, np.ndarray | None]
     descriptions: tuple[Description | None, Description | None]
     ordered_axis: int | None
 
@@ -82,7 +89,12 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
         and not options.scale
         and pattern_helps(standard, options.seed)
     )
-    return Design(Loss(options.loss), uses_pattern, (row, col), options.ordered_axis)
+    bases: Any = tuple(
+        pattern_basis(standard, axis) if uses_pattern else None for axis in (0, 1)
+    )
+    return Design(
+        Loss(options.loss), uses_pattern, bases, (row, col), options.ordered_axis
+    )
 
 
 def tuning_terms(
@@ -99,7 +111,8 @@ def tuning_terms(
     if not (constants or start):
         return None, start
     tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
-    return Partial(_terms, constants, tables), start
+    bases = jax.tree.map(as_float, design.pattern_bases)
+    return Partial(_terms, constants, tables, bases), start
 
 
 def _description(
@@ -129,7 +142,9 @@ def _start(design: Design, data: Encoded) -> Values:
         if design.descriptions[axis]:
             start[f"{side}_features"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 1.0)
         if design.uses_pattern:
-            start[f"{side}_pattern"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 0.7)
+            start[f"{side}_pattern"] = positive(
+                _PATTERN_SCALE, _MIN_SCALE, _MAX_SCALE, 0.7
+            )
         if design.ordered_axis == axis:
             start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_SCALE, 1.0)
             # Midway, in ratio, between one line and all of them.
@@ -143,10 +158,17 @@ def _start(design: Design, data: Encoded) -> Values:
 
 
 def _terms(
-    constants: dict[str, Any], tables: list, values: Values, train: Observations
+    constants: dict[str, Any],
+    tables: list,
+    bases: tuple,
+    values: Values,
+    train: Observations,
 ) -> dict[str, Any]:
-    pattern = features.pattern(
-        train, values.get("row_pattern"), values.get("col_pattern")
+    pattern = (
+        _pattern(obs, basis, values.get(f"{side}_pattern"))
+        for side, obs, basis in zip(
+            SIDES, (train, train.transpose()), bases, strict=True
+        )
     )
     scaled = (
         None if table is None else table.scaled(values[f"{side}_features"])
@@ -156,6 +178,16 @@ def _terms(
     orders = (_order(values, *side) for side in zip(SIDES, train.shape, strict=True))
     terms = constants | {"features": Features(*zip(centred, orders, strict=True))}
     return terms | ({"datafit": Huber(values["delta"])} if "delta" in values else {})
+
+
+def _pattern(
+    obs: Observations, basis: Array | None, scale: Array | None
+) -> Block | None:
+    """The rows of `features.pattern`, in the basis if there is one."""
+    if basis is None or scale is None:
+        return features.pattern(obs, scale, None).row
+    sums = obs.matmul(obs.observed.astype(basis.dtype), basis)
+    return DenseBlock(sums * divide(scale, root(obs.line_counts()[0]))[:, None])
 
 
 def _order(values: Values, side: str, size: int) -> Block | None:

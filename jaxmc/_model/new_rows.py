@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
-from jaxmc._model.priors import pattern_features
+from jaxmc._model.pattern import pattern_features
 from jaxmc._model.regression import Regression
 from jaxmc._model.sides import NO_BLOCK, FittedAxis, make_axis
 from jaxmc._model.state import State

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from jaxmc._host.warnings import warn
 from jaxmc._model.design import Design, order_of
 from jaxmc._model.entries import Entries, as_ids
 from jaxmc._model.feature_tables import Encoding, as_feature_table, positions_in
+from jaxmc._model.pattern import pattern_features
 from jaxmc._tuning.terms import Values
 
 
@@ -86,15 +86,6 @@ def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
     return table.set_axis(ids)
 
 
-def pattern_features(entries: Entries, axis: int) -> scipy.sparse.csr_array:
-    """As in `features.pattern`, at a scale of 1."""
-    lines, others = entries[axis], entries[1 - axis]
-    shape = entries.shape[axis], entries.shape[1 - axis]
-    return scipy.sparse.csr_array(
-        (entries.counts()[axis][lines] ** -0.5, (lines, others)), shape
-    )
-
-
 def side_prior(
     design: Design,
     axis: int,
@@ -126,7 +117,10 @@ def side_prior(
         )
         means += np.nan_to_num(fitted)
     if design.uses_pattern:
-        own = coefficients[: standard.shape[1 - axis]] * values[f"{side}_pattern"]
+        basis = design.pattern_bases[axis]
+        width = standard.shape[1 - axis] if basis is None else basis.shape[1]
+        own = coefficients[:width] * values[f"{side}_pattern"]
+        own = own if basis is None else basis @ own
         prior = prior._replace(pattern=own)
         means += pattern_features(standard, axis) @ own
     if design.ordered_axis == axis:

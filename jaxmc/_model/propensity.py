@@ -12,8 +12,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
-from jaxmc._model.choice import increasing_logistic, leading_eigenpairs
 from jaxmc._model.entries import Entries
+from jaxmc._model.liking import increasing_logistic
+from jaxmc._model.pattern import leading_eigenpairs
 
 # The most singular pairs, and the products spent on them: finer and weaker structure,
 # for time in proportion to each.

@@ -8,14 +8,9 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from jaxmc._host import memory
-from jaxmc._model.choice import (
-    ChoiceModel,
-    Liking,
-    fit_choice,
-    highest,
-    liking_from_estimates,
-)
+from jaxmc._model.choice import ChoiceModel, fit_choice, highest
 from jaxmc._model.entries import as_ids
+from jaxmc._model.liking import Liking, liking_from_estimates
 from jaxmc._model.state import State
 from jaxmc._numerics.checks import static_count
 

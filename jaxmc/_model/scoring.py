@@ -5,9 +5,9 @@ import numpy as np
 from jax import Array
 
 from jaxmc._model.baselines import baseline_estimates
-from jaxmc._model.choice import Liking, fit_liking
 from jaxmc._model.encoding import Encoded
 from jaxmc._model.intervals import Calibration, calibrate
+from jaxmc._model.liking import Liking, fit_liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._observations import Observations

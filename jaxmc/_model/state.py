@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
-from jaxmc._model.choice import Liking
 from jaxmc._model.intervals import Calibration
+from jaxmc._model.liking import Liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.priors import RowPrior
 from jaxmc._model.scaling import ColumnScaling

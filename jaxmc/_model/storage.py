@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.atomic import replacing
-from jaxmc._model.choice import Liking
 from jaxmc._model.entries import as_ids
 from jaxmc._model.feature_tables import Encoding
 from jaxmc._model.intervals import Calibration
+from jaxmc._model.liking import Liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._model.report import Report

@@ -123,7 +123,9 @@ def _round(
     moves = (a * lengths, b * lengths, offsets, update.movement)
     sizes = (values, point.offsets)
     movement, size = (jnp.sqrt(inner(x, x)) for x in (moves, sizes))
-    return result, Progress(steps, movement, size, update.overflow)
+    # The singular values of the first residual say little about the optimum's rank.
+    overflow = jnp.where(state.is_first, 0, update.overflow)
+    return result, Progress(steps, movement, size, overflow)
 
 
 def _plain_lam(

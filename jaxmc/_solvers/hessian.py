@@ -16,6 +16,9 @@ from jaxmc._solvers.smooth import Point
 # Beyond these the derivative is NaN. More would rescue some ill-conditioned systems,
 # and take longer over those that have no solution.
 _MAX_STEPS = 2000
+# The loosest relative residuals: digits of the derivative, for steps. A search needs
+# little more than its direction.
+_MAX_TOL, _MAX_ROUGH_TOL = 1e-2, 5e-2
 # The weight of the core step in the preconditioner. More suits small singular values,
 # and less the large ones, which the diagonal already covers.
 _CORE_WEIGHT = 0.3
@@ -101,8 +104,9 @@ def solver_at(
     do, if it runs out of steps.
     """
     rank = point.a.any(axis=0).sum()
+    loosest = _MAX_ROUGH_TOL if rough else _MAX_TOL
     # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7.
-    tol = jnp.clip(1e3 * gap_tol**1.5, jnp.finfo(gap_tol.dtype).eps ** 0.6, 1e-2)
+    tol = jnp.clip(1e3 * gap_tol**1.5, jnp.finfo(gap_tol.dtype).eps ** 0.6, loosest)
 
     def at_width(width: int, rhs: Point, fits: Array) -> Point:
         hessian = Hessian(problem, _resized(point, width))

@@ -25,6 +25,9 @@ _STEP_TOL, _BISECTION_TOL = 1e-5, 2e-3
 # Below this share of the first loss, the optimiser's objective is linear in the loss,
 # not logarithmic. A smaller share would make it steeper where a loss crosses zero.
 _LINEAR_RANGE = 1e-6
+# The decrease that is worth a step, over the gap of the solves, whose error in the loss
+# is about a tenth of that gap. A lower ratio takes more steps for the last digits.
+_RESOLUTION = 0.25
 # Up to this many coordinates the optimiser keeps a whole Hessian. That needs fewer
 # evaluations, but its own time and memory grow with the square.
 _MAX_DENSE = 32
@@ -94,8 +97,9 @@ def advance(
     evaluation: Evaluation,
     box: Coordinates,
     optimiser: optax.GradientTransformation | None,
+    gap: Array | float = 0.0,
 ) -> Search:
-    """Take in the evaluation of ``search.point``."""
+    """Take in the evaluation of ``search.point``, from solves to that ``gap``."""
     held_out, _, rank, converged = evaluation
     loss, gradient = _shrunk(evaluation, search.point, box)
     point, has_accepted = search.point, ~jnp.isnan(search.accepted).any()
@@ -113,6 +117,7 @@ def advance(
         value=jnp.arcsinh(loss / scale),
         lower=box.lower,
         upper=box.upper,
+        resolution=_RESOLUTION * gap,
     )
     # Without a gradient, bisect: towards the last accepted point, or else the fallback.
     fallback = jnp.where(jnp.isnan(box.fallback), point, box.fallback)

@@ -43,6 +43,8 @@ def trust_region(
 ) -> optax.GradientTransformationExtraArgs:
     """``update`` takes the ``value``, and the bounds ``lower`` and ``upper``.
 
+    It may take a ``resolution`` too, below which a decrease is not worth a step.
+
     ``scale`` is the typical step in each parameter, and ``has_plateaus`` marks those
     along which the objective can be flat far from its minimum. An update of zero means
     that it has converged.
@@ -61,6 +63,7 @@ def trust_region(
         value: Array,
         lower: Array,
         upper: Array,
+        resolution: Array | float = 0.0,
         **_: Any,
     ) -> tuple[Array, _Model]:
         point, gradient = params / scale, grads * scale
@@ -74,7 +77,8 @@ def trust_region(
         step = _minimiser_in_box(model, low, high)
         decrease = -(model.gradient @ step + step @ model.hessian @ step / 2)
         is_short = jnp.all(jnp.abs(step) < _PLATEAU_STEP, where=has_plateaus)
-        is_done = (decrease < _DECREASE_TOL) & is_short & (model.evaluations > 1)
+        is_small = decrease < jnp.maximum(resolution, _DECREASE_TOL)
+        is_done = is_small & is_short & (model.evaluations > 1)
         is_done |= decrease < _STRICT_DECREASE_TOL
         return jnp.where(is_done, 0, (model.point + step) * scale - params), model
 

@@ -196,12 +196,8 @@ def step(
         arguments = (space, search.point, split, fits[-1], tuner.tol)
         evaluations.append(evaluate(tuner.scaled, tuner.loss, *arguments))
     mean = _averaged(evaluations)
-    return (
-        _advance(search, mean, space.coordinates, tuner.optimizer),
-        params,
-        mean,
-        fits,
-    )
+    search = _advance(search, mean, space.coordinates, tuner.optimizer, tuner.tol)
+    return search, params, mean, fits
 
 
 @jax.jit

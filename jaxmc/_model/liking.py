@@ -1,0 +1,67 @@
+"""The chance that a row likes a column, as a function of the estimate."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+from scipy.special import expit
+
+# Φ(x) is close to expit(1.702·x).
+_PROBIT_SLOPE = 1.702
+
+
+class Liking(NamedTuple):
+    """The chance that a value is in the upper half, as a logistic curve."""
+
+    slope: float
+    intercept: float
+
+    def chance(self, standardised_estimates: np.ndarray) -> np.ndarray:
+        return expit(self.slope * standardised_estimates + self.intercept)
+
+
+def fit_liking(estimates: np.ndarray, values: np.ndarray) -> Liking:
+    """From held-out cells. If columns have scales, standardise the values too."""
+    if len(estimates) != len(values):
+        raise ValueError(
+            f"There are {len(estimates)} estimates, but {len(values)} values. Give one "
+            "of each for every held-out cell."
+        )
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 2:
+        return Liking(0.0, 0.0)
+    # Ratings tie at their median, so take the cut that comes nearest to halving them.
+    cut = levels[np.abs(counts.cumsum()[:-1] - len(values) / 2).argmin()]
+    slopes, intercept = increasing_logistic(np.c_[estimates], np.asarray(values) > cut)
+    return Liking(float(slopes[0]), intercept)
+
+
+def liking_from_estimates(estimates: np.ndarray) -> Liking:
+    """Without values, take the errors to be normal, and as spread as the estimates."""
+    if not len(estimates) or np.ptp(estimates) == 0:
+        return Liking(0.0, 0.0)
+    slope = _PROBIT_SLOPE / float(np.std(estimates, dtype=float))
+    return Liking(slope, -slope * float(np.median(estimates)))
+
+
+def increasing_logistic(
+    features: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The slopes, none negative, and the intercept of a logistic regression."""
+    centre, spread = features.mean(0, float), features.std(0, float)
+    spread = np.where(np.ptp(features, axis=0) > 0, spread, np.inf)
+    design = np.c_[(features - centre) / spread, np.ones(len(labels))]
+    # Platt's targets keep the slopes finite where the classes are separable.
+    targets = np.where(labels, 1 - 1 / (labels.sum() + 2), 1 / ((~labels).sum() + 2))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ weights
+        deviance = np.mean(np.logaddexp(0, logits) - targets * logits)
+        return deviance, (expit(logits) - targets) @ design / len(labels)
+
+    bounds = [(0, None)] * len(centre) + [(None, None)]
+    weights = scipy.optimize.minimize(
+        loss, np.zeros(len(bounds)), jac=True, bounds=bounds
+    ).x
+    slopes = weights[:-1] / spread
+    return slopes, float(weights[-1] - slopes @ centre)
