@@ -7,13 +7,15 @@ import sys
 
 import jax
 
-PARTS = ("solvers", "choice", "tuning", "sweeps", "tables", "scale", "release")
+# The parts on the workflow run as a new user finds JAX, and the others in float64.
+IN_FLOAT64 = ("solvers", "choice", "tuning", "features", "sweeps", "scale", "release")
+PARTS = (*IN_FLOAT64, "tables", "ratings", "ranking", "losses")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS)
     if only := parser.parse_args().only:
-        jax.config.update("jax_enable_x64", only != "tables")
+        jax.config.update("jax_enable_x64", only in IN_FLOAT64)
         importlib.import_module(f"benchmark_{only}").main()
     else:
         # Each part has its own process, and so its own devices and compilations.

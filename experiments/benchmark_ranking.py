@@ -72,7 +72,3 @@ def main():
     rows.append(max(trials, key=lambda row: row["NDCG@10"]))
     rows.append(measured("popularity", recommend, train, popularity))
     publish("benchmark_ranking", rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -14,6 +14,7 @@ PEERS = HERE.parent / ".peers"
 COMMANDS = {
     "softImpute": [PEERS / "r/bin/Rscript", HERE / "peers/softimpute.R"],
     "cmfrec": [PEERS / "python/bin/python", HERE / "peers/cmfrec_fit.py"],
+    "ratings": [PEERS / "ratings/bin/python", HERE / "peers/ratings_fit.py"],
     "fancyimpute": [
         PEERS / "fancyimpute/bin/python",
         HERE / "peers/fancyimpute_fit.py",

@@ -21,6 +21,9 @@ fi
 "${PYTHON:-python3}" -m venv .peers/fancyimpute
 .peers/fancyimpute/bin/python -m pip install --quiet "scikit-learn<1.8" fancyimpute==0.7.0
 
+"${PYTHON:-python3}" -m venv .peers/ratings
+.peers/ratings/bin/python -m pip install --quiet myfm==0.4.0 scikit-surprise==1.1.5 pandas
+
 # The last release of jaxmc itself.
 mkdir -p .peers/release
 git archive 3dda71b jaxmc | tar -x -C .peers/release
