@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import runpy
 import uuid
 from pathlib import Path
 from unittest import mock
@@ -107,7 +108,7 @@ def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_
         model.with_rows(NEW[:1].set_axis([object()])).save(path)
     assert path.read_bytes() == whole
     with np.load(path) as archive:
-        header = json.loads(archive["header"].tobytes()) | {"version": 2}
+        header = json.loads(archive["header"].tobytes()) | {"version": 3}
     np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
     with pytest.raises(ValueError, match="Upgrade"):
         jaxmc.load(path)
@@ -145,8 +146,26 @@ def test_a_model_saved_in_format_1_opens_whole():
     assert (model.report.shape, model.report.mix) == ((12, 8), 0.5)
 
 
-def test_a_model_is_written_with_the_keys_and_values_of_format_1(tmp_path):
-    stored = Path(__file__).parent / "stored/1.jaxmc"
+def test_a_model_saved_in_format_2_opens_whole():
+    stored = Path(__file__).parent / "stored/model2"
+    answers = runpy.run_path(stored / "record.py")["answers"]
+    found = answers(jaxmc.load(stored / "model.jaxmc"))
+    for name, frame in zip(("cells", "lists"), found, strict=True):
+        expected = pd.read_csv(stored / f"{name}.csv")
+        np.testing.assert_allclose(frame, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["1.jaxmc", "model2/model.jaxmc"])
+def test_a_stored_model_is_written_again_with_all_that_it_held(name, tmp_path):
+    stored = Path(__file__).parent / "stored" / name
     jaxmc.load(stored).save(tmp_path / "m")
-    with np.load(stored) as expected, np.load(tmp_path / "m") as found:
-        np.testing.assert_equal(dict(found), dict(expected))
+
+    def members(path):
+        with np.load(path) as archive:
+            found = dict(archive)
+        found |= json.loads(found.pop("header").tobytes())
+        del found["version"]
+        return found | {("report", k): x for _, k, x in found.pop("report")[1:]}
+
+    expected, found = members(stored), members(tmp_path / "m")
+    np.testing.assert_equal({key: found[key] for key in expected}, expected)
