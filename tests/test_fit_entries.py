@@ -119,7 +119,9 @@ def test_the_signature_and_the_help_show_every_option(function, scale):
     parameters = inspect.signature(function).parameters.values()
     shown = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY}
     unset = dict.fromkeys(["lam", "mix", "validation", "folds", "max_rank"])
+    unset |= dict.fromkeys(["row_features", "col_features", "ordered", "cell_weights"])
     others = {"offsets": True, "bounds": "auto", "tol": 1e-4, "seed": 0}
+    others |= {"method": "auto", "loss": "squared"}
     assert shown == unset | others | {"scale": scale, "progress": False}
     lines = [line.strip().partition(": ")[0] for line in function.__doc__.splitlines()]
     assert set(shown) <= {name for line in lines for name in line.split(", ")}

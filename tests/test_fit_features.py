@@ -116,7 +116,7 @@ def test_new_rows_are_estimated_from_their_features(described, tmp_path):
     assert_allclose(grown.predict("new " + pairs[0], pairs[1]), model.predict(*pairs))
     twins = grown.predict("new " + entries[0], entries[1])
     assert rmse(twins, model.predict(*entries[:2])) < 0.01
-    with pytest.warns(UserWarning, match="have no features"):
+    with pytest.warns(RuntimeWarning, match="have no features"):
         loaded.with_rows((["stranger"], ["a"], [1.0]))
 
 

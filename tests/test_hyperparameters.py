@@ -31,9 +31,11 @@ START = {"scales": jaxmc.Hyperparameter(np.full(N_FEATURES, 0.2), log=True)}
 
 
 def tuned(**options):
-    return jaxmc.tune(
-        KEY, TRAIN, validation=HELD_OUT, terms=terms, start=START, **options
-    )
+    """A search that is cut short."""
+    with pytest.warns(RuntimeWarning, match="before it had settled"):
+        return jaxmc.tune(
+            KEY, TRAIN, validation=HELD_OUT, terms=terms, start=START, **options
+        )
 
 
 def test_a_scale_for_each_feature_finds_those_that_matter():

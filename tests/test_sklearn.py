@@ -22,7 +22,10 @@ def test_estimator_checks(estimator, check):
 def test_the_defaults_are_those_of_fit():
     expected = dataclasses.asdict(FitOptions())
     expected["random_state"] = expected.pop("seed")
-    del expected["validation"], expected["progress"]
+    # Those that describe one table cannot follow it through a pipeline's splits.
+    for name in ("validation", "row_features", "col_features", "cell_weights"):
+        del expected[name]
+    del expected["progress"]
     assert LowRankImputer().get_params() == expected
 
 

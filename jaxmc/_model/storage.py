@@ -53,10 +53,10 @@ _IN_HEADER: dict[str, tuple[Any, Any]] = {
 }
 # The format fixes the keys. These fields are stored under other names than their own.
 _STORED_AS = {
-    "intercept": "flat",
-    "offset_variance": "offset",
-    "coefficients": "thinness",
-    "null_errors": "blind",
+    "penalty.intercept": "penalty.flat",
+    "penalty.offset_variance": "penalty.offset",
+    "calibration.coefficients": "calibration.thinness",
+    "calibration.null_errors": "calibration.blind",
 }
 _OBSERVED_KEY, _WEIGHTS_KEY, _PATTERN_KEY = "seen", "cell_weights", "pattern"
 
@@ -152,7 +152,8 @@ def _state(header: dict[str, Any], archive: Any) -> State:
 
 
 def _key(prefix: str, field: str) -> str:
-    return f"{prefix}.{_STORED_AS.get(field, field)}"
+    key = f"{prefix}.{field}"
+    return _STORED_AS.get(key, key)
 
 
 def _encode(x: Any) -> Any:
