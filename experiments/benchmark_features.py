@@ -20,7 +20,7 @@ import jaxmc
 
 KEY, TOL, MAX_RANK = jax.random.key(0), 1e-4, 20
 # Optuna is stopped once it has taken this many times our time.
-PATIENCE = 20
+PATIENCE, WARM_UP_SECONDS = 20, 45
 # What Optuna searches, on a log scale, besides the mix. λ is a share of λ_max.
 RANGES = {
     "lam": (0.05, 1),
@@ -78,7 +78,8 @@ def race(seed):
     options = {"offsets": True, "terms": terms, "start": start, "tol": TOL}
     tune = functools.partial(jaxmc.tune, KEY, split[0], validation=split[1], **options)
     took, compiling, tuned = warm_seconds(tune, 1)
-    optuna_seconds(split, terms, 0, 1e-9, 0), optuna_seconds(split, terms, 0, 30, 0)
+    # The cold start and the warm one are compiled before Optuna's clock starts.
+    optuna_seconds(split, terms, 0, WARM_UP_SECONDS * (seed == 0), 0)
     # Within the solver's own tolerance, two losses are the same.
     rival = optuna_seconds(split, terms, tuned.loss * (1 + TOL), PATIENCE * took, seed)
     row = {"seed": seed, "fits": len(tuned.history.loss), "seconds": took}

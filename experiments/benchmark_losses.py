@@ -1,5 +1,7 @@
 """What the right loss and cell weights gain on planted matrices, 400 x 60 of rank 3."""
 
+import warnings
+
 import numpy as np
 from output import publish
 from scipy.special import expit, xlogy
@@ -38,6 +40,10 @@ def comparisons(rng):
     for loss in ("squared", "huber"):
         error = rmse((estimates(dirty, seen, loss=loss) - truth)[~seen])
         yield "5% outliers, against clean data", loss, error / best
+    few = seen & (np.arange(SHAPE[1]) < SHAPE[1] // 2)
+    fits = estimates(dirty, few, loss="huber"), estimates(clean, few)
+    robust, best = (rmse((x - truth)[~few & few.any(axis=0)]) for x in fits)
+    yield "the same, with half the columns", "huber", robust / best
     for name, loss, data in (
         ("binary", "logistic", 1.0 * (rng.random(SHAPE) < expit(3 * truth))),
         ("counts", "poisson", rng.poisson(np.exp(truth + 0.5))),
@@ -56,6 +62,7 @@ def comparisons(rng):
 
 
 def main():
+    warnings.filterwarnings("ignore", ".*undetermined")
     ratios = {}
     for seed in range(SEEDS):
         for *key, ratio in comparisons(np.random.default_rng(seed)):

@@ -7,7 +7,6 @@ import benchmark_tables
 import benchmark_tuning
 import instances
 import jax
-import movielens
 import numpy as np
 from output import publish
 from paper_figures import RATES, SIZE, WEIGHTS
@@ -57,9 +56,6 @@ def tables():
     for name, full in benchmark_tables.tables():
         table = np.where(benchmark_tables.hidden_cells(full), np.nan, full)
         yield f"complete, {name}", partial(jaxmc.complete, table), 3
-    train = movielens.train_and_test()[0]
-    fit = partial(jaxmc.fit_entries, *(train[name] for name in train))
-    yield "fit_entries, MovieLens", fit, 1
 
 
 def timings(works):

@@ -7,7 +7,7 @@ from scipy.special import expit, xlogy
 
 import jaxmc
 
-SHAPE = 200, 20
+SHAPE = 80, 60
 
 
 def planted(seed=0):

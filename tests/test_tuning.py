@@ -149,7 +149,7 @@ def test_an_optimiser_moves_a_vector_of_four_also_without_offsets():
 
 def test_a_new_hyperparameter_is_one_declaration():
     def declare(name, transform, start):
-        return space.Hyperparameter(
+        return space.Declaration(
             name,
             transform,
             checked=lambda value, _: value,
@@ -165,7 +165,7 @@ def test_a_new_hyperparameter_is_one_declaration():
     ]
     target = np.array([[0.5, 2.0], [3.0, 50.0]])
     start = space.checked_start(declared, {"held": 0.7}, TRAIN)
-    box = space.make_space(declared, start, ("held",), TRAIN, False)
+    box = space.make_space(declared, start, ("held",), TRAIN, False, None)
 
     def loss(point):
         x = box.values(point)

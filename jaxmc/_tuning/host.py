@@ -70,7 +70,8 @@ def search_on_host(
     fits: list[Any] = [None] * len(splits)
     records: list[dict[str, Any]] = []
     best_fits, best_loss = fits, math.inf
-    # A binding cap is first answered by a larger λ, which needs no wider solver.
+    # A binding cap is answered by a larger λ, which needs no wider solver, until a
+    # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
     while not search.done and len(records) < max_evaluations:
         solve_now = functools.partial(solve, is_trial=is_trial)
@@ -84,7 +85,7 @@ def search_on_host(
             "steps": steps,
         }
         records.append({"params": params, "scores": scores})
-        if status == Status.RANK_CAPPED and math.isfinite(best_loss):
+        if status == Status.RANK_CAPPED and float(mean.loss) < best_loss < math.inf:
             is_trial = False
         # Until a fit has been scored, the latest is the best there is.
         if float(search.best_loss) < best_loss or not math.isfinite(best_loss):

@@ -54,12 +54,14 @@ class Search(NamedTuple):
     done: Array
 
 
-def _or_default(optimiser: Any, box: Coordinates) -> optax.GradientTransformation:
+def _or_default(
+    optimiser: Any, box: Coordinates, gap: Array | float = 0.0
+) -> optax.GradientTransformation:
     if optimiser is not None:
         return optimiser
     if box.step.size > _MAX_DENSE:
         return lbfgs(box.step)
-    return trust_region(box.step, box.has_plateaus)
+    return trust_region(box.step, box.has_plateaus, _RESOLUTION * gap)
 
 
 def _shrunk(
@@ -110,14 +112,14 @@ def advance(
     # The optimiser sees the logarithm of the loss, continued through zero.
     scale = jnp.where(has_accepted, search.loss_scale, jnp.abs(loss) * _LINEAR_RANGE)
     scale = jnp.where(scale > 0, scale, 1)
-    updates, state = optax.with_extra_args_support(_or_default(optimiser, box)).update(
+    chosen = optax.with_extra_args_support(_or_default(optimiser, box, gap))
+    updates, state = chosen.update(
         gradient / jnp.hypot(loss, scale),
         search.optimiser_state,
         point,
         value=jnp.arcsinh(loss / scale),
         lower=box.lower,
         upper=box.upper,
-        resolution=_RESOLUTION * gap,
     )
     # Without a gradient, bisect: towards the last accepted point, or else the fallback.
     fallback = jnp.where(jnp.isnan(box.fallback), point, box.fallback)

@@ -39,15 +39,13 @@ class _Model(NamedTuple):
 
 
 def trust_region(
-    scale: Array, has_plateaus: Array
+    scale: Array, has_plateaus: Array, resolution: Array | float = 0.0
 ) -> optax.GradientTransformationExtraArgs:
     """``update`` takes the ``value``, and the bounds ``lower`` and ``upper``.
 
-    It may take a ``resolution`` too, below which a decrease is not worth a step.
-
     ``scale`` is the typical step in each parameter, and ``has_plateaus`` marks those
-    along which the objective can be flat far from its minimum. An update of zero means
-    that it has converged.
+    along which the objective can be flat far from its minimum. A decrease below
+    ``resolution`` is not worth a step. An update of zero means that it has converged.
     """
 
     def init(params: Array) -> _Model:
@@ -63,7 +61,6 @@ def trust_region(
         value: Array,
         lower: Array,
         upper: Array,
-        resolution: Array | float = 0.0,
         **_: Any,
     ) -> tuple[Array, _Model]:
         point, gradient = params / scale, grads * scale
