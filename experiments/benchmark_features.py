@@ -21,6 +21,8 @@ import jaxmc
 KEY, TOL, MAX_RANK = jax.random.key(0), 1e-4, 20
 # Optuna is stopped once it has taken this many times our time.
 PATIENCE, WARM_UP_SECONDS = 20, 45
+# The pattern adds a few singular values to the twenty planted ones.
+SCALE, COMPONENTS, LARGE_MAX_RANK = 0.3, 32, 28
 # What Optuna searches, on a log scale, besides the mix. λ is a share of λ_max.
 RANGES = {
     "lam": (0.05, 1),
@@ -87,20 +89,36 @@ def race(seed):
     return row | {"its trials": rival[1], "% above": 100 * (rival[2] / tuned.loss - 1)}
 
 
-def large_solve(path, scale, dtype):
-    """The weighted problem of benchmark_scale, with the pattern on both sides."""
+def leading_components(block):
+    basis = jax.random.normal(KEY, (block.shape[1], COMPONENTS))
+    for _ in range(3):
+        basis = jax.numpy.linalg.qr(block.rmatmul(block.matmul(basis)))[0]
+    return block.matmul(basis)
+
+
+PATTERNS = {
+    "none": lambda obs: None,
+    "both sides": lambda obs: jaxmc.features.pattern(obs, SCALE, SCALE),
+    "rows only": lambda obs: jaxmc.features.pattern(obs, SCALE, None),
+    "leading components": lambda obs: jaxmc.Features(
+        *map(leading_components, jaxmc.features.pattern(obs, SCALE, SCALE))
+    ),
+}
+
+
+def large_solve(path, pattern, dtype):
+    """The weighted problem of benchmark_scale. Making the features is timed too."""
     jax.config.update("jax_enable_x64", dtype == "float64")
     obs = jaxmc.observe_entries(*benchmark_scale.read_ratings(path))
     weights = jaxmc.smoothed_weights(jaxmc.marginals(obs), 1.0)
-    options = {"weights": weights, "tol": TOL, "max_rank": MAX_RANK}
+    options = {"weights": weights, "tol": TOL, "max_rank": LARGE_MAX_RANK}
 
     def solve():
-        pattern = jaxmc.features.pattern(obs, scale, scale) if scale else None
-        lam = benchmark_scale.LAMBDAS[1.0]
-        return jaxmc.solve_penalized(obs, lam, features=pattern, **options)
+        lam, features = benchmark_scale.LAMBDAS[1.0], PATTERNS[pattern](obs)
+        return jaxmc.solve_penalized(obs, lam, features=features, **options)
 
     took, compiling, sol = cold_seconds(solve)
-    row = {"pattern": scale, "dtype": dtype, "seconds": took, "compile": compiling}
+    row = {"pattern": pattern, "dtype": dtype, "seconds": took, "compile": compiling}
     row["peak GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     row |= {"steps": int(sol.steps), "rank": int(sol.rank)}
     return row | {"converged": bool(sol.converged)}
@@ -113,5 +131,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ratings.npz")
         in_new_process(benchmark_scale.write_ratings, path, 10)
-        rows = [in_new_process(large_solve, path, x, "float64") for x in (0, 0.3)]
+        rows = [in_new_process(large_solve, path, x, "float32") for x in PATTERNS]
+        for pattern in ("none", "both sides"):
+            rows.append(in_new_process(large_solve, path, pattern, "float64"))
     publish("benchmark_pattern_scale", rows)

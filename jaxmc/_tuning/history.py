@@ -39,12 +39,12 @@ def stacked(records: list[dict[str, Any]]) -> dict[str, Any]:
     return jax.tree.map(lambda *column: np.array(column), *records)
 
 
-def warn_of_outcome(history: History, best_loss: float, done: bool) -> None:
-    failures = [Status(code) for code in history.status if code != Status.CONVERGED]
+def warn_of_outcome(statuses: np.ndarray, best_loss: float, done: bool) -> None:
+    failures = [Status(code) for code in statuses if code != Status.CONVERGED]
     if not math.isfinite(best_loss):
         cause = failures[-1].message if failures else "The loss was never finite."
         warn(f"No fit could be scored, so the parameters are not tuned. {cause}")
     elif not done:
         warn("Tuning stopped before it had settled. Raise max_evaluations.")
-    elif np.count_nonzero(history.status[-_FAILURE_WINDOW:]) > 1:
+    elif np.count_nonzero(statuses[-_FAILURE_WINDOW:]) > 1:
         warn(f"Fits that did not converge held the tuning back. {failures[-1].message}")

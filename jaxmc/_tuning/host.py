@@ -73,6 +73,7 @@ def search_on_host(
     # A binding cap is answered by a larger λ, which needs no wider solver, until a
     # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
+    last_cap, statuses = host_caps(splits[0][0], tuner.max_rank)[-1], []
     while not search.done and len(records) < max_evaluations:
         solve_now = functools.partial(solve, is_trial=is_trial)
         search, params, mean, fits = step(tuner, space, search, splits, fits, solve_now)
@@ -85,7 +86,9 @@ def search_on_host(
             "steps": steps,
         }
         records.append({"params": params, "scores": scores})
-        if status == Status.RANK_CAPPED and float(mean.loss) < best_loss < math.inf:
+        is_abandoned = status == Status.RANK_CAPPED and int(mean.rank) < last_cap
+        statuses.append(Status.CONVERGED if is_abandoned and is_trial else status)
+        if is_abandoned and float(mean.loss) < best_loss < math.inf:
             is_trial = False
         # Until a fit has been scored, the latest is the best there is.
         if float(search.best_loss) < best_loss or not math.isfinite(best_loss):
@@ -94,6 +97,8 @@ def search_on_host(
     columns = stacked(records)
     path = columns["params"]
     history = History(path["lam"], path["mix"], path["offsets"], **columns["scores"])
-    warn_of_outcome(history, best_loss, bool(search.done))
+    # An abandoned trial is no failure, unless there was nothing else.
+    outcomes = np.array(statuses) if math.isfinite(best_loss) else history.status
+    warn_of_outcome(outcomes, best_loss, bool(search.done))
     best = params_at(space, search.best)
     return Outcome(best, float(search.best_held_out), best_fits, history, path)
