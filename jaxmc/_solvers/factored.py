@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.arrays import divide, squared
 from jaxmc._numerics.cg import add, inner
 from jaxmc._solvers import line_search, rank_update, smooth
 from jaxmc._solvers.problem import Problem
@@ -38,6 +38,10 @@ _MOMENTUM = 0.5
 # The largest ratio of the loss's curvature to the penalty's that the steps face. A
 # larger one needs more steps for each multiplier, and a smaller one more multipliers.
 _MAX_CONDITION = 100
+# With features the diagonal overstates the curvature, so it counts only up to this
+# share of ‖values‖ / ‖multiplier‖. More smooths noisy problems, whose multipliers then
+# need many rounds or diverge. Less slows a σ̂ that collapses.
+_MAX_CURVATURE_WITH_FEATURES = 0.1
 
 
 class _Conjugacy(NamedTuple):
@@ -53,6 +57,9 @@ class _State(NamedTuple):
     offsets: Any
     estimate: Array
     multiplier: Array
+    # That of the offsets' penalty. To derive it from the cells' would multiply the
+    # error of a round by the offsets' condition number, and diverge.
+    offsets_multiplier: Any
     plain_lam: Array
     conjugacy: _Conjugacy
     is_first: Array
@@ -76,6 +83,7 @@ def _init(problem: Problem, start: Solution, width: int) -> _State:
         offsets=pair.offsets,
         estimate=estimate,
         multiplier=pair.multiplier,
+        offsets_multiplier=zeros.offsets,
         plain_lam=pair.plain_lam,
         conjugacy=_Conjugacy(zeros, zeros, jnp.zeros_like(pair.plain_lam)),
         is_first=jnp.array(True),
@@ -113,6 +121,11 @@ def _round(
             estimate - problem.offsets.at_cells(problem.obs, shift)
         ),
         multiplier=-shifted.slope(estimate) * divide(1, divisor),
+        offsets_multiplier=add(
+            jax.tree.map(jnp.zeros_like, shift),
+            divide(1, divisor),
+            problem.offsets.penalised(point.offsets),
+        ),
         plain_lam=jnp.maximum(lam - smoothing, 0),
         conjugacy=_rotated(conjugacy, update.rotation),
         is_first=jnp.array(False),
@@ -141,6 +154,9 @@ def _smoothing(problem: Problem, state: _State) -> Array:
         return jnp.zeros_like(state.plain_lam)
     _, values, _, curvature, _ = state.spectrum
     largest = jnp.max(values * jnp.diagonal(curvature.core))
+    if any(problem.penalty.features):
+        size = jnp.sqrt(divide(squared(problem.obs.values), squared(state.multiplier)))
+        largest = jnp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
     return jnp.maximum(largest / _MAX_CONDITION - state.plain_lam, 0)
 
 
@@ -149,7 +165,7 @@ def _augmented(
 ) -> tuple[Problem, Any, Array]:
     """The problem on shifted data, the shift of its offsets, and its estimate."""
     obs, y = problem.obs, smoothing * state.multiplier
-    shift = problem.offsets.from_dual(obs, y)
+    shift = jax.tree.map(lambda x: smoothing * x, state.offsets_multiplier)
     cells = obs.restrict(problem.offsets.at_cells(obs, shift))
     values = obs.values + problem.unweighted(y) + cells
     shifted = problem._replace(obs=obs.replace(values=values))

@@ -101,6 +101,10 @@ class RidgeOffsets(NamedTuple):
         """The inner product in which the penalty is half the squared norm."""
         return self.ridge[0] * (x.row @ z.row) + self.ridge[1] * (x.col @ z.col)
 
+    def penalised(self, x: Offsets) -> Any:
+        """The part that the penalty acts on."""
+        return x._replace(mean=jnp.zeros_like(x.mean))
+
     def gradient(self, obs: Layout, slope: Array, x: Offsets) -> Any:
         """Of the penalty plus a loss with this derivative at the cells."""
         mean, row, col = self._adjoint(obs, slope)
@@ -228,6 +232,9 @@ class NoOffsets(NamedTuple):
 
     def inner(self, x: Any, z: Any) -> Array | float:
         return 0.0
+
+    def penalised(self, x: Any) -> Any:
+        return None
 
     def gradient(self, obs: Layout, slope: Array, x: Any) -> Any:
         return None
