@@ -81,7 +81,8 @@ def race(seed):
     tune = functools.partial(jaxmc.tune, KEY, split[0], validation=split[1], **options)
     took, compiling, tuned = warm_seconds(tune, 1)
     # The cold start and the warm one are compiled before Optuna's clock starts.
-    optuna_seconds(split, terms, 0, WARM_UP_SECONDS * (seed == 0), 0)
+    if seed == 0:
+        optuna_seconds(split, terms, 0, WARM_UP_SECONDS, 0)
     # Within the solver's own tolerance, two losses are the same.
     rival = optuna_seconds(split, terms, tuned.loss * (1 + TOL), PATIENCE * took, seed)
     row = {"seed": seed, "fits": len(tuned.history.loss), "seconds": took}

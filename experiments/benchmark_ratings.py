@@ -42,7 +42,7 @@ def data_sets():
 
 def ours(train, values, test, options):
     jax.config.update("jax_enable_x64", False)
-    warnings.filterwarnings("ignore", ".*(unknown|undetermined)")
+    warnings.filterwarnings("ignore", ".*(not in the data|undetermined)")
     return warm_seconds(
         lambda: jaxmc.fit_entries(*train, values, **options).predict(*test), 1
     )
@@ -51,9 +51,12 @@ def ours(train, values, test, options):
 def peer(known, *settings):
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "ratings.npz"), *known)
-        command = map(str, [*COMMANDS["ratings"], path, *settings])
-        took = subprocess.check_output(command, stderr=subprocess.DEVNULL)
-        return float(took), 0.0, np.load(path)["arr_0"]
+        command = [str(x) for x in (*COMMANDS["ratings"], path, *settings)]
+        # myFM draws a progress bar on stderr.
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        if run.returncode:
+            raise RuntimeError(run.stderr)
+        return float(run.stdout), 0.0, np.load(path)["arr_0"]
 
 
 def runs(known):

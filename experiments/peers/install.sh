@@ -21,8 +21,10 @@ fi
 "${PYTHON:-python3}" -m venv .peers/fancyimpute
 .peers/fancyimpute/bin/python -m pip install --quiet "scikit-learn<1.8" fancyimpute==0.7.0
 
+# myFM imports pkg_resources, which later setuptools dropped.
 "${PYTHON:-python3}" -m venv .peers/ratings
-.peers/ratings/bin/python -m pip install --quiet myfm==0.4.0 scikit-surprise==1.1.5 pandas
+.peers/ratings/bin/python -m pip install --quiet \
+    "setuptools<81" pandas myfm==0.4.0 scikit-surprise==1.1.5
 
 # The last release of jaxmc itself.
 mkdir -p .peers/release
