@@ -67,7 +67,8 @@ def optuna_seconds(split, terms, target, budget, seed):
         x |= {"lam": unit * x["lam"], "mix": trial.suggest_float("mix", 0, 1)}
         options = {"tol": TOL, "max_rank": MAX_RANK, "max_steps": 150, "init": last}
         loss, last = jaxmc.validation_loss(x, *split, terms=terms, **options)
-        study.tell(trial, float(loss))
+        # A failed solve has a NaN loss, which Optuna would not learn to avoid.
+        study.tell(trial, float(np.nan_to_num(loss, nan=np.inf)))
         if study.best_value <= target:
             return time.perf_counter() - start, len(study.trials), study.best_value
     return took, len(study.trials), study.best_value

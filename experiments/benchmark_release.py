@@ -15,6 +15,8 @@ from timing import warm_seconds
 
 import jaxmc
 
+TURNS = 2
+
 
 def exact():
     matrix, seen, weights = benchmark_solvers.exact_problem()
@@ -63,10 +65,19 @@ def timings(works):
     return {work: warm_seconds(call, repeats)[:2] for work, call, repeats in works()}
 
 
+def fastest(works):
+    """The release's timings and ours. Taking turns keeps a busy spell off one side."""
+    turns = [in_new_process(timings, works, released=r) for r in (True, False) * TURNS]
+    return [
+        {work: min(turn[work] for turn in side) for work in side[0]}
+        for side in (turns[::2], turns[1::2])
+    ]
+
+
 def main():
     rows = []
     for works in (gradients, noisy, exact, tuning, tables, sweeps):
-        old, new = (in_new_process(timings, works, released=r) for r in (True, False))
+        old, new = fastest(works)
         for work, (took, compiling) in new.items():
             row = {"work": work, "seconds": took, "compile": compiling}
             row |= {"release": old[work][0], "its compile": old[work][1]}
