@@ -169,6 +169,22 @@ def test_the_scaled_optimum_is_cvxpys():
     assert (above.rank, below.rank) == (0, 1)
 
 
+def test_strong_features_with_a_small_penalty_on_the_offsets_converge():
+    rng, shape = np.random.default_rng(0), (300, 200)
+    left, right = (rng.normal(size=(n, 3)) for n in shape)
+    chance = scipy.special.expit(np.add.outer(*map(rng.standard_normal, shape)) - 2.5)
+    data = left @ right.T / 1.7 + rng.normal(size=shape) + rng.normal(size=(300, 1)) / 2
+    obs = jaxmc.observe(data, rng.random(shape) < chance)
+    row, col = (
+        scale * (x @ rng.normal(size=(3, 8)) + noise * rng.normal(size=(len(x), 8)))
+        for x, noise, scale in ((left, 1, 2), (right, 3, 2 / 3))
+    )
+    options = {"features": Features(row, col), "offsets": (0.5, 0.5), "max_rank": 20}
+    assert jaxmc.solve_penalized(
+        obs, 40.0, tol=1e-4, max_steps=200, **options
+    ).converged
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_derivatives_match_central_differences(loss):
     c, rng = planted(loss), np.random.default_rng(3)

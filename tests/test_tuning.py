@@ -13,8 +13,7 @@ import jaxmc
 from jaxmc import plots
 from jaxmc._observations.splitting import fold, shuffled_positions
 from jaxmc._solvers import driver, stages
-from jaxmc._tuning import search, space
-from jaxmc._tuning.host import solve_on_host
+from jaxmc._tuning import host, search, space
 
 KEY = jax.random.key(0)
 C = case((40, 30), noise=0.4)
@@ -264,13 +263,24 @@ def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
         caps_tried.clear()
         options = dict.fromkeys(("tol", "max_rank", "terms"), None) | options
         params = jaxmc.Params(1.0)._asdict()
-        return solve_on_host(params, diagonal(rank), init, scaled=False, **options)
+        return host.solve_on_host(params, diagonal(rank), init, scaled=False, **options)
 
     sol = solve(100.0)
     assert caps_tried == [60, 124] and sol.left.shape[1] == 124 and sol.steps == 14
     assert solve(300.0, sol).converged and caps_tried == [124, 252, 508]
     assert not solve(300.0, is_trial=True).converged and caps_tried == [60]
     assert not solve(300.0, max_rank=200).converged and caps_tried == [60, 200]
+
+
+def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
+    uncapped, outcomes = tune(), []
+    monkeypatch.setattr(stages, "_TRIAL_CAP", 6)
+    monkeypatch.setattr(host, "host_caps", lambda obs, max_rank: (6, 30))
+    monkeypatch.setattr(host, "warn_of_outcome", lambda x, *_: outcomes.extend(x))
+    tuned = tune()
+    assert jaxmc.Status.RANK_CAPPED in tuned.history.status
+    assert set(outcomes) == {jaxmc.Status.CONVERGED}
+    assert tuned.loss == pytest.approx(uncapped.loss, rel=1e-3)
 
 
 def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):
