@@ -113,7 +113,9 @@ def test_new_rows_are_estimated_from_their_features(described, tmp_path):
     model, users, entries, pairs, _ = described
     loaded, renamed = reloaded(model, tmp_path), users.rename(lambda x: f"new {x}")
     grown = loaded.with_rows(("new " + entries[0], *entries[1:]), row_features=renamed)
-    assert_allclose(grown.predict("new " + pairs[0], pairs[1]), model.predict(*pairs))
+    # The estimates are of order one, and some cancel to nearly zero.
+    errors = grown.predict("new " + pairs[0], pairs[1]) - model.predict(*pairs)
+    assert abs(errors).max() < 1e-9
     twins = grown.predict("new " + entries[0], entries[1])
     assert rmse(twins, model.predict(*entries[:2])) < 0.01
     with pytest.warns(RuntimeWarning, match="have no features"):
