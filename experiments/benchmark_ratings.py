@@ -79,6 +79,8 @@ def plot(table):
             ax.hlines(points.RMSE, *ends, dots.get_color(), alpha=0.4)
         label = "seconds: warm at the dot, and a first call at the end of the line"
         ax.set(title=name, xscale="log", ylabel="test RMSE")
+        ax.set_xticks(ticks := [1, 3, 10, 30, 100], ticks)
+        ax.tick_params(which="minor", labelbottom=False)
     figure.supxlabel(label, fontsize="medium")
     axes[0].legend()
     save("ratings", figure)
