@@ -96,6 +96,46 @@ def test_named_markers_are_holes_in_numbers_and_in_text():
     assert_same(read(missing=("?", "-99")), USERS)
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%d %b %Y",
+        "%B %d, %Y",
+    ],
+)
+def test_dates_are_times(spelling):
+    joined = pd.to_datetime(["2021-03-14", None, "2020-01-02", "2019-11-30"])
+    USERS.assign(joined=joined).to_csv("users.csv", date_format=spelling)
+    assert read().joined.tolist() == joined.tolist()
+    assert read(categories=["joined"]).joined.iloc[0] == joined[0].strftime(spelling)
+
+
+@pytest.mark.parametrize(
+    "cells, message",
+    [
+        (["01/01/2020", "01/02/2020", "", "03/04/2021"], "line 3.*either of two"),
+        (["2020-01-01", "2020-02-30", "", "2021-03-04"], "line 3.*is no date"),
+        (["2020-01-01", "2020-02-03", "", "soon"], "line 5.*is no date"),
+        (["1\xa0520.5", "2\u202f210", "980", "3\xa0105"], "line 2.*no finite number"),
+    ],
+)
+def test_unclear_dates_and_grouped_digits_are_named(cells, message):
+    USERS.assign(other=cells).to_csv("users.csv")
+    with pytest.raises(ValueError, match=message):
+        read()
+
+
+def test_a_row_of_totals_is_named():
+    write("users.csv", "user,a,b\n007,1,2\nNA,2,2\n7,3,5\nTotal,6,9\n")
+    with pytest.warns(RuntimeWarning, match="Line 5 of users.csv holds the sums"):
+        read()
+
+
 def test_binary_formats():
     USERS.to_excel("users.xlsx", startrow=2)
     assert_same(read("users.xlsx"), USERS)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxmc._cli.dates import dates
 from jaxmc._cli.entries import id_column, match, numbered
 from jaxmc._cli.locating import is_header, locate_table, splits
-from jaxmc._cli.numbers import distinct_values, numbers, without_markers
+from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals, without_markers
 from jaxmc._cli.sheets import Dialect, Heads, Sheet, as_text, lacks_corner, read_sheet
 from jaxmc._host.warnings import warn
 from jaxmc._model.feature_tables import TAG_SEPARATOR
@@ -126,13 +127,16 @@ def _table(
     if not names.is_unique:
         name = names[names.duplicated()][0]
         raise ValueError(f"{sheet.path} has more than one column {name}. Rename one.")
-    numeric = [
-        k for k in kept if k not in categories and _is_numeric(sheet, k, dialect)
-    ]
+    inferred = [k for k in kept if k not in categories]
+    times = {k: x for k in inferred if (x := _times(sheet, k, dialect)) is not None}
+    numeric = [k for k in inferred if k not in times and _is_numeric(sheet, k, dialect)]
     advice = "If the column holds categories, name it with --categories."
-    values = dict(zip(numeric, numbers(sheet, numeric, dialect, advice).T, strict=True))
-    texts = {k: _text(sheet, k, dialect).to_numpy() for k in kept if k not in values}
-    return pd.DataFrame(values | texts, ids)[kept].set_axis(names, axis=1)
+    values = numbers(sheet, numeric, dialect, advice)
+    warn_of_totals(sheet, values)
+    texts = {k: _text(sheet, k, dialect) for k in {*kept} - {*numeric, *times}}
+    columns = {k: x.to_numpy() for k, x in (texts | times).items()}
+    columns |= zip(numeric, values.T, strict=True)
+    return pd.DataFrame(columns, ids)[kept].set_axis(names, axis=1)
 
 
 def _ids(sheet: Sheet, positions: list[int], subjects: Subjects) -> pd.Index:
@@ -169,6 +173,12 @@ def _in_order(sheet: Sheet, subjects: Subjects) -> pd.Index:
     return subjects.ids
 
 
+def _times(sheet: Sheet, position: int, dialect: Dialect) -> pd.Series | None:
+    if sheet.cells[position].dtype.kind in "fiu":
+        return None
+    return dates(sheet, position, _text(sheet, position, dialect))
+
+
 def _is_numeric(sheet: Sheet, position: int, dialect: Dialect) -> bool:
     """A column that is half numbers counts, so that its other cells raise an error.
 
@@ -178,6 +188,8 @@ def _is_numeric(sheet: Sheet, position: int, dialect: Dialect) -> bool:
     if dtype.kind != "O" or isinstance(dtype, pd.CategoricalDtype):
         return dtype.kind in "fiu"
     distinct = distinct_values(_text(sheet, position, dialect).dropna(), dialect)
+    # Spreadsheets group thousands with no-break spaces.
+    distinct = distinct.str.normalize("NFKC")
     if not looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):
         return False
     codes = distinct[distinct.str.contains(r"\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d")]

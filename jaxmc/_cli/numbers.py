@@ -4,8 +4,12 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._cli.sheets import Dialect, Sheet, as_text
+from jaxmc._host.warnings import warn
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+# A last row counts as totals if it matches the sums this closely, below this many rows.
+# Looser limits would catch more coarsely rounded totals, and warn of more coincidences.
+_TOTALS_RTOL, _MIN_SUMMED_ROWS = 1e-3, 3
 
 
 def without_markers(text: pd.Series, dialect: Dialect) -> pd.Series:
@@ -46,6 +50,16 @@ def numbers(
         )
     marks = pd.Series([x.replace(",", ".") for x in dialect.missing], dtype=str)
     return np.where(np.isin(values, _parse(marks, ".")), np.nan, values)
+
+
+def warn_of_totals(sheet: Sheet, values: np.ndarray) -> None:
+    sums = np.nansum(values[:-1], axis=0)
+    is_sum = np.isclose(values[-1], sums, rtol=_TOTALS_RTOL, atol=0) & (sums != 0)
+    if len(values) > _MIN_SUMMED_ROWS and is_sum.sum() > max(len(sums) / 2, 1):
+        warn(
+            f"Line {sheet.cells.index[-1]} of {sheet.path} holds the sums of the "
+            "columns, and is taken for data. Remove it, or it will sway the estimates."
+        )
 
 
 def _parse(text: pd.Series, decimal: str) -> np.ndarray:

@@ -9,14 +9,10 @@ import pandas as pd
 
 from jaxmc._cli.entries import match, numbered
 from jaxmc._cli.locating import locate_table
-from jaxmc._cli.numbers import distinct_values, numbers
+from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals
 from jaxmc._cli.sheets import Dialect, Sheet, read_sheet
 from jaxmc._host.warnings import warn
 from jaxmc._model.tables import looks_numeric
-
-# A last row counts as totals if it matches the sums this closely, below this many rows.
-# Looser limits would catch more coarsely rounded totals, and warn of more coincidences.
-_TOTALS_RTOL, _MIN_SUMMED_ROWS = 1e-3, 3
 
 
 def read_wide(
@@ -35,7 +31,7 @@ def read_wide(
     numeric = _numeric_columns(sheet, dialect, labels, known)
     advice = "If the column holds labels, name it with --labels."
     values = numbers(sheet, numeric, dialect, advice)
-    _warn_of_totals(sheet, values)
+    warn_of_totals(sheet, values)
     return sheet, _labelled_table(sheet, dict(zip(numeric, values.T, strict=True)))
 
 
@@ -72,16 +68,6 @@ def _labelled_table(sheet: Sheet, numeric: dict[int, np.ndarray]) -> pd.DataFram
         else [f"line {k}" for k in sheet.cells.index]
     )
     return table.set_axis([sheet.name(k) for k in positions], axis=1)
-
-
-def _warn_of_totals(sheet: Sheet, values: np.ndarray) -> None:
-    sums = np.nansum(values[:-1], axis=0)
-    is_sum = np.isclose(values[-1], sums, rtol=_TOTALS_RTOL, atol=0) & (sums != 0)
-    if len(values) > _MIN_SUMMED_ROWS and is_sum.sum() > max(len(sums) / 2, 1):
-        warn(
-            f"Line {sheet.cells.index[-1]} of {sheet.path} holds the sums of the "
-            "columns, and is taken for data. Remove it, or it will sway the estimates."
-        )
 
 
 def _position(sheet: Sheet, name: str) -> int:
