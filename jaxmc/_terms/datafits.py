@@ -26,6 +26,7 @@ class DataFit(abc.ABC):
         >>> class Doubled(jaxmc.datafits.DataFit):
         ...     def value(self, x, data):
         ...         return (x - data) ** 2
+        ...
         ...     def conjugate(self, slope, data):
         ...         return slope * data + slope**2 / 4
         >>> obs = jaxmc.observe(jnp.ones((2, 2)))
