@@ -128,12 +128,21 @@ def _table(
         name = names[names.duplicated()][0]
         raise ValueError(f"{sheet.path} has more than one column {name}. Rename one.")
     inferred = [k for k in kept if k not in categories]
-    times = {k: x for k in inferred if (x := _times(sheet, k, dialect)) is not None}
-    numeric = [k for k in inferred if k not in times and _is_numeric(sheet, k, dialect)]
+    typed = {k for k in inferred if sheet.cells[k].dtype.kind in "fiu"}
+    texts = {k: _text(sheet, k, dialect) for k in kept if k not in typed}
+    times = {
+        k: x
+        for k in inferred
+        if k in texts and (x := dates(sheet, k, texts[k])) is not None
+    }
+    numeric = [
+        k
+        for k in inferred
+        if k in typed or (k not in times and _is_numeric(sheet, k, texts[k], dialect))
+    ]
     advice = "If the column holds categories, name it with --categories."
     values = numbers(sheet, numeric, dialect, advice)
     warn_of_totals(sheet, values)
-    texts = {k: _text(sheet, k, dialect) for k in {*kept} - {*numeric, *times}}
     columns = {k: x.to_numpy() for k, x in (texts | times).items()}
     columns |= zip(numeric, values.T, strict=True)
     return pd.DataFrame(columns, ids)[kept].set_axis(names, axis=1)
@@ -173,21 +182,15 @@ def _in_order(sheet: Sheet, subjects: Subjects) -> pd.Index:
     return subjects.ids
 
 
-def _times(sheet: Sheet, position: int, dialect: Dialect) -> pd.Series | None:
-    if sheet.cells[position].dtype.kind in "fiu":
-        return None
-    return dates(sheet, position, _text(sheet, position, dialect))
-
-
-def _is_numeric(sheet: Sheet, position: int, dialect: Dialect) -> bool:
+def _is_numeric(sheet: Sheet, position: int, text: pd.Series, dialect: Dialect) -> bool:
     """A column that is half numbers counts, so that its other cells raise an error.
 
     Digits among letters or dashes, as in postcodes, make it text, with a warning.
     """
     dtype = sheet.cells[position].dtype
     if dtype.kind != "O" or isinstance(dtype, pd.CategoricalDtype):
-        return dtype.kind in "fiu"
-    distinct = distinct_values(_text(sheet, position, dialect).dropna(), dialect)
+        return False
+    distinct = distinct_values(text.dropna(), dialect)
     # Spreadsheets group thousands with no-break spaces.
     distinct = distinct.str.normalize("NFKC")
     if not looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):

@@ -121,10 +121,8 @@ def _round(
             estimate - problem.offsets.at_cells(problem.obs, shift)
         ),
         multiplier=-shifted.slope(estimate) * divide(1, divisor),
-        offsets_multiplier=add(
-            jax.tree.map(jnp.zeros_like, shift),
-            divide(1, divisor),
-            problem.offsets.penalised(point.offsets),
+        offsets_multiplier=jax.tree.map(
+            lambda x: divide(1, divisor) * x, problem.offsets.penalised(point.offsets)
         ),
         plain_lam=jnp.maximum(lam - smoothing, 0),
         conjugacy=_rotated(conjugacy, update.rotation),
