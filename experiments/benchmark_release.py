@@ -15,6 +15,7 @@ from timing import warm_seconds
 
 import jaxmc
 
+# Each further turn lowers the noise, and takes as long again.
 TURNS = 2
 
 
