@@ -7,6 +7,8 @@ TESTS ?= tests
 
 BIN := .venv/bin
 UV := $(BIN)/uv
+# As pip does. Where Python may not write bytecode, every import is otherwise parsed anew.
+export UV_COMPILE_BYTECODE := 1
 PYTEST := pytest -q -n 2 --dist worksteal
 EXECUTE := python .ci/notebooks.py
 

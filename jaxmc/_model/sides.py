@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries, as_ids
+from jaxmc._model.report import THIN_COUNT
 
 NO_BLOCK = -1
 
@@ -79,3 +80,15 @@ def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     ranks = np.argsort(np.argsort(-sizes, kind="stable"))
     blocks = np.where(sizes > 1, ranks, NO_BLOCK)[labels]
     return blocks[:n_rows], blocks[n_rows:]
+
+
+def pattern_summary(rows: FittedAxis, cols: FittedAxis) -> dict[str, Any]:
+    """The report's empty and thin rows and columns, and its connected blocks."""
+    found, sizes = {}, []
+    for name, axis, other in (("rows", rows, cols), ("columns", cols, rows)):
+        counts = axis.counts[:-1]
+        is_thin = (counts > 0) & (counts < min(THIN_COUNT, len(other.ids)))
+        found[f"empty_{name}"] = tuple(axis.ids[counts == 0])
+        found[f"thin_{name}"] = tuple(axis.ids[is_thin])
+        sizes.append(np.bincount(axis.blocks[axis.counts > 0]).tolist())
+    return found | {"blocks": tuple(zip(*sizes, strict=True))}

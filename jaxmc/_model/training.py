@@ -15,11 +15,17 @@ from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
 from jaxmc._model.priors import RowPrior, side_prior
 from jaxmc._model.propensity import inverse_propensities
-from jaxmc._model.report import THIN_COUNT, Report
+from jaxmc._model.report import Report
 from jaxmc._model.scaling import ColumnScaling, find_scaling
 from jaxmc._model.scoring import score
 from jaxmc._model.selection import select_fit
-from jaxmc._model.sides import NO_BLOCK, FittedAxis, find_blocks, make_axis
+from jaxmc._model.sides import (
+    NO_BLOCK,
+    FittedAxis,
+    find_blocks,
+    make_axis,
+    pattern_summary,
+)
 from jaxmc._model.state import RowPenalty, State
 from jaxmc._numerics.checks import check_number
 from jaxmc._tuning.tune import Tuned
@@ -192,20 +198,8 @@ def _report(
         held_out_rmse=errors["fit"],
         baselines={name: error for name, error in errors.items() if name != "fit"},
         text_columns=text_columns,
-        **_pattern_summary(rows, cols),
+        **pattern_summary(rows, cols),
         method="weighted" if state.prior.pattern is None else "pattern",
         loss=state.loss.name,
         hyperparameters={k: x for k, x in values.items() if k not in Params._fields},
     )
-
-
-def _pattern_summary(rows: FittedAxis, cols: FittedAxis) -> dict[str, Any]:
-    """The report's empty and thin rows and columns, and its connected blocks."""
-    found, sizes = {}, []
-    for name, axis, other in (("rows", rows, cols), ("columns", cols, rows)):
-        counts = axis.counts[:-1]
-        is_thin = (counts > 0) & (counts < min(THIN_COUNT, len(other.ids)))
-        found[f"empty_{name}"] = tuple(axis.ids[counts == 0])
-        found[f"thin_{name}"] = tuple(axis.ids[is_thin])
-        sizes.append(np.bincount(axis.blocks[axis.counts > 0]).tolist())
-    return found | {"blocks": tuple(zip(*sizes, strict=True))}
