@@ -34,7 +34,7 @@ from jaxmc._tuning.validation import Params, validation_loss
 from jaxmc.theory import hoeffding_samples
 
 if typing.TYPE_CHECKING:
-    from jaxmc._model.fitting import complete, fit, fit_entries
+    from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
 
@@ -65,6 +65,7 @@ __all__ = [
     "fit",
     "fit_entries",
     "hoeffding_samples",
+    "impute",
     "lambda_max",
     "lambda_path",
     "load",
@@ -100,6 +101,7 @@ _LAZY = {
     "complete": "_model.fitting",
     "fit": "_model.fitting",
     "fit_entries": "_model.fitting",
+    "impute": "_model.fitting",
 }
 
 

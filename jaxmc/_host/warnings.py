@@ -1,14 +1,31 @@
 """Warnings that point at the user's line, however deep they arise."""
 
+import contextlib
+import contextvars
 import inspect
 import os
 import warnings
+from collections.abc import Iterator
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_given: contextvars.ContextVar[set[str]] = contextvars.ContextVar("given")
 
 
 def warn(message: str) -> None:
+    if message in (given := _given.get(set())):
+        return
+    given.add(message)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def warnings_once() -> Iterator[None]:
+    """Inside it, a message that is repeated is given only the first time."""
+    token = _given.set(set())
+    try:
+        yield
+    finally:
+        _given.reset(token)

@@ -34,6 +34,12 @@ class Entries(NamedTuple):
         row, col = self.row_ids[self.rows[k]], self.col_ids[self.cols[k]]
         return f"({row}, {col}, {self.values[k]:g})"
 
+    def to_matrix(self) -> np.ndarray:
+        """With NaN in the holes."""
+        matrix = np.full(self.shape, np.nan)
+        matrix[self.rows, self.cols] = self.values
+        return matrix
+
     def counts(self) -> tuple[np.ndarray, np.ndarray]:
         return (
             np.bincount(self.rows, minlength=len(self.row_ids)),

@@ -47,6 +47,18 @@ class Calibration(NamedTuple):
             is_undetermined, np.maximum(width, self.null_errors[order]), width
         )
 
+    def draw(
+        self,
+        counts: tuple[np.ndarray, np.ndarray],
+        is_undetermined: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """A held-out error for each cell, of either sign, sized as in `half_width`."""
+        order = rng.integers(len(self.scores), size=is_undetermined.shape)
+        sizes = self.scores[order] * _difficulty(self.coefficients, *counts)
+        sizes = np.maximum(sizes, is_undetermined * self.null_errors[order])
+        return sizes * rng.choice([-1, 1], sizes.shape)
+
 
 def check_level(level: float) -> None:
     if not 0 < level < 1:

@@ -1,12 +1,14 @@
 """The losses by name: as data fits for the core, and in NumPy for new rows."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from jaxmc._model.entries import Entries
-from jaxmc._terms import datafits
+
+if TYPE_CHECKING:
+    from jaxmc._terms.datafits import DataFit
 
 # Keeps Newton's weights positive where an estimate is extreme. A higher floor would
 # slow the last steps there.
@@ -28,8 +30,10 @@ class Loss(NamedTuple):
         limits = {"logistic": (0, 1), "poisson": (0, np.inf)}
         return limits.get(self.name, (-np.inf, np.inf))
 
-    def datafit(self) -> datafits.DataFit | None:
+    def datafit(self) -> "DataFit | None":
         """None for Huber's, which depends on a hyperparameter, and for squares."""
+        from jaxmc._terms import datafits  # here, since it loads JAX
+
         return {"logistic": datafits.Logistic(), "poisson": datafits.Poisson()}.get(
             self.name
         )

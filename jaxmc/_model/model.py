@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._model import ranking, storage
-from jaxmc._model.entries import as_ids
+from jaxmc._model.categories import Categories
+from jaxmc._model.entries import Entries, as_ids
 from jaxmc._model.feature_tables import as_feature_table
-from jaxmc._model.new_rows import solve_rows
+from jaxmc._model.new_rows import condition_rows, solve_rows
 from jaxmc._model.order import in_order
 from jaxmc._model.report import Report
 from jaxmc._model.sides import joined, text_id
 from jaxmc._model.state import State
+from jaxmc._model.table_model import SolvedRows
 from jaxmc._model.tables import (
     Table,
     as_new_rows,
@@ -120,7 +122,7 @@ class Model:
         Entries give a DataFrame, and a sparse matrix an array.
         """
         table, state, cells = self._whole(new_rows, row_features)
-        return filled_like(table, state.estimate(*cells, min_count))
+        return self._filled(table, state, state.estimate(*cells, min_count), min_count)
 
     def transform_interval(
         self,
@@ -169,6 +171,9 @@ class Model:
         if weights is not None:
             weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
         state = old._replace(rows=rows, observed=observed, cell_weights=weights)
+        if old.solved is not None and new.solved is not None:
+            spreads = np.vstack([old.solved.spreads[:-1][is_kept], new.solved.spreads])
+            state = state._replace(solved=SolvedRows(spreads))
         return Model(self.report, state, self._choice.of(old))
 
     def top_k(
@@ -212,7 +217,7 @@ class Model:
         return i, j
 
     def _new_rows(self, source: Any) -> Table:
-        table = as_new_rows(source, self._state.cols.ids)
+        table = as_new_rows(source, self._state.cols.ids, self._categories.named)
         if table.source is None and self._state.prior.order is not None:
             return table._replace(entries=in_order(table.entries, 0))
         return table
@@ -227,17 +232,58 @@ class Model:
 
     def _solved(self, table: Table, row_features: Any) -> tuple[State, np.ndarray]:
         """The state with the table's rows for its own, and where its columns are."""
-        state, entries = self._state, table.entries
-        j = _column_positions(table, state)
-        entries = entries._replace(cols=j[entries.cols]).subset(j[entries.cols] >= 0)
+        state, (entries, j) = self._state, self._numbered(table)
+        if row_features is not None and state.prior.table is None:
+            raise ValueError(
+                "This model was fitted without row_features. Leave them out."
+            )
         keys = state.keys(entries.rows, entries.cols)
         # The table of the fit keeps its cell weights. Other rows have weights of 1.
         if entries.row_ids.equals(state.rows.ids) and np.array_equal(
             keys, state.observed
         ):
             entries = entries._replace(weights=state.cell_weights)
-        rows = solve_rows(entries, state, row_features)
-        return state._replace(rows=rows, observed=np.sort(keys), cell_weights=None), j
+        if state.table_model is None:
+            state = state._replace(rows=solve_rows(entries, state, row_features))
+        else:
+            state = condition_rows(entries, state, self._working(table, entries))
+        return state._replace(observed=np.sort(keys), cell_weights=None), j
+
+    def _numbered(self, table: Table) -> tuple[Entries, np.ndarray]:
+        """Its entries in the model's columns, and where its own columns are."""
+        entries, j = table.entries, _column_positions(table, self._state)
+        known = entries._replace(cols=j[entries.cols], col_ids=self._state.cols.ids)
+        return known.subset(known.cols >= 0), j
+
+    def _working(self, table: Table, entries: Entries) -> np.ndarray:
+        """The rows as the Gaussian method takes them, from their `_numbered` entries."""
+        assert self._state.table_model is not None
+        standard = self._state.scaling.standardised(entries)
+        indicators = self._categories.indicators(table)
+        return self._state.table_model.units.matrix(standard, indicators)
+
+    @property
+    def _categories(self) -> Categories:
+        model = self._state.table_model
+        return Categories() if model is None else model.categories
+
+    def _filled(
+        self,
+        table: Table,
+        state: State,
+        values: np.ndarray,
+        min_count: int,
+        codes: np.ndarray | None = None,
+    ) -> Any:
+        """With the numbers, and with these or else the likeliest levels where wanted."""
+        if codes is None:
+            codes = None if state.solved is None else state.solved.codes
+        if codes is None:
+            codes = np.empty((len(values), 0), int)
+        codes = np.where(state.rows.counts[:-1, None] >= min_count, codes, -1)
+        is_discrete = state.grid is not None
+        table = self._categories.filled(table, codes, is_discrete)
+        return filled_like(table, values, is_discrete)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -15,7 +15,7 @@ from jaxmc._model.pattern import pattern_features
 from jaxmc._model.regression import Regression
 from jaxmc._model.sides import NO_BLOCK, FittedAxis, make_axis
 from jaxmc._model.state import State
-from jaxmc._terms.blocks import cosine_amplitudes
+from jaxmc._model.table_model import digest
 
 # Reweighting ends at a smaller move, in logits, log rates or Huber's δ. That loss gains
 # a digit in a few steps, and the others converge quadratically.
@@ -30,13 +30,9 @@ _CHUNK = 2**15
 def solve_rows(entries: Entries, state: State, row_features: Any) -> FittedAxis:
     """``entries`` are sorted by row, and number their columns as the model does."""
     cols, prior, n_rows = state.cols, state.prior, len(entries.row_ids)
-    entries = entries._replace(col_ids=cols.ids)
     state.loss.check(entries)
-    entries = entries.subset(cols.blocks[entries.cols] != NO_BLOCK)
-    # A row that spans several blocks counts as part of the largest.
-    blocks = np.full(n_rows, len(cols.blocks))
-    np.minimum.at(blocks, entries.rows, cols.blocks[entries.cols])
-    counts, standard = entries.counts()[0], state.scaling.standardised(entries)
+    entries, counts, blocks = _placed(entries, cols)
+    standard = state.scaling.standardised(entries)
 
     unknown = np.append(state.rows.factors[-1], state.rows.offsets[-1])
     means = np.tile(unknown, (n_rows, 1))
@@ -45,13 +41,36 @@ def solve_rows(entries: Entries, state: State, row_features: Any) -> FittedAxis:
         from_table = prior.table.of(entries.row_ids, row_features)
         is_described |= ~np.isnan(from_table[:, -1])
         means += np.nan_to_num(from_table)
-    elif row_features is not None:
-        raise ValueError("This model was fitted without row_features. Leave them out.")
     if prior.pattern is not None:
         means += pattern_features(standard, 0) @ prior.pattern
     solved = _reweighted(standard, state, means) if len(standard.values) else means
     blocks = np.where(counts > 0, blocks, np.where(is_described, 0, NO_BLOCK))
     return make_axis(entries.row_ids, np.vstack([solved, unknown]), counts, blocks)
+
+
+def condition_rows(entries: Entries, state: State, working: np.ndarray) -> State:
+    """The state with these rows for its own, by the Gaussian method."""
+    model, solved = state.table_model, state.solved
+    assert model is not None and solved is not None
+    _, counts, blocks = _placed(entries, state.cols)
+    factors = state.rows.factors
+    if digest(working) != solved.digest:
+        factors, solved = model.solve(working, state.cols)
+    blocks = model.blocks(working, np.where(counts > 0, blocks, NO_BLOCK))
+    lines = np.column_stack([factors, np.zeros(len(factors))])
+    rows = make_axis(entries.row_ids, lines, counts, blocks)
+    return state._replace(rows=rows, solved=solved)
+
+
+def _placed(
+    entries: Entries, cols: FittedAxis
+) -> tuple[Entries, np.ndarray, np.ndarray]:
+    """The entries in columns that the fit knows, and each row's count and block."""
+    entries = entries.subset(cols.blocks[entries.cols] != NO_BLOCK)
+    # A row that spans several blocks counts as part of the largest.
+    blocks = np.full(len(entries.row_ids), len(cols.blocks))
+    np.minimum.at(blocks, entries.rows, cols.blocks[entries.cols])
+    return entries, entries.counts()[0], blocks
 
 
 def _reweighted(entries: Entries, state: State, means: np.ndarray) -> np.ndarray:
@@ -96,6 +115,8 @@ def _regressed(entries: Entries, design: np.ndarray, state: State) -> np.ndarray
     regression = Regression(entries, design, np.sqrt(variances))
     if order is None:
         return regression.row_by_row()
+    from jaxmc._terms.blocks import cosine_amplitudes  # here, since it loads JAX
+
     amplitudes = cosine_amplitudes(
         len(counts), order.length, order.scale, order.smoothness
     )

@@ -10,7 +10,7 @@ from jaxmc._model.scaling import ClipRanges
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CHOICES = {
-    "method": ("auto", "weighted", "pattern"),
+    "method": ("auto", "gaussian", "weighted", "pattern"),
     "ordered": (None, "rows", "columns"),
     "loss": ("squared", "huber", "logistic", "poisson"),
 }
@@ -22,13 +22,13 @@ class FitOptions:
 
     Args:
         scale: Whether to give each column mean 0 and standard deviation 1 first. With
-            "auto" it is done to tables, except to ratings and to sparse matrices.
+            "auto" it is done to tables whose columns do not share a unit.
         lam, mix: Fix that parameter.
         offsets: A penalty or a pair of them fixes it; False fits no mean or offsets.
         validation: Your own ``(row_ids, col_ids, values)`` to tune on. They are never
             trained on.
-        folds: Tune by K-fold cross-validation. By default K is 5 for up to 5,000
-            entries, and beyond that a random fifth is held out.
+        folds: Tune by K-fold cross-validation. By default K is 5, and large data
+            have only some of those folds held out.
         bounds: ``(low, high)`` for the estimates, where either may be None, or a dict
             of those by column. By default ratings (at most 21 distinct values) are
             kept within their range.
@@ -36,11 +36,14 @@ class FitOptions:
         tol: The relative duality gap to reach.
         seed: Draws the held-out entries.
         progress: Whether to show a progress bar.
-        method: "weighted" learns one weight for each row and column from the sampling
-            pattern. "pattern" also describes each row by the columns that it has, and
-            each column by its rows. "auto" takes "pattern" where a test on held-out
-            cells shows that it helps, unless the columns are scaled, or ``lam``,
-            ``mix`` or ``max_rank`` is given.
+        method: "gaussian" learns the covariance of a table's columns, and averages it
+            with mixtures of Gaussians. The other two are convex and certified:
+            "weighted" learns one weight for each row and column from the sampling
+            pattern, and "pattern" also describes each row by the columns that it has,
+            and each column by its rows. "auto" takes "gaussian" for tables of up to
+            400 columns, unless an option needs a convex method. Otherwise it takes
+            "pattern" where a test on held-out cells shows that it helps, unless the
+            columns are scaled, or ``lam``, ``mix`` or ``max_rank`` is given.
         row_features, col_features: A DataFrame indexed by id, with numbers, categories
             and holes; or an array with a row for each position. An id that has features
             and no observation is estimated from them.
@@ -50,6 +53,11 @@ class FitOptions:
             or "poisson" for counts. Predictions are on the scale of the data.
         cell_weights: How much each value counts, in the shape of the values; or
             "propensity", for one over the estimated chance that its cell is observed.
+        discrete: Whether columns that are binary or whole numbers get only such values,
+            and columns of categories get their holes filled.
+        categories: Under the Gaussian method, text columns with few distinct values
+            inform the numbers, unless this is False. A list of labels adds those
+            columns, even if they hold numbers, and has their holes filled.
     """
 
     scale: bool | Literal["auto"] = "auto"
@@ -63,12 +71,14 @@ class FitOptions:
     tol: float = 1e-4
     seed: int = 0
     progress: bool = False
-    method: Literal["auto", "weighted", "pattern"] = "auto"
+    method: Literal["auto", "gaussian", "weighted", "pattern"] = "auto"
     row_features: Any = None
     col_features: Any = None
     ordered: Literal["rows", "columns"] | None = None
     loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
     cell_weights: Any = None
+    discrete: bool = False
+    categories: Any = True
 
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
@@ -81,6 +91,13 @@ class FitOptions:
                 'cell_weights must be numbers or "propensity", but is '
                 f"{self.cell_weights!r}."
             )
+
+    @property
+    def named_categories(self) -> tuple:
+        if self.categories is None or isinstance(self.categories, bool):
+            return ()
+        is_one = isinstance(self.categories, str | int)
+        return (self.categories,) if is_one else tuple(self.categories)
 
     @property
     def ordered_axis(self) -> int | None:

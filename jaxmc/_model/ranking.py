@@ -66,7 +66,7 @@ def top_k(
     which, place = np.nonzero(is_unseen := scores > -np.inf)
     columns = {"row": wanted[which], "place": place + 1}
     columns["column"] = state.cols.ids[best[is_unseen]]
-    columns["prediction"] = state.scaling.clip(estimates, best)[is_unseen]
+    columns["prediction"] = state.valid(estimates, best)[is_unseen]
     if choice is not None:
         columns["score"] = scores[is_unseen]
     return pd.DataFrame(columns)

@@ -21,6 +21,9 @@ _MIN_COUNT_FOR_SPREAD = 5
 # Among columns with this many ratings, the spreads differ by less than this ratio. A
 # lower count or ratio would scale more tables of counts, and some of ratings too.
 _MIN_COUNT_TO_COMPARE, _MAX_SPREAD_RATIO = 50, 4
+# A smaller spread, over a column's largest value, is rounding error. A higher limit would
+# also take true differences in the last digits for none.
+ROUNDING = 1e-14
 
 
 class ColumnScaling(NamedTuple):
@@ -54,8 +57,11 @@ def wants_scaling(entries: Entries) -> bool:
     """Not ratings, and not so sparse that the columns' spreads would be noise."""
     counts = entries.counts()[1]
     is_thin = counts[counts > 0] < min(_MIN_COUNT_FOR_SPREAD, len(entries.row_ids) / 4)
-    is_one_scale = are_ratings(entries.values) and _spreads_are_similar(entries)
-    return not is_one_scale and bool(is_thin.mean() <= 0.25)
+    return not are_on_one_scale(entries) and bool(is_thin.mean() <= 0.25)
+
+
+def are_on_one_scale(entries: Entries) -> bool:
+    return are_ratings(entries.values) and _spreads_are_similar(entries)
 
 
 def _spreads_are_similar(entries: Entries) -> bool:
@@ -80,7 +86,7 @@ def find_scaling(
         moments = columns.agg(["mean", "std"]).reindex(range(size))
         mean, spread = moments.to_numpy().T * largest
         centre = np.where(np.isnan(mean), np.nanmedian(mean), mean)
-        scale = np.nan_to_num(spread)
+        scale = np.where(spread > ROUNDING * largest, spread, 0)
     else:
         centre, scale = np.full(size, np.median(entries.values)), np.ones(size)
     return ColumnScaling(centre * centred, scale, *_limits(bounds, entries))

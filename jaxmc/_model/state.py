@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
+from jaxmc._model.discrete import Grid
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.liking import Liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.priors import RowPrior
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._model.sides import NO_BLOCK, FittedAxis
+from jaxmc._model.table_model import SolvedRows, TableModel
 from jaxmc._numerics.checks import static_count
 
 # Pairs whose factors are gathered at once: memory, for fewer Python calls.
@@ -40,6 +42,10 @@ class State(NamedTuple):
     prior: RowPrior = RowPrior()
     liking: Liking | None = None  # files of version 1 have none
     cell_weights: np.ndarray | None = None  # of the observed cells
+    grid: Grid | None = None  # if the fills are to be discrete
+    # Of the Gaussian method:
+    table_model: TableModel | None = None
+    solved: SolvedRows | None = None
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.cols.ids) + j
@@ -79,6 +85,13 @@ class State(NamedTuple):
 
     def estimate(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
         """Undetermined cells are NaN or, if ``min_count`` is 0, bring a warning."""
+        return self.valid(self.continuous(i, j, min_count), j)
+
+    def valid(self, values: np.ndarray, j: np.ndarray) -> np.ndarray:
+        values = self.scaling.clip(values, j)
+        return values if self.grid is None else self.grid.nearest(values, j)
+
+    def continuous(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
         estimates = self.scaling.clip(self.unclipped(i, j), j)
         undetermined = ~self.is_determined(i, j, min_count)
         if min_count > 0:
@@ -105,12 +118,17 @@ class State(NamedTuple):
             self.scaling.scale[j],
         )
         is_undetermined = ~self.is_determined(i, j, 0)
-        middle = self.estimate(i, j, min_count)
+        middle = self.continuous(i, j, min_count)
         spread = np.sqrt(self.loss.variance(middle))
+        if self.solved is not None:
+            spread = self.solved.spreads[i, j]
         width = self.calibration.half_width(level, counts, is_undetermined, spread)
         # A column without spread is its own calibration set, if it is long enough.
         constant = np.where(counts[1] >= level * (counts[1] + 1), 0, np.inf)
         width = np.where(scale > 0, width * np.where(scale > 0, scale, 1), constant)
-        return self.scaling.clip(middle - width, j), self.scaling.clip(
-            middle + width, j
+        low, high = (self.scaling.clip(middle + x, j) for x in (-width, width))
+        return (
+            (low, high)
+            if self.grid is None
+            else self.grid.interval(low, middle, high, j)
         )

@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxmc._gaussian.ensemble import Ensemble
+from jaxmc._gaussian.leverage import Leverage
 from jaxmc._host.atomic import replacing
+from jaxmc._model.categories import Categories
+from jaxmc._model.discrete import Grid
 from jaxmc._model.entries import as_ids
 from jaxmc._model.feature_tables import Encoding
 from jaxmc._model.intervals import Calibration
@@ -22,8 +26,9 @@ from jaxmc._model.report import Report
 from jaxmc._model.scaling import ColumnScaling
 from jaxmc._model.sides import FittedAxis
 from jaxmc._model.state import RowPenalty, State
+from jaxmc._model.table_model import SolvedRows, TableModel, WorkingUnits
 
-FORMAT, VERSION = "jaxmc-model", 2
+FORMAT, VERSION = "jaxmc-model", 3
 
 # Each part of a `State`: its type, and the prefix of its keys in the file.
 _PARTS: dict[str, tuple[Any, str]] = {
@@ -34,6 +39,13 @@ _PARTS: dict[str, tuple[Any, str]] = {
     "calibration": (Calibration, "calibration"),
     "loss": (Loss, "loss"),
     "liking": (Liking, "liking"),
+    "grid": (Grid, "grid"),
+}
+_TABLE_PARTS: dict[str, tuple[Any, str]] = {
+    "units": (WorkingUnits, "working"),
+    "ensemble": (Ensemble, "ensemble"),
+    "leverage": (Leverage, "leverage"),
+    "categories": (Categories, "categories"),
 }
 _PRIORS: dict[str, tuple[Any, str]] = {
     "table": (TablePrior, "features"),
@@ -46,6 +58,7 @@ _IN_HEADER: dict[str, tuple[Any, Any]] = {
         lambda ids: as_ids("ids", [_decode(x) for x in ids]),
     ),
     "name": (str, str),
+    **dict.fromkeys(Categories._fields, (lambda x: _encode(x), lambda x: _decode(x))),
     "encoding": (
         lambda x: _encode(x.to_plain()),
         lambda x: Encoding.from_plain(_decode(x)),
@@ -59,6 +72,7 @@ _STORED_AS = {
     "calibration.null_errors": "calibration.blind",
 }
 _OBSERVED_KEY, _WEIGHTS_KEY, _PATTERN_KEY = "seen", "cell_weights", "pattern"
+_SPREADS_KEY, _RATIOS_KEY = "spreads", "error_ratios"
 
 # What JSON lacks, by tag: the type, its parts, and the way back from them.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -84,7 +98,12 @@ def write(path: Path, report: Report, state: State) -> None:
         _PATTERN_KEY: state.prior.pattern,
     }
     arrays = {key: x for key, x in arrays.items() if x is not None}
-    for owner, parts in ((state, _PARTS), (state.prior, _PRIORS)):
+    owners: list[tuple[Any, dict]] = [(state, _PARTS), (state.prior, _PRIORS)]
+    if state.table_model is not None and state.solved is not None:
+        owners.append((state.table_model, _TABLE_PARTS))
+        arrays[_SPREADS_KEY] = state.solved.spreads
+        arrays[_RATIOS_KEY] = state.table_model.error_ratios
+    for owner, parts in owners:
         for part, (kind, prefix) in parts.items():
             for name, value in zip(
                 kind._fields, getattr(owner, part) or (), strict=False
@@ -143,12 +162,18 @@ def _state(header: dict[str, Any], archive: Any) -> State:
                 found[part] = kind(**fields)
         return found
 
-    return State(
+    state = State(
         **read(_PARTS),
         observed=archive[_OBSERVED_KEY],
         prior=RowPrior(**read(_PRIORS), pattern=archive.get(_PATTERN_KEY)),
         cell_weights=archive.get(_WEIGHTS_KEY),
     )
+    if parts := read(_TABLE_PARTS):
+        model = TableModel(**parts, error_ratios=archive[_RATIOS_KEY])
+        return state._replace(
+            table_model=model, solved=SolvedRows(archive[_SPREADS_KEY])
+        )
+    return state
 
 
 def _key(prefix: str, field: str) -> str:

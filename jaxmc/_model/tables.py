@@ -1,9 +1,11 @@
 """Tables of every kind: their entries out, and results back in the same kind."""
 
+import functools
 import math
+import sys
+from collections.abc import Container
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -28,6 +30,11 @@ class Table(NamedTuple):
     source: Any  # None for a list of entries
     entries: Entries
     numeric: np.ndarray  # which of the source's columns the entries come from
+    frame: pd.DataFrame  # the source's columns; none unless it is dense
+
+    @property
+    def other_positions(self) -> list[int]:
+        return np.flatnonzero(~self.numeric).tolist()
 
     @property
     def text_columns(self) -> tuple:
@@ -37,7 +44,8 @@ class Table(NamedTuple):
         )
 
 
-def as_table(source: Any) -> Table:
+def as_table(source: Any, categorical: Container[Any] = ()) -> Table:
+    """Columns with ``categorical`` labels do not count as numeric."""
     if scipy.sparse.issparse(source):
         _check_axes(source.shape)
         job = "Fitting {:,} x {:,}".format(*source.shape)
@@ -47,16 +55,18 @@ def as_table(source: Any) -> Table:
         cells = source.tocoo()
         row_ids, col_ids = map(pd.RangeIndex, source.shape)
         entries = checked_cells(cells.row, cells.col, cells.data, row_ids, col_ids)
-        return Table(source, entries, np.ones(source.shape[1], bool))
+        return Table(source, entries, np.ones(source.shape[1], bool), pd.DataFrame())
     if isinstance(source, pd.DataFrame):
         frame = source
     else:
         array = np.asanyarray(source)
         _check_axes(array.shape)
-        if array.dtype == jax.numpy.bfloat16:
+        if array.dtype.name == "bfloat16":
             array = array.astype(float)
         frame = pd.DataFrame(array)
-    numeric = np.array([_is_numeric(*item) for item in frame.items()], bool)
+    numeric = np.array(
+        [k not in categorical and _is_numeric(k, x) for k, x in frame.items()], bool
+    )
     if not (numeric.any() and len(frame)):
         raise ValueError(
             "The table has no numbers to complete. Text is never coerced: convert "
@@ -71,7 +81,8 @@ def as_table(source: Any) -> Table:
     observed = ~np.isnan(matrix)
     ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
     rows, cols = np.nonzero(observed)
-    return Table(source, checked_cells(rows, cols, matrix[observed], *ids), numeric)
+    entries = checked_cells(rows, cols, matrix[observed], *ids)
+    return Table(source, entries, numeric, frame)
 
 
 def with_weights(table: Table, weights: Any) -> Table:
@@ -103,16 +114,16 @@ def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
     return weights.to_numpy(float, na_value=np.nan)
 
 
-def as_new_rows(source: Any, col_ids: pd.Index) -> Table:
+def as_new_rows(source: Any, col_ids: pd.Index, categorical: Container[Any]) -> Table:
     """A table, or a tuple of entries, which then gets at least these columns."""
     if not isinstance(source, tuple):
-        return as_table(source)
+        return as_table(source, categorical)
     if len(source) != 3:
         raise ValueError(
             "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
         )
     entries = number_entries(*source, known=(None, col_ids), keep_empty=True)
-    return Table(None, entries, np.ones(len(entries.col_ids), bool))
+    return Table(None, entries, np.ones(len(entries.col_ids), bool), pd.DataFrame())
 
 
 def require_dense(shape: tuple[int, int]) -> None:
@@ -123,12 +134,16 @@ def require_dense(shape: tuple[int, int]) -> None:
     )
 
 
-def filled_like(table: Table, estimates: np.ndarray) -> Any:
-    """The source with its holes filled. The estimates are overwritten."""
+def filled_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) -> Any:
+    """The source with its holes filled. The estimates are overwritten.
+
+    If they are discrete, a frame's integer columns stay so.
+    """
     source, entries = table.source, table.entries
     estimates[entries.rows, entries.cols] = entries.values
     if isinstance(source, pd.DataFrame):
-        return _replace_columns(table, estimates, _filled_column)
+        merge = functools.partial(_filled_column, is_discrete)
+        return _replace_columns(table, estimates, merge)
     if source is None or scipy.sparse.issparse(source):
         return laid_out_like(table, estimates)
     array = np.asanyarray(source)
@@ -136,9 +151,10 @@ def filled_like(table: Table, estimates: np.ndarray) -> Any:
         estimates = laid_out_like(table, estimates)
     elif len(entries.values) == array.size:
         estimates = np.array(array)
-    elif jax.numpy.issubdtype(array.dtype, np.floating):
+    if array.dtype.kind == "f" or array.dtype.name == "bfloat16":
         estimates = estimates.astype(array.dtype)
-    if isinstance(source, jax.Array):
+    # Whoever has a JAX array has imported JAX. The others need not wait for it.
+    if (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):
         return jax.numpy.asarray(estimates)
     if np.ma.isMaskedArray(source):
         return np.ma.array(estimates, mask=pd.isna(estimates))
@@ -153,14 +169,14 @@ def laid_out_like(table: Table, cells: np.ndarray) -> Any:
         return _replace_columns(table, cells, lambda _, new: new)
     if table.numeric.all():
         return cells
-    array = np.array(table.source, object)
+    array = table.frame.to_numpy(object, copy=True)
     array[:, table.numeric] = cells
     return array
 
 
 def _replace_columns(table: Table, cells: np.ndarray, merge: Any) -> pd.DataFrame:
     source, new = table.source, iter(cells.T)
-    columns = [column for _, column in source.reset_index(drop=True).items()]
+    columns = [column for _, column in table.frame.reset_index(drop=True).items()]
     for k in np.flatnonzero(table.numeric):
         columns[k] = merge(columns[k], next(new))
     frame = pd.DataFrame(dict(enumerate(columns)))
@@ -168,9 +184,12 @@ def _replace_columns(table: Table, cells: np.ndarray, merge: Any) -> pd.DataFram
     return frame
 
 
-def _filled_column(old: pd.Series, new: np.ndarray) -> Any:
+def _filled_column(is_discrete: bool, old: pd.Series, new: np.ndarray) -> Any:
     if not old.isna().any():
         return old
+    is_whole = is_discrete and old.dtype.kind in "iu" and not np.any(new % 1 > 0)
+    if is_whole:
+        return old.fillna(pd.Series(new)[old.isna()].astype(old.dtype))
     if old.dtype.kind == "f":
         return pd.Series(new).astype(old.dtype)
     return pd.Series(new, dtype="Float64" if old.dtype.kind in "iu" else float)

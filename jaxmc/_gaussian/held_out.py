@@ -1,0 +1,71 @@
+"""Folds of whole rows, and the cells in them that the models are scored on.
+
+A model never sees the rows of its fold. Each scored cell is hidden in a copy of its row,
+so it is estimated from as many cells as a real hole would be.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmc._gaussian.conditioning import runs
+from jaxmc._gaussian.mixtures import Mixture, moments
+
+# More cells give steadier weights and intervals, and each costs as much as a row.
+_MAX_CELLS = 4000
+# A copy of a row hides one cell for this many columns. Hiding more would save time, but
+# make the estimates worse than those of real holes.
+_COLUMNS_PER_HIDDEN_CELL = 12
+# Columns are scored in proportion to their holes, plus this share of the mean number.
+# More would serve new rows with other holes better, and the table's own holes worse.
+_EVEN_SHARE = 0.2
+
+
+class HeldOut(NamedTuple):
+    copies: np.ndarray  # of rows, ordered by fold
+    folds: np.ndarray  # of each copy
+    # For each hidden cell:
+    places: np.ndarray  # its copy
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    importance: np.ndarray  # with a mean of 1, to stand for the holes
+
+    def estimates(self, models: list[Mixture]) -> np.ndarray:
+        """The hidden cells' means and variances, each from the model of its fold."""
+        parts = runs(self.folds, len(models))
+        whole = np.concatenate(
+            [moments(models[k], self.copies[at]) for k, at in parts], 1
+        )
+        return whole[:, self.places, self.columns]
+
+    def error(self, means: np.ndarray) -> float:
+        """The mean square."""
+        return float(np.mean(self.importance * (means - self.values) ** 2))
+
+
+def hold_out(
+    table: np.ndarray, folds: np.ndarray, scored: int, rng: np.random.Generator
+) -> HeldOut:
+    """Of the first ``scored`` columns, in the rows whose fold is not negative."""
+    is_observed = ~np.isnan(table[:, :scored])
+    rows, columns = np.nonzero(is_observed & (folds >= 0)[:, None])
+    holes = len(table) - is_observed.sum(0)
+    wanted = holes + _EVEN_SHARE * holes.mean() + 1e-3
+    importance = wanted[columns] / np.bincount(columns)[columns]
+    # Priority sampling (Duffield et al., 2007), whose weights keep sums unbiased.
+    priorities = importance / (1 - rng.random(len(rows)))
+    ranked = np.argsort(-priorities)
+    if len(ranked) > _MAX_CELLS:
+        importance = np.maximum(importance, priorities[ranked[_MAX_CELLS]])
+    chosen = rng.permutation(ranked[:_MAX_CELLS])
+    chosen = chosen[np.lexsort((rows[chosen], folds[rows[chosen]]))]
+    rows, columns, importance = rows[chosen], columns[chosen], importance[chosen]
+    firsts = np.flatnonzero(np.diff(rows, prepend=-1))
+    turns = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
+    typical = is_observed.sum() / is_observed.any(1).sum()
+    is_new = turns % max(int(typical // _COLUMNS_PER_HIDDEN_CELL), 1) == 0
+    copies, places = table[rows[is_new]], np.cumsum(is_new) - 1
+    copies[places, columns] = np.nan
+    cells = places, rows, columns, table[rows, columns], importance / importance.mean()
+    return HeldOut(copies, folds[rows[is_new]], *cells)

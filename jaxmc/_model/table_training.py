@@ -1,0 +1,211 @@
+"""From a table's entries to a model by the Gaussian method."""
+
+import numpy as np
+import scipy.linalg
+from threadpoolctl import threadpool_limits
+
+from jaxmc._gaussian import em
+from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, as_ensemble
+from jaxmc._gaussian.leverage import fit_leverage
+from jaxmc._gaussian.posterior import Posterior, posterior_of
+from jaxmc._gaussian.selection import Selection, select
+from jaxmc._host import memory
+from jaxmc._host.progress import progress_bar
+from jaxmc._host.warnings import warn
+from jaxmc._model.categories import Categories
+from jaxmc._model.entries import Entries
+from jaxmc._model.model import Model
+from jaxmc._model.options import FitOptions
+from jaxmc._model.scaling import ROUNDING, ColumnScaling, find_scaling
+from jaxmc._model.shared_unit import exchangeable_prior
+from jaxmc._model.sides import NO_BLOCK, FittedAxis, find_blocks, make_axis
+from jaxmc._model.state import RowPenalty, State
+from jaxmc._model.table_model import TableModel, WorkingUnits, with_unknown_row
+from jaxmc._model.table_scoring import calibrated, table_report
+from jaxmc._numerics.checks import static_count
+
+# The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower one
+# they are killed midway.
+_BYTES_PER_CELL = 200
+# No value lies more working units from its column's centre. A higher limit would give a
+# column of rare events more sway over the others.
+_MAX_DEVIATION = 4
+# In a table of one unit, a column with this many equal values is constant. With fewer,
+# ratings that agree by chance would be.
+_MIN_COUNT_OF_CONSTANT = 20
+# Where units differ, the prior is worth this many rows to a column's leverage. With more,
+# a column that is seen in a few similar rows would get narrow intervals far from them.
+_LEVERAGE_ROWS = 0.05
+# Nothing is known of the means there. A smaller share would cost digits.
+_MEAN_SHARE = 1e-3
+
+
+def train_table(
+    entries: Entries,
+    categories: Categories,
+    indicators: np.ndarray,
+    text_columns: tuple | None,
+    options: FitOptions,
+) -> tuple[Model, Posterior]:
+    """``options.scale`` is a bool. ``text_columns`` is None for a list of entries."""
+    cells = entries.shape[0] * (entries.shape[1] + indicators.shape[1])
+    job = "Fitting a table of {:,} x {:,}".format(*entries.shape)
+    memory.require(_BYTES_PER_CELL * cells, job, "Fit a sample of rows.")
+    folds = options.folds
+    if folds is not None:
+        folds = static_count("folds", folds, least=2)
+    scaling, is_scaled = _scaling(entries, options)
+    standard = scaling.standardised(entries)
+    units = _working_units(standard, indicators, is_scaled)
+    working, count = units.matrix(standard, indicators), len(units.columns)
+    prior = _prior(working, units, is_scaled)
+    rng = np.random.default_rng(options.seed % 2**32)
+    # The matrices are small, and BLAS threads would only wait for each other.
+    with (
+        threadpool_limits(1, "blas"),
+        progress_bar(
+            options.progress, bar_format="{desc} [{elapsed}]", leave=False
+        ) as bar,
+    ):
+
+        def on_stage(name: str) -> None:
+            bar.set_description_str(f"Fitting {name}")
+
+        selection = select(working, count, prior, folds, rng, on_stage)
+        selection, basis = _with_basis(selection, units)
+        estimates = with_unknown_row(selection.ensemble, working)
+        known = _known_without_data(prior, selection, len(working))
+        leverage = fit_leverage(estimates[0][:-1], ~np.isnan(working), known)
+        ratios, calibration, liking = calibrated(
+            selection, leverage, estimates[0], units
+        )
+        model = TableModel(units, selection.ensemble, leverage, categories, ratios)
+        blocks = find_blocks(entries)
+        cols = _columns(entries, blocks[1], model, basis, estimates[1][-1], is_scaled)
+        factors, solved = model.solve(working, cols, estimates)
+    if not selection.is_settled:
+        warn(
+            "The Gaussian model's fills were still moving when EM stopped. There may be "
+            'too few observations for it: try method="weighted".'
+        )
+    rows = make_axis(
+        entries.row_ids,
+        np.column_stack([factors, np.zeros(len(factors))]),
+        entries.counts()[0],
+        model.blocks(working, blocks[0]),
+    )
+    state = State(
+        rows,
+        cols,
+        scaling,
+        RowPenalty(0, 0, 0),
+        calibration,
+        observed=entries.rows * len(cols.ids) + entries.cols,
+        liking=liking,
+        table_model=model,
+        solved=solved,
+    )
+    report = table_report(state, standard, selection, is_scaled, text_columns)
+    return Model(report, state), posterior_of(working, prior, selection)
+
+
+def _scaling(entries: Entries, options: FitOptions) -> tuple[ColumnScaling, bool]:
+    """The scaling, and whether it standardises the columns: not if none varies."""
+    scaling = find_scaling(entries, bool(options.scale), True, options.bounds)
+    if options.scale and scaling.scale.any():
+        return scaling, True
+    if options.scale:
+        return scaling._replace(scale=np.ones_like(scaling.scale)), False
+    table = entries.to_matrix()
+    low, high = np.fmin.reduce(table), np.fmax.reduce(table)
+    is_constant = high - low <= ROUNDING * np.abs(high)
+    is_constant &= entries.counts()[1] >= _MIN_COUNT_OF_CONSTANT
+    if not is_constant[~np.isnan(low)].all():
+        scaling.centre[:-1][is_constant], scaling.scale[:-1][is_constant] = (
+            low[is_constant],
+            0,
+        )
+    return scaling, False
+
+
+def _working_units(
+    standard: Entries, indicators: np.ndarray, is_scaled: bool
+) -> WorkingUnits:
+    columns = np.flatnonzero(standard.counts()[1])
+    table = np.hstack([standard.to_matrix()[:, columns], indicators])
+    centre = np.nanmean(table, 0)
+    deviations = np.abs(table - centre)
+    largest = np.nanmax(deviations, 0)
+    if not is_scaled:
+        largest[: len(columns)] = largest[: len(columns)].max()
+    # In units of the largest, squares cannot overflow.
+    largest = np.where(largest > 0, largest, 1)
+    squares = (deviations / largest) ** 2
+    shares = np.maximum(np.sqrt(np.nanmean(squares, 0)), 1 / _MAX_DEVIATION)
+    if not is_scaled:
+        shares[: len(columns)] = np.sqrt(np.nanmean(squares[:, : len(columns)])) or 1
+    return WorkingUnits(columns, centre, largest * shares)
+
+
+def _prior(working: np.ndarray, units: WorkingUnits, is_scaled: bool) -> em.Prior:
+    width, count = working.shape[1], len(units.columns)
+    if is_scaled or count < 2 or not np.nanmax(np.abs(working[:, :count])):
+        return em.Prior(np.zeros(width), np.eye(width), _MEAN_SHARE, _MEAN_SHARE, True)
+    levels = (units.centre / units.unit)[:count]
+    prior = exchangeable_prior(working[:, :count], levels)
+    return prior._replace(
+        mean=np.pad(prior.mean, (0, width - count)),
+        covariance=scipy.linalg.block_diag(prior.covariance, np.eye(width - count)),
+    )
+
+
+def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.ndarray:
+    """As second moments of a row and 1."""
+    count = _LEVERAGE_ROWS
+    if not prior.is_scale_free:
+        count = max(count, selection.candidates[0].parameter * rows)
+    mean_count = min(count * prior.mean_share, prior.mean_weight)
+    centre = np.append(prior.mean, 1)
+    moments = scipy.linalg.block_diag(count * prior.covariance, 0)
+    return moments + mean_count * np.outer(centre, centre)
+
+
+def _with_basis(
+    selection: Selection, units: WorkingUnits
+) -> tuple[Selection, np.ndarray]:
+    """The principal axes of the numeric columns, in standardised units.
+
+    If every column follows exactly from the others, the table has a low rank. It is then
+    left to the Gaussian that found so, and only the axes that it varies along are kept.
+    """
+    ensemble, count = selection.ensemble, len(units.columns)
+    unit = units.unit[:count] / units.unit[:count].max()
+    if ensemble.exact_member != NO_MEMBER:
+        member = ensemble.member(ensemble.exact_member)
+        covariance = member.gaussians.covariances[0, :count, :count]
+        values, vectors = np.linalg.eigh(covariance)
+        is_kept = values > EXACT_VARIANCE / 10
+        is_exact = 1 / np.linalg.inv(covariance).diagonal() < EXACT_VARIANCE
+        if is_exact.all() and not is_kept.all():
+            alone = as_ensemble([member], np.ones((1, len(units.unit))), NO_MEMBER)
+            roots = unit[:, None] * vectors[:, is_kept] * np.sqrt(values[is_kept])
+            basis = np.linalg.svd(roots, full_matrices=False)[0]
+            return selection.left_to_exact(alone), basis
+    covariance = ensemble.covariances[0, :count, :count] * np.outer(unit, unit)
+    return selection, np.linalg.eigh(covariance)[1][:, ::-1]
+
+
+def _columns(
+    entries: Entries,
+    blocks: np.ndarray,
+    model: TableModel,
+    basis: np.ndarray,
+    means: np.ndarray,
+    is_scaled: bool,
+) -> FittedAxis:
+    """In a table of one unit, an empty or unknown column is the mean of the others."""
+    own = np.column_stack([basis, model.units.split(means[None])[0][0]])
+    lines = np.zeros((len(blocks) + 1, own.shape[1]))
+    lines[np.append(blocks, NO_BLOCK) == NO_BLOCK] = 0 if is_scaled else own.mean(0)
+    lines[model.units.columns] = own
+    return make_axis(entries.col_ids, lines, entries.counts()[1], blocks)
