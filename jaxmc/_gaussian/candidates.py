@@ -15,7 +15,7 @@ from jaxmc._gaussian.mixtures import Mixture, fit_mixture, single
 _STEPS = 3
 # Exact relations come to light slowly, so the last shrinkage is repeated in rounds.
 # More rounds would find those that the data barely determine, in more time.
-_ROUND_STEPS, _MAX_ROUNDS = 10, 40
+_ROUND_STEPS, _MAX_ROUNDS = 10, 10
 # The search goes on while the squared error falls by the first share, or the errors'
 # geometric mean, which notices exact relations, by the second. Less takes longer.
 _MIN_FALL, _MIN_GEOMETRIC_FALL = 0.003, 0.015

@@ -16,7 +16,7 @@ from jaxmc._gaussian.conditioning import Gaussians, Rows, condition, paired, run
 # The prior's weight over the number of rows, from dominant to nearly absent. Shorter
 # steps would find the best one more exactly, in more time. Below the last, float64
 # would not hold the precision matrix.
-SHRINKAGES = 4.0 ** np.arange(1, -13, -1)
+SHRINKAGES = 4.0 ** np.array([1, 0, -1, -2, -3, -4, -5, -6, -8, -10, -13, -16])
 
 
 class Prior(NamedTuple):

@@ -19,6 +19,9 @@ _COLUMNS_PER_HIDDEN_CELL = 12
 # Columns are scored in proportion to their holes, plus this share of the mean number.
 # More would serve new rows with other holes better, and the table's own holes worse.
 _EVEN_SHARE = 0.2
+# A column's cells weigh as if it had at least this many. Fewer would let a handful of
+# cells choose for the whole table.
+_MIN_CELLS = 30
 
 
 class HeldOut(NamedTuple):
@@ -52,7 +55,7 @@ def hold_out(
     rows, columns = np.nonzero(is_observed & (folds >= 0)[:, None])
     holes = len(table) - is_observed.sum(0)
     wanted = holes + _EVEN_SHARE * holes.mean() + 1e-3
-    importance = wanted[columns] / np.bincount(columns)[columns]
+    importance = wanted[columns] / np.maximum(np.bincount(columns), _MIN_CELLS)[columns]
     # Priority sampling (Duffield et al., 2007), whose weights keep sums unbiased.
     priorities = importance / (1 - rng.random(len(rows)))
     ranked = np.argsort(-priorities)
@@ -66,6 +69,35 @@ def hold_out(
     typical = is_observed.sum() / is_observed.any(1).sum()
     is_new = turns % max(int(typical // _COLUMNS_PER_HIDDEN_CELL), 1) == 0
     copies, places = table[rows[is_new]], np.cumsum(is_new) - 1
+    copies[_borrowed_holes(table, copies, columns[is_new], rng)] = np.nan
     copies[places, columns] = np.nan
     cells = places, rows, columns, table[rows, columns], importance / importance.mean()
     return HeldOut(copies, folds[rows[is_new]], *cells)
+
+
+def _borrowed_holes(
+    table: np.ndarray, copies: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Where holes come together, a cell that is hidden alone is too easy to estimate.
+
+    So some copies also get the holes of a row that really lacks their column: enough of
+    them that the two kinds of row have equally many holes.
+    """
+    is_hole, width = np.isnan(table), table.shape[1]
+    counts, others = is_hole.sum(0), is_hole.sum(1) - 1.0
+    donors = np.append(np.nonzero(is_hole.T)[1], 0)
+    picks = (counts.cumsum() - counts)[columns] + rng.random(len(columns)) * counts[
+        columns
+    ]
+    borrowed = is_hole[donors[picks.astype(int)]] & ~np.isnan(copies)
+    borrowed[np.arange(len(columns)), columns] = False
+    real = others @ is_hole / np.maximum(counts, 1)
+    own = (others + 1) @ ~is_hole / np.maximum(len(table) - counts, 1)
+    added = np.bincount(columns, borrowed.sum(1), width)
+    chances = (
+        (real - own) * np.bincount(columns, minlength=width) / np.maximum(added, 1)
+    )
+    return (
+        borrowed
+        & (rng.random(len(columns)) < (chances * (counts > 0))[columns])[:, None]
+    )

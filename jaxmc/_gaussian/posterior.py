@@ -12,6 +12,7 @@ from jaxmc._gaussian import em
 from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.mixtures import Mixture, fit_mixture, single
 from jaxmc._gaussian.selection import Selection
+from jaxmc._gaussian.threads import one_thread
 
 # A mixture is drawn from if it has at most this share of the Gaussian's squared error. A
 # higher share would take more noise for structure, which weakens linear relations.
@@ -28,6 +29,7 @@ class Posterior(NamedTuple):
     start: Gaussians
     components: int
 
+    @one_thread()
     def replicate(self, rng: np.random.Generator) -> Mixture:
         weights = rng.exponential(size=len(self.table))
         weights /= weights.mean()

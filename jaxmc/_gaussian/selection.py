@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from jaxmc._gaussian import candidates, em
 from jaxmc._gaussian.candidates import Candidate, Folds
+from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, Ensemble, as_ensemble
+from jaxmc._gaussian.exact_rank import exact_fit
 from jaxmc._gaussian.held_out import HeldOut, hold_out
 from jaxmc._gaussian.mixtures import Mixture, single
 from jaxmc._gaussian.stacking import stacked
@@ -23,6 +26,16 @@ _MIN_ROWS_PER_COLUMN, _MAX_ROWS = 20, 20_000
 # The final fit ends once a step moves the fills by less than this share of their standard
 # deviations. A smaller one would take more steps, and add nothing that their noise shows.
 _TOL, _MAX_STEPS = 0.03, 300
+# The slopes that a column's regression is taken to have. More would turn thin columns to
+# the prior sooner.
+_SLOPES = 4
+# Holes lie in runs if one follows another this much more often than by chance. Then the
+# folds are stretches of rows, each fold this many. Fewer are a harder test.
+_MIN_PERSISTENCE, _STRETCHES = 0.5, 2
+# A table of exact rank is left to that model alone if it determines this share of the
+# holes, or has at most this much of the average's squared error on the others. Looser
+# limits would report the rank of more tables, and fill those other holes worse.
+_MIN_DETERMINED, _MAX_ERROR_RATIO = 0.9, 1.2
 
 
 class Selection(NamedTuple):
@@ -33,15 +46,7 @@ class Selection(NamedTuple):
     held_out: HeldOut  # its rows are numbered as in the table
     means: np.ndarray  # of the held-out cells, by the ensemble
     variances: np.ndarray
-
-    def left_to_exact(self, ensemble: Ensemble) -> "Selection":
-        """With all the weight on the Gaussian that is shrunk the least."""
-        k = _least_shrunk(self.candidates)
-        found = [self.candidates[k], *self.candidates[:k], *self.candidates[k + 1 :]]
-        weights = np.zeros_like(self.weights)
-        weights[0] = 1
-        held_out = self.held_out, found[0].means, found[0].variances
-        return Selection(ensemble, self.is_settled, found, weights, *held_out)
+    rank: int | None  # if the table has one exactly
 
 
 def select(
@@ -69,32 +74,96 @@ def select(
     found += candidates.mixtures(split, *path[0], rng)
 
     estimates = np.array([(x.means, x.variances) for x in found])
-    weights = stacked(estimates[:, 0] - held_out.values, held_out, table.shape[1])
+    weights = stacked(
+        estimates[:, 0] - held_out.values, held_out, _inflations(found, table)
+    )
     both = (weights[:, None, held_out.columns] * estimates).sum(0)
-    exact = _least_shrunk(found)
-    is_exact = found[exact].variances < EXACT_VARIANCE
-    if _is_confirmed(found[exact], both[0], is_exact, held_out):
-        both = np.where(is_exact, estimates[exact], both)
-    else:
-        exact = NO_MEMBER
+    selection = Selection(None, True, found, weights, held_out, *both, None)
 
     on_stage("all rows")
-    data, is_settled = em.weighted(table, np.ones((1, len(table)))), True
-    members: list[Mixture] = []
-    shares, exact_member = [], NO_MEMBER
-    for k, candidate in enumerate(found):
-        if not (k in (0, exact) or weights[k].any()):
-            continue
-        exact_member = len(members) if k == exact else exact_member
-        own = candidate.members
-        if candidate.family == "gaussian":
-            start = own[0].gaussians
-            fit, ok = em.fit(data, prior, candidate.parameter, start, _MAX_STEPS, _TOL)
-            own, is_settled = [single(fit, 0)], is_settled and ok
-        members += own
-        shares += [weights[k] / len(own)] * len(own)
-    ensemble = as_ensemble(members, np.array(shares), exact_member)
-    return Selection(ensemble, is_settled, found, weights, held_out, *both)
+    last = _least_shrunk(found)
+    near = found[last].members[0].gaussians
+    numeric = Gaussians(near.means[:, :scored], near.covariances[:, :scored, :scored])
+    exact = exact_fit(table[:, :scored], numeric)
+    if (
+        exact
+        and scored == table.shape[1]
+        and _stands_alone(table, exact.rank, selection)
+    ):
+        return _alone(selection, single(exact.gaussian, 0), exact.rank)
+
+    data, is_settled = em.weighted(table, np.ones((1, len(table)))), []
+
+    def on_all_rows(candidate: Candidate) -> list[Mixture]:
+        if candidate.family != "gaussian":
+            return candidate.members
+        start = candidate.members[0].gaussians
+        fit, ok = em.fit(data, prior, candidate.parameter, start, _MAX_STEPS, _TOL)
+        is_settled.append(ok)
+        return [single(fit, 0)]
+
+    kept = [
+        (on_all_rows(x), w)
+        for x, w in zip(found, weights, strict=True)
+        if x is found[0] or w.any()
+    ]
+    is_exact, exact_member = found[last].variances < EXACT_VARIANCE, NO_MEMBER
+    if exact or _is_confirmed(found[last], both[0], is_exact, held_out):
+        both = np.where(is_exact, estimates[last], both)
+        exact_member = sum(len(members) for members, _ in kept)
+        own = (
+            [_widened(exact.gaussian, table.shape[1])]
+            if exact
+            else on_all_rows(found[last])
+        )
+        kept.append((own, np.zeros(table.shape[1])))
+    members = [x for own, _ in kept for x in own]
+    shares = np.array([w / len(own) for own, w in kept for _ in own])
+    ensemble = as_ensemble(members, shares, exact_member)
+    return Selection(ensemble, all(is_settled), found, weights, held_out, *both, None)
+
+
+def _stands_alone(table: np.ndarray, rank: int, selection: Selection) -> bool:
+    holes = np.isnan(table).sum(1)
+    determined = holes[holes <= table.shape[1] - rank].sum()
+    own = selection.candidates[_least_shrunk(selection.candidates)].error
+    is_as_good = own <= _MAX_ERROR_RATIO * selection.held_out.error(selection.means)
+    return is_as_good or determined >= _MIN_DETERMINED * holes.sum()
+
+
+def _alone(selection: Selection, exact: Mixture, rank: int) -> Selection:
+    """It takes the place of the least shrunk Gaussian, and all of the weight."""
+    others = list(selection.candidates)
+    own = others.pop(_least_shrunk(others))._replace(members=[exact])
+    weights = np.zeros_like(selection.weights)
+    weights[0] = 1
+    ensemble = as_ensemble([exact], weights[:1], NO_MEMBER)
+    cells = selection.held_out, own.means, own.variances
+    return Selection(ensemble, True, [own, *others], weights, *cells, rank)
+
+
+def _widened(gaussian: Gaussians, width: int) -> Mixture:
+    """With further columns that are independent of its own."""
+    extra = width - gaussian.means.shape[1]
+    covariance = scipy.linalg.block_diag(gaussian.covariances[0], np.eye(extra))
+    return single(
+        Gaussians(np.pad(gaussian.means, ((0, 0), (0, extra))), covariance[None]), 0
+    )
+
+
+def _inflations(found: list[Candidate], table: np.ndarray) -> np.ndarray:
+    """A regression on q columns, from n rows, adds about q/n to its squared error.
+
+    A seldom observed column has too few cells to show that, so it is told. It then
+    leans on the models whose priors are worth the most rows.
+    """
+    counts = np.sum(~np.isnan(table), 0)[:, None]
+    slopes = np.array([_SLOPES * (1 + 2 * (x.family != "gaussian")) for x in found])
+    priors = np.array(
+        [x.parameter * len(table) * (x.family == "gaussian") for x in found]
+    )
+    own, typical = (1 + slopes / (n + priors) for n in (counts, np.median(counts)))
+    return np.sqrt(np.maximum(own / typical, 1))
 
 
 def _least_shrunk(found: list[Candidate]) -> int:
@@ -142,11 +211,21 @@ def _folds(
         used = round(count * _WORK_OF_ALL_FOLDS / (len(table) * _row_cost(table)))
     count = min(count, len(table))
     used = min(max(used or 1, 1), count)
-    # Dealt out in the order of their rarest columns, so that every fold has its share.
-    is_observed = ~np.isnan(table)
-    rarest = np.where(is_observed, is_observed.sum(0), len(table)).min(1)
-    labels = np.empty(len(table), int)
-    labels[np.lexsort((rng.random(len(table)), rarest))] = np.arange(len(table)) % count
+    labels = _labels(np.isnan(table), count, rng)
     labels[labels >= used] = -1
     held_out = hold_out(table, labels, scored, rng)
     return Folds(table, labels != np.arange(used + 1)[:, None], held_out)
+
+
+def _labels(is_hole: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row's fold."""
+    size, shares = len(is_hole), is_hole.mean(0)
+    # The edges of columns that are mostly empty say nothing of how the rows drift.
+    holes = is_hole[:, shares < 0.5]
+    changes, by_chance = np.sum(holes[1:] != holes[:-1]), 2 * size * holes.var(0).sum()
+    if changes < (1 - _MIN_PERSISTENCE) * by_chance and size >= _STRETCHES * count:
+        return np.arange(size) * (_STRETCHES * count) // size % count
+    # Dealt out in the order of their rarest columns, so that every fold has its share.
+    rarest, labels = np.where(is_hole, 0, shares).max(1), np.empty(size, int)
+    labels[np.lexsort((rng.random(size), -rarest))] = np.arange(size) % count
+    return labels

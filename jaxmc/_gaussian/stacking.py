@@ -11,19 +11,30 @@ _POOLED_CELLS = 100
 # A model must lower the squared error by this share to be kept. A smaller gain would not
 # repay the time that it adds to every fill.
 _MIN_GAIN = 0.002
+# With fewer held-out cells, some model fits a column's by chance, so its errors are not
+# believed to be small. A higher count would overrule more columns that are easy.
+_MIN_CELLS = 15
 
 
-def stacked(errors: np.ndarray, held_out: HeldOut, width: int) -> np.ndarray:
-    """A weight for each model and column. None is negative, and a column's sum to 1."""
-    columns, count = held_out.columns, len(errors)
+def stacked(
+    errors: np.ndarray, held_out: HeldOut, inflations: np.ndarray
+) -> np.ndarray:
+    """A weight for each model and column. None is negative, and a column's sum to 1.
+
+    ``inflations`` says, by column and model, how much larger its errors are expected
+    to be there than in the other columns.
+    """
+    columns, (width, count) = held_out.columns, inflations.shape
     errors = errors / max(np.abs(errors).max(), 1e-300)
     cells = np.bincount(columns, minlength=width)
     own = np.stack([(x := errors[:, columns == j]) @ x.T for j in range(width)])
     pooled = errors * held_out.importance @ errors.T / len(columns)
     least = np.linalg.diagonal(own).min(1) / np.maximum(cells, 1)
     ratios = np.where(least > 0, least, 1) / max(pooled.diagonal().min(), 1e-300)
+    ratios = np.where(cells < _MIN_CELLS, np.maximum(ratios, 1), ratios)
     grams = own + _POOLED_CELLS * ratios[:, None, None] * pooled
     shares = np.bincount(columns, held_out.importance, width) + 1e-9
+    grams *= inflations[:, None] * inflations[:, :, None]
     grams *= (shares / (cells + _POOLED_CELLS))[:, None, None]
 
     def solved(kept: np.ndarray) -> tuple[np.ndarray, float]:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxmc._gaussian.mixtures import Mixture, moments, sample
+from jaxmc._gaussian.threads import one_thread
 from jaxmc._model.model import Model
 from jaxmc._model.state import State
 from jaxmc._model.table_model import TableModel
@@ -69,7 +69,7 @@ def _from_mixture(
     assert state.table_model is not None
     model, is_hole = state.table_model, np.isnan(working)
     columns = model.units.columns
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         drawn = sample(mixture, working, rng)
         counts = state.cols.counts[columns]
         thin = np.flatnonzero(

@@ -282,9 +282,7 @@ def _refitted(
         "mix": report.mix,
         "offsets": report.offsets or False,
     }
-    options = dataclasses.replace(
-        options, cell_weights=None, progress=False, **fixed
-    )
+    options = dataclasses.replace(options, cell_weights=None, progress=False, **fixed)
     new = _fit_convex(entries._replace(weights=weights), text_columns, options)._state
     return Model(report, new._replace(calibration=model._state.calibration))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxmc._gaussian import soft_impute
 from jaxmc._gaussian.em import Prior
+from jaxmc._gaussian.threads import one_thread
 from jaxmc._model.additive import fit_additive
 from jaxmc._model.entries import Entries
 from jaxmc._model.scaling import ROUNDING
@@ -29,6 +30,7 @@ _MAX_MEAN_WEIGHT = 10.0
 _MAX_CORRELATION = 0.999
 
 
+@one_thread()
 def shares_unit(entries: Entries, seed: int) -> bool:
     """They do if they look alike, or if scaling them predicts held-out cells worse."""
     rng = np.random.default_rng(seed % 2**32)

@@ -4,10 +4,10 @@ import hashlib
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxmc._gaussian.ensemble import Ensemble, estimate
 from jaxmc._gaussian.leverage import Leverage
+from jaxmc._gaussian.threads import one_thread
 from jaxmc._model.categories import Categories
 from jaxmc._model.entries import Entries
 from jaxmc._model.sides import NO_BLOCK, FittedAxis
@@ -75,7 +75,7 @@ class TableModel(NamedTuple):
 
 def with_unknown_row(ensemble: Ensemble, working: np.ndarray) -> tuple[np.ndarray, ...]:
     """`estimate` of the rows, and of an empty one after them."""
-    with threadpool_limits(1, "blas"):
+    with one_thread():
         return estimate(
             ensemble, np.vstack([working, np.full(working.shape[1], np.nan)])
         )

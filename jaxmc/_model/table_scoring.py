@@ -1,6 +1,7 @@
 """The Gaussian method's errors on held-out cells, for the report and the intervals."""
 
 import numpy as np
+import scipy.special
 
 from jaxmc._gaussian.leverage import Leverage
 from jaxmc._gaussian.selection import Selection
@@ -28,9 +29,16 @@ _BASELINE_RIDGE = 2.0
 
 
 def calibrated(
-    selection: Selection, leverage: Leverage, filled: np.ndarray, units: WorkingUnits
+    selection: Selection,
+    leverage: Leverage,
+    filled: np.ndarray,
+    units: WorkingUnits,
+    freedom: np.ndarray,
 ) -> tuple[np.ndarray, Calibration, Liking]:
-    """Each column's errors over their forecasts, and the calibrations."""
+    """Each column's errors over their forecasts, and the calibrations.
+
+    ``freedom``: the degrees of freedom with which each column's variance is known.
+    """
     cells, count = selection.held_out, len(units.columns)
     columns = cells.columns
     leverages = leverage.of(filled[cells.rows])[np.arange(len(columns)), columns]
@@ -48,7 +56,9 @@ def calibrated(
     )
     null_errors = np.abs(values - units.centre[:count].mean())
     calibration = Calibration(np.zeros(2), np.sort(scores), np.sort(null_errors), True)
-    return (sums / counts) ** 2, calibration, fit_liking(means, values)
+    student = scipy.special.stdtrit(np.maximum(freedom, 1), 0.95)
+    ratios = (sums / counts) ** 2 * np.maximum(student / np.median(student), 1)
+    return ratios, calibration, fit_liking(means, values)
 
 
 def table_report(

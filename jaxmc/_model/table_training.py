@@ -2,13 +2,12 @@
 
 import numpy as np
 import scipy.linalg
-from threadpoolctl import threadpool_limits
 
 from jaxmc._gaussian import em
-from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, as_ensemble
 from jaxmc._gaussian.leverage import fit_leverage
 from jaxmc._gaussian.posterior import Posterior, posterior_of
 from jaxmc._gaussian.selection import Selection, select
+from jaxmc._gaussian.threads import one_thread
 from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warn
@@ -36,7 +35,13 @@ _MIN_COUNT_OF_CONSTANT = 20
 # Where units differ, the prior is worth this many rows to a column's leverage. With more,
 # a column that is seen in a few similar rows would get narrow intervals far from them.
 _LEVERAGE_ROWS = 0.05
-# Nothing is known of the means there. A smaller share would cost digits.
+# Where they share a unit, it is worth what the shrinkage says, up to this many. More
+# would rule out that a thin column is unlike the rest.
+_MAX_LEVERAGE_ROWS = 3.0
+# The degrees of freedom that the other columns then lend to one's variance. More narrow
+# a thin column's intervals.
+_SHARED_FREEDOM = 5
+# Where units differ, nothing is known of the means. A smaller share would cost digits.
 _MEAN_SHARE = 1e-3
 
 
@@ -60,9 +65,8 @@ def train_table(
     working, count = units.matrix(standard, indicators), len(units.columns)
     prior = _prior(working, units, is_scaled)
     rng = np.random.default_rng(options.seed % 2**32)
-    # The matrices are small, and BLAS threads would only wait for each other.
     with (
-        threadpool_limits(1, "blas"),
+        one_thread(),
         progress_bar(
             options.progress, bar_format="{desc} [{elapsed}]", leave=False
         ) as bar,
@@ -72,16 +76,20 @@ def train_table(
             bar.set_description_str(f"Fitting {name}")
 
         selection = select(working, count, prior, folds, rng, on_stage)
-        selection, basis = _with_basis(selection, units)
         estimates = with_unknown_row(selection.ensemble, working)
         known = _known_without_data(prior, selection, len(working))
         leverage = fit_leverage(estimates[0][:-1], ~np.isnan(working), known)
+        freedom = (
+            standard.counts()[1][units.columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
+        )
         ratios, calibration, liking = calibrated(
-            selection, leverage, estimates[0], units
+            selection, leverage, estimates[0], units, freedom
         )
         model = TableModel(units, selection.ensemble, leverage, categories, ratios)
         blocks = find_blocks(entries)
-        cols = _columns(entries, blocks[1], model, basis, estimates[1][-1], is_scaled)
+        cols = _columns(
+            entries, blocks[1], model, selection.rank, estimates[1][-1], is_scaled
+        )
         factors, solved = model.solve(working, cols, estimates)
     if not selection.is_settled:
         warn(
@@ -163,47 +171,32 @@ def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.
     """As second moments of a row and 1."""
     count = _LEVERAGE_ROWS
     if not prior.is_scale_free:
-        count = max(count, selection.candidates[0].parameter * rows)
+        count = float(
+            np.clip(selection.candidates[0].parameter * rows, count, _MAX_LEVERAGE_ROWS)
+        )
     mean_count = min(count * prior.mean_share, prior.mean_weight)
     centre = np.append(prior.mean, 1)
     moments = scipy.linalg.block_diag(count * prior.covariance, 0)
     return moments + mean_count * np.outer(centre, centre)
 
 
-def _with_basis(
-    selection: Selection, units: WorkingUnits
-) -> tuple[Selection, np.ndarray]:
-    """The principal axes of the numeric columns, in standardised units.
-
-    If every column follows exactly from the others, the table has a low rank. It is then
-    left to the Gaussian that found so, and only the axes that it varies along are kept.
-    """
-    ensemble, count = selection.ensemble, len(units.columns)
-    unit = units.unit[:count] / units.unit[:count].max()
-    if ensemble.exact_member != NO_MEMBER:
-        member = ensemble.member(ensemble.exact_member)
-        covariance = member.gaussians.covariances[0, :count, :count]
-        values, vectors = np.linalg.eigh(covariance)
-        is_kept = values > EXACT_VARIANCE / 10
-        is_exact = 1 / np.linalg.inv(covariance).diagonal() < EXACT_VARIANCE
-        if is_exact.all() and not is_kept.all():
-            alone = as_ensemble([member], np.ones((1, len(units.unit))), NO_MEMBER)
-            roots = unit[:, None] * vectors[:, is_kept] * np.sqrt(values[is_kept])
-            basis = np.linalg.svd(roots, full_matrices=False)[0]
-            return selection.left_to_exact(alone), basis
-    covariance = ensemble.covariances[0, :count, :count] * np.outer(unit, unit)
-    return selection, np.linalg.eigh(covariance)[1][:, ::-1]
-
-
 def _columns(
     entries: Entries,
     blocks: np.ndarray,
     model: TableModel,
-    basis: np.ndarray,
+    rank: int | None,
     means: np.ndarray,
     is_scaled: bool,
 ) -> FittedAxis:
-    """In a table of one unit, an empty or unknown column is the mean of the others."""
+    """Their factors are the principal axes: all of them, unless the rank is exact.
+
+    In a table of one unit, an empty or unknown column is the mean of the others.
+    """
+    count = len(model.units.columns)
+    unit = model.units.unit[:count] / model.units.unit[:count].max()
+    values, vectors = np.linalg.eigh(model.ensemble.covariances[0, :count, :count])
+    roots = (unit[:, None] * vectors * np.sqrt(np.abs(values)))[:, ::-1][:, :rank]
+    basis = np.linalg.svd(roots, full_matrices=False)[0]
     own = np.column_stack([basis, model.units.split(means[None])[0][0]])
     lines = np.zeros((len(blocks) + 1, own.shape[1]))
     lines[np.append(blocks, NO_BLOCK) == NO_BLOCK] = 0 if is_scaled else own.mean(0)
