@@ -9,7 +9,7 @@ import jax
 
 # The parts on the workflow run as a new user finds JAX, and the others in float64.
 IN_FLOAT64 = ("solvers", "choice", "tuning", "features", "sweeps", "scale", "release")
-PARTS = (*IN_FLOAT64, "tables", "ratings", "ranking", "losses")
+PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "ranking", "losses")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

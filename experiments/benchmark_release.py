@@ -3,11 +3,11 @@
 from functools import partial
 
 import benchmark_solvers
-import benchmark_tables
 import benchmark_tuning
 import instances
 import jax
 import numpy as np
+import real_tables
 from output import publish
 from paper_figures import RATES, SIZE, WEIGHTS
 from processes import in_new_process
@@ -56,8 +56,8 @@ def sweeps():
 
 
 def tables():
-    for name, full in benchmark_tables.tables():
-        table = np.where(benchmark_tables.hidden_cells(full), np.nan, full)
+    for name, full in real_tables.first_five():
+        table = np.where(real_tables.hidden_cells(full, "random", 0), np.nan, full)
         yield f"complete, {name}", partial(jaxmc.complete, table), 3
 
 

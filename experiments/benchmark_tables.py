@@ -1,82 +1,97 @@
-"""Real tables with a fifth of their cells hidden, and every method at its defaults.
+"""Accuracy on real tables with a fifth of their cells hidden, over five masks.
 
-The peers get standardised columns, and jaxmc the table as it is.
+The peers get standardised columns, and jaxmc the table as it is. The peers' errors do not
+change, and take half an hour, so they are kept in build/ for the next run.
 """
 
-import functools
+import json
 import warnings
+from pathlib import Path
 
-import movielens
 import numpy as np
+import pandas as pd
+import real_tables
 import rivals
 from output import publish
-from sklearn import datasets
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
-from statsmodels.datasets import fertility
-from timing import seconds, warm_seconds
+from sklearn.impute import IterativeImputer, KNNImputer
 
 import jaxmc
 
-
-def tables():
-    rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
-    # scikit-learn's imputers drop empty columns.
-    yield "fertility", rates.dropna(how="all").dropna(how="all", axis=1).to_numpy()
-    for name in ("wine", "diabetes", "breast_cancer", "digits"):
-        yield name.replace("_", " "), getattr(datasets, f"load_{name}")().data
+SEEDS = range(5)
+KEPT = Path(__file__).parents[1] / "build" / "peer_errors.jsonl"
 
 
-def by_sklearn(imputer, table):
-    return seconds(lambda: imputer().fit_transform(table))
+def miss_forest(table):
+    forest = RandomForestRegressor(50, max_features="sqrt", random_state=0)
+    return IterativeImputer(forest, max_iter=5, random_state=0).fit_transform(table)
+
+
+def row_and_column_means(table):
+    known, rows = ~np.isnan(table), np.zeros((len(table), 1))
+    for _ in range(50):
+        columns = np.nanmean(table - rows, 0)
+        sums = np.nansum(table - columns, 1, keepdims=True)
+        rows = sums / np.maximum(known.sum(1, keepdims=True), 1)
+    return np.where(known, table, rows + columns)
 
 
 PEERS = {
-    "SoftImpute": rivals.fancyimpute,
-    "KNNImputer": functools.partial(by_sklearn, KNNImputer),
-    "IterativeImputer": functools.partial(by_sklearn, IterativeImputer),
-    "column means": functools.partial(by_sklearn, SimpleImputer),
+    "KNNImputer": lambda table: KNNImputer().fit_transform(table),
+    "IterativeImputer": lambda table: IterativeImputer().fit_transform(table),
+    "means": row_and_column_means,
+}
+ON_RANDOM_MASKS = {
+    "missForest": miss_forest,
+    "SoftImpute": lambda table: rivals.fancyimpute(table)[1],
 }
 
 
-def hidden_cells(full):
-    return ~np.isnan(full) & (np.random.default_rng(0).random(full.shape) < 0.2)
+def rmse(filled, full, hidden):
+    spread = np.nanstd(full, axis=0)
+    errors = (filled - full) / np.where(spread > 0, spread, 1)
+    return float(np.sqrt(np.mean(errors[hidden & (spread > 0)] ** 2)))
 
 
-def compare(name, full):
-    hidden = hidden_cells(full)
-    table, spread = np.where(hidden, np.nan, full), np.nanstd(full, axis=0)
-
-    def rmse(filled):
-        errors = (filled - full) / np.where(spread > 0, spread, 1)
-        return np.sqrt(np.mean(errors[hidden & (spread > 0)] ** 2))
-
-    warm, compiling, filled = warm_seconds(lambda: jaxmc.complete(table), 1)
-    low, high = jaxmc.fit(table).transform_interval(table, 0.9)
-    covered = np.mean(((low <= full) & (full <= high))[hidden])
-    row = {"table": name, "method": "jaxmc", "RMSE": rmse(filled), "seconds": warm}
-    yield row | {"compile": compiling, "90% covers": covered}
+def of_peers(name, full, mask, seed):
+    KEPT.parent.mkdir(exist_ok=True)
+    KEPT.touch()
+    for key, errors in map(json.loads, KEPT.read_text().splitlines()):
+        if key == [name, mask, seed]:
+            return errors
+    hidden = real_tables.hidden_cells(full, mask, seed)
+    table = np.where(hidden, np.nan, full)
     centre, scale = np.nanmean(table, axis=0), np.nanstd(table, axis=0)
     scale[scale == 0] = 1
-    for method, fill in PEERS.items():
-        took, filled = fill((table - centre) / scale)
-        error = rmse(centre + scale * filled)
-        yield {"table": name, "method": method, "RMSE": error, "seconds": took}
+    errors = {
+        peer: rmse(centre + scale * fill((table - centre) / scale), full, hidden)
+        for peer, fill in (
+            PEERS | ON_RANDOM_MASKS if mask == "random" else PEERS
+        ).items()
+    }
+    with KEPT.open("a") as file:
+        print(json.dumps([[name, mask, seed], errors]), file=file)
+    return errors
 
 
-def ratings():
-    train, test = movielens.train_and_test()
-    fit = functools.partial(jaxmc.fit_entries, *(train[name] for name in train))
-    warm, compiling, model = warm_seconds(fit, 1)
-    errors = model.predict(test.userId, test.movieId) - test.rating
-    low, high = model.predict_interval(test.userId, test.movieId, 0.9)
-    row = {"table": "MovieLens", "method": "jaxmc", "RMSE": np.mean(errors**2) ** 0.5}
-    row |= {"seconds": warm, "compile": compiling}
-    return row | {"90% covers": test.rating.between(low, high).mean()}
+def of_jaxmc(full, mask, seed):
+    hidden = real_tables.hidden_cells(full, mask, seed)
+    model = jaxmc.fit(table := np.where(hidden, np.nan, full))
+    low, high = model.transform_interval(table, 0.9)
+    covered = np.mean(((low <= full) & (full <= high))[hidden])
+    return {"jaxmc": rmse(model.transform(table), full, hidden), "90% covers": covered}
 
 
 def main():
-    # IterativeImputer stops early at its defaults, and some test films are unknown.
-    warnings.filterwarnings("ignore", ".*(Early stopping|not in the data)")
-    rows = [row for table in tables() for row in compare(*table)]
-    publish("benchmark_tables", [*rows, ratings()])
+    # IterativeImputer stops early at its defaults, and a mask can empty a row.
+    warnings.filterwarnings("ignore", ".*(Early stopping|undetermined)")
+    rows = []
+    for mask in real_tables.MASKS:
+        for name, full in real_tables.all_ten():
+            each = (
+                of_jaxmc(full, mask, k) | of_peers(name, full, mask, k) for k in SEEDS
+            )
+            row = {"mask": mask, "table": name, "shape": "{} x {}".format(*full.shape)}
+            rows.append(row | pd.DataFrame(each).mean().to_dict())
+    publish("benchmark_tables", rows)

@@ -3,40 +3,45 @@
 import importlib
 import typing
 
-from jaxmc import datafits, features, sampling, theory
-from jaxmc._observations import Observations, observe, observe_entries, split
-from jaxmc._observations.weights import (
-    Marginals,
-    Weights,
-    marginals,
-    marginals_from_draws,
-    smoothed_weights,
-    uniform_weights,
-)
-from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
-from jaxmc._solvers.api import solve_bounded, solve_exact, solve_penalized, solve_scaled
-from jaxmc._solvers.scales import (
-    lambda_max,
-    noise_free_lambda,
-    plain_lambda,
-    scaled_lambda,
-    sigma_update,
-)
-from jaxmc._solvers.solution import Solution, Status
-from jaxmc._terms.features import Features
-from jaxmc._terms.prox import svt, weighted_prox
-from jaxmc._tuning.history import History
-from jaxmc._tuning.hyperparameters import Hyperparameter
-from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
-from jaxmc._tuning.tune import Tuned, tune
-from jaxmc._tuning.tuner import Tuner, TunerState
-from jaxmc._tuning.validation import Params, validation_loss
-from jaxmc.theory import hoeffding_samples
-
 if typing.TYPE_CHECKING:
+    from jaxmc import datafits, features, sampling, theory
+    from jaxmc._host.cache import enable_compilation_cache
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
+    from jaxmc._observations import Observations, observe, observe_entries, split
+    from jaxmc._observations.weights import (
+        Marginals,
+        Weights,
+        marginals,
+        marginals_from_draws,
+        smoothed_weights,
+        uniform_weights,
+    )
+    from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
+    from jaxmc._solvers.api import (
+        solve_bounded,
+        solve_exact,
+        solve_penalized,
+        solve_scaled,
+    )
+    from jaxmc._solvers.scales import (
+        lambda_max,
+        noise_free_lambda,
+        plain_lambda,
+        scaled_lambda,
+        sigma_update,
+    )
+    from jaxmc._solvers.solution import Solution, Status
+    from jaxmc._terms.features import Features
+    from jaxmc._terms.prox import svt, weighted_prox
+    from jaxmc._tuning.history import History
+    from jaxmc._tuning.hyperparameters import Hyperparameter
+    from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
+    from jaxmc._tuning.tune import Tuned, tune
+    from jaxmc._tuning.tuner import Tuner, TunerState
+    from jaxmc._tuning.validation import Params, validation_loss
+    from jaxmc.theory import hoeffding_samples
 
 __all__ = [
     "CrossValidation",
@@ -61,6 +66,7 @@ __all__ = [
     "complete",
     "cross_validate",
     "datafits",
+    "enable_compilation_cache",
     "features",
     "fit",
     "fit_entries",
@@ -92,24 +98,51 @@ __all__ = [
     "weighted_prox",
 ]
 
-# These need pandas or matplotlib, which are loaded on first use.
-_LAZY = {
-    "Factors": "_model.model",
-    "Model": "_model.model",
-    "load": "_model.model",
-    "Report": "_model.report",
-    "complete": "_model.fitting",
-    "fit": "_model.fitting",
-    "fit_entries": "_model.fitting",
-    "impute": "_model.fitting",
+# Everything loads on first use: filling a table needs no JAX, and a solve no pandas.
+_MODULES = ("datafits", "features", "plots", "sampling", "sweeps", "theory")
+_NAMES = {
+    "_host.cache": ("enable_compilation_cache",),
+    "_model.fitting": ("complete", "fit", "fit_entries", "impute"),
+    "_model.model": ("Factors", "Model", "load"),
+    "_model.report": ("Report",),
+    "_observations": ("Observations", "observe", "observe_entries", "split"),
+    "_observations.weights": (
+        "Marginals",
+        "Weights",
+        "marginals",
+        "marginals_from_draws",
+        "smoothed_weights",
+        "uniform_weights",
+    ),
+    "_recovery.certify": ("Evidence", "Verdict", "certify_recovery"),
+    "_solvers.api": ("solve_bounded", "solve_exact", "solve_penalized", "solve_scaled"),
+    "_solvers.scales": (
+        "lambda_max",
+        "noise_free_lambda",
+        "plain_lambda",
+        "scaled_lambda",
+        "sigma_update",
+    ),
+    "_solvers.solution": ("Solution", "Status"),
+    "_terms.features": ("Features",),
+    "_terms.prox": ("svt", "weighted_prox"),
+    "_tuning.history": ("History",),
+    "_tuning.hyperparameters": ("Hyperparameter",),
+    "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),
+    "_tuning.tune": ("Tuned", "tune"),
+    "_tuning.tuner": ("Tuner", "TunerState"),
+    "_tuning.validation": ("Params", "validation_loss"),
+    "theory": ("hoeffding_samples",),
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> typing.Any:
-    if name in ("plots", "sweeps"):
+    if name in _MODULES:
         return importlib.import_module(f"jaxmc.{name}")
-    if name in _LAZY:
-        return getattr(importlib.import_module(f"jaxmc.{_LAZY[name]}"), name)
+    if name in _HOMES:
+        value = getattr(importlib.import_module(f"jaxmc.{_HOMES[name]}"), name)
+        return globals().setdefault(name, value)
     raise AttributeError(f"module 'jaxmc' has no attribute {name!r}")
 
 

@@ -2,13 +2,16 @@
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from jaxmc._cli import complete_flags, sweep
+from jaxmc._cli import complete_flags
+from jaxmc._cli.streams import say, writing_to
+from jaxmc._host.cache import enable_compilation_cache
 
 
 class _Parser(argparse.ArgumentParser):
@@ -16,13 +19,25 @@ class _Parser(argparse.ArgumentParser):
         _say("error", f"{message}. See {self.prog} --help.")
         sys.exit(2)
 
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        with writing_to(sys.stdout):
+            pass  # flushes the help, before Python does so unguarded
+        super().exit(status, message)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="jaxmc", description="Certified low-rank matrix completion.")
     parser.add_argument("--version", action="version", version=version("jaxmc"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     complete_flags.add_to(commands)
-    sweep.add_to(commands)
+    if list(sys.argv[1:] if argv is None else argv)[:1] != ["complete"]:
+        from jaxmc._cli import sweep  # here, since it loads JAX
+
+        sweep.add_to(commands)
+    for command in commands.choices.values():
+        command.add_argument(
+            "--no-cache", action="store_true", help="keep no compiled code on disk"
+        )
     args = parser.parse_args(argv)
     # Piped results are the same bytes as files, whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -30,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("default", RuntimeWarning)
         warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        # A cache that the user has set up for JAX is left as it is.
+        if not (args.no_cache or os.environ.get("JAX_COMPILATION_CACHE_DIR")):
+            enable_compilation_cache()
         try:
             args.run(args)
         except (ValueError, OSError, MemoryError, ImportError) as error:
@@ -41,4 +59,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"jaxmc: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    say(f"jaxmc: {kind}: {' '.join(str(message).split())}", sys.stderr)

@@ -8,29 +8,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.entries import PROPENSITY, read_entries, read_pairs
+from jaxmc._cli.entries import PROPENSITY, positions_of, read_entries, read_pairs
 from jaxmc._cli.features import Subjects, of_entries, of_table, read_features
 from jaxmc._cli.sheets import Dialect, Sheet
+from jaxmc._cli.streams import say
 from jaxmc._cli.wide import read_wide
 from jaxmc._cli.writing import check_outputs, write_all
-from jaxmc._model.fitting import fit, fit_entries
+from jaxmc._host.warnings import warnings_once
+from jaxmc._model.fitting import (
+    check_draws,
+    draw_tables,
+    fit_entries,
+    fit_table,
+    read_table,
+)
 from jaxmc._model.intervals import check_level
 from jaxmc._model.model import Model, load
-from jaxmc._model.options import OPTION_NAMES
+from jaxmc._model.options import OPTION_NAMES, FitOptions
 from jaxmc._model.tables import require_dense
 from jaxmc._numerics.checks import static_count
 
-# Each option has a flag of its name, except that --quiet turns off the progress bar.
-_OPTIONS = tuple(name for name in OPTION_NAMES if name != "progress")
+# The options that a flag of their name passes on as it is.
+_OPTIONS = tuple(x for x in OPTION_NAMES if x not in ("progress", "categories"))
 _ARRAYS = (".npy", ".mtx")
+# This catches a mistyped number before it writes that many files.
+_MAX_DRAWS = 1000
 
 
+@warnings_once()
 def run(args: argparse.Namespace) -> None:
     static_count("--min-count", args.min_count, least=0)
     static_count("--skip-rows", args.skip_rows, least=0)
     if args.interval is not None:
         check_level(args.interval)
     refused = [name for name in _given_options(args) if name != "row_features"]
+    refused += ["draws"] * (args.draws is not None)
     if args.model and refused:
         flag = refused[0].replace("_", "-")
         raise ValueError(f"--model is not fitted again, so --{flag} cannot apply.")
@@ -54,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
 def _run_entries(args: argparse.Namespace, dialect: Dialect) -> None:
     if len(args.entries or ()) < (3 if args.file else 2):
         raise ValueError("Name the columns with --entries, such as user,item,rating.")
+    if args.draws is not None:
+        raise ValueError("--draws is for tables. For pairs, see --interval.")
     if not args.predict and (args.output or args.interval or args.status):
         raise ValueError("There is nothing to write: name the pairs with --predict.")
     _check_outputs(args, [args.output])
@@ -73,7 +87,9 @@ def _run_entries(args: argparse.Namespace, dialect: Dialect) -> None:
         added = ["prediction", *_extras(args)]
         if clash := set(added) & set(pairs.header or ()):
             raise ValueError(f"{args.predict} has a column {min(clash)}. Rename it.")
-    features = _features(args, dialect, of_entries(args.entries, entries, wanted))
+    features = _features(
+        args, dialect, of_entries(args.entries, entries, wanted), args.categories
+    )
     if args.model:
         model = load(args.model)._with_text_ids()
         model = model.with_rows(entries, **features) if args.file or features else model
@@ -100,31 +116,70 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
         )
     if args.model and args.row_features and args.save and not args.output:
         raise ValueError("--row-features serves to fill the table. Give -o.")
-    if _extras(args) and not args.output:
-        raise ValueError("--interval and --status write files beside -o. Give -o.")
-    paths = [args.output, *(_beside(args.output, name) for name in _extras(args))]
+    if (_extras(args) or args.draws is not None) and not args.output:
+        raise ValueError(
+            "--interval, --status and --draws write files beside -o. Give -o."
+        )
+    names = [*_extras(args), *_draw_names(args.draws)]
+    paths = [args.output, *(_beside(args.output, name) for name in names)]
     _check_outputs(args, paths)
     saved = args.model and load(args.model)._with_text_ids()
     known = saved.factors.columns.index if saved else ()
+    uses_text = [x.lower() for x in args.categories] != ["none"]
+    # With features, the flag is about their columns.
+    has_features = bool(args.row_features or args.col_features)
+    named = args.categories if uses_text and not has_features else []
+    named = list(map(str, saved._categories.named)) if saved else named
     sheet, table = read_wide(
-        args.file, _of_file(args, dialect), args.header, args.labels, known
+        args.file, _of_file(args, dialect), args.header, args.labels, known, named
     )
     require_dense(table.shape)
-    features = _features(args, dialect, of_table(table))
-    if saved and sheet.header is None:
-        table = _named_like(known, table)
-    model = saved or fit(table, **_options(args) | features)
+    own = [sheet.name(k) for k in positions_of(sheet, named)]
+    others = [
+        x
+        for x in args.categories * uses_text
+        if has_features or not positions_of(sheet, [x])
+    ]
+    features = _features(args, dialect, of_table(table, own), others)
+    if saved:
+        table = _named_like(known, table) if sheet.header is None else table
+        model, draws = saved, list[Any]()
+    else:
+        options: Any = _options(args) | features | {"categories": own or uses_text}
+        model, draws = _fit_and_draw(table, FitOptions(**options), args)
     is_piping = not (args.output or args.save)
     _report_and_save(args, model, is_piping)
     if args.output or is_piping:
         results = _results(args, model, "transform", table, **features if saved else {})
-        write_all(
-            {p: _around(sheet, table, x) for p, x in zip(paths, results, strict=True)}
-        )
+        sheets = (_around(sheet, table, x) for x in (*results, *draws))
+        write_all(dict(zip(paths, sheets, strict=True)))
+
+
+def _fit_and_draw(
+    frame: pd.DataFrame, options: FitOptions, args: argparse.Namespace
+) -> tuple[Model, list]:
+    table = read_table(frame, options)
+    if args.draws is None:
+        return fit_table(table, options)[0], []
+    check_draws(args.draws, table.entries.shape)
+    model, replicates = fit_table(table, options)
+    return model, draw_tables(table, replicates, args.draws, options, args.min_count)
+
+
+def _draw_names(draws: int | None) -> list[str]:
+    """Of one length, so that they sort."""
+    if draws is None:
+        return []
+    if not 1 <= draws <= _MAX_DRAWS:
+        raise ValueError(f"--draws must be from 1 to {_MAX_DRAWS:,}, but is {draws}.")
+    return [f"draw{k:0{len(str(draws))}}" for k in range(1, draws + 1)]
 
 
 def _features(
-    args: argparse.Namespace, dialect: Dialect, sides: list[Subjects]
+    args: argparse.Namespace,
+    dialect: Dialect,
+    sides: list[Subjects],
+    categories: list[str],
 ) -> dict[str, pd.DataFrame]:
     """The tables that the flags name, as keywords of the fit."""
     files = {
@@ -132,7 +187,7 @@ def _features(
         for name, side in zip(("row_features", "col_features"), sides, strict=True)
         if (path := getattr(args, name))
     }
-    return read_features(files, dialect, args.categories)
+    return read_features(files, dialect, categories)
 
 
 def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
@@ -171,11 +226,18 @@ def _beside(output: Path, name: str) -> Path:
 
 
 def _around(sheet: Sheet, table: pd.DataFrame, result: pd.DataFrame) -> Sheet:
-    """The file's labels as they were typed, around the result."""
-    columns = {
-        k: result.iloc[:, k].to_numpy() if dtype == "float64" else sheet.cells[k]
-        for k, dtype in enumerate(table.dtypes)
-    }
+    """The file's labels as they were typed, around the result and its filled levels."""
+
+    def column(k: int) -> Any:
+        old, new = table.iloc[:, k], result.iloc[:, k]
+        if old.dtype == "float64":
+            return new.to_numpy()
+        if not (is_filled := (old.isna() & new.notna()).to_numpy()).any():
+            return sheet.cells[k]
+        cells = sheet.cells[k].astype(object).mask(is_filled, new.to_numpy(object))
+        return pd.to_numeric(cells) if sheet.cells[k].dtype.kind in "fiu" else cells
+
+    columns = {k: column(k) for k in range(table.shape[1])}
     return sheet._replace(cells=pd.DataFrame(columns, sheet.cells.index))
 
 
@@ -199,6 +261,6 @@ def _check_outputs(args: argparse.Namespace, paths: list[Path | None]) -> None:
 
 def _report_and_save(args: argparse.Namespace, model: Model, is_piping: bool) -> None:
     if not args.quiet:
-        print(model.report, file=sys.stderr if is_piping else sys.stdout)
+        say(model.report, sys.stderr if is_piping else sys.stdout)
     if args.save:
         model.save(args.save)

@@ -42,15 +42,27 @@ def add_to(commands: Any) -> None:
         metavar="N",
         help="leave undetermined cells empty, and rows and columns with fewer entries",
     )
+    add(
+        "--draws",
+        type=int,
+        metavar="N",
+        help="also write N random completions beside -o, for multiple imputation",
+    )
+    add(
+        "--discrete",
+        action="store_true",
+        default=None,
+        help="give binary and whole-number columns such values, and fill categories",
+    )
     add("--quiet", action="store_true", help="show no progress bar or report")
 
     add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
     add(
         "--method",
         type=str.lower,
-        choices=["auto", "weighted", "pattern"],
-        help="what shapes the penalty: one weight for each row and column, or the "
-        "whole sampling pattern",
+        choices=["auto", "gaussian", "weighted", "pattern"],
+        help="the covariance of a table's columns; or a nuclear norm, with one weight "
+        "for each row and column, or with the whole sampling pattern",
     )
     add(
         "--loss",
@@ -91,7 +103,7 @@ def add_to(commands: Any) -> None:
     )
     add("--max-rank", type=int, help="the most that the rank may grow to")
     add("--tol", type=float, help=f"the duality gap (default: {FitOptions.tol:g})")
-    add("--seed", type=int, help="draws the held-out entries")
+    add("--seed", type=int, help="draws the held-out entries, and --draws")
 
     add = parser.add_argument_group("side information").add_argument
     add(
@@ -107,7 +119,8 @@ def add_to(commands: Any) -> None:
         type=_names,
         default=[],
         metavar="COLUMNS",
-        help="features whose numbers are categories, such as postcodes",
+        help="columns of the table or of the features whose numbers are categories, "
+        "such as postcodes; 'none' keeps a table's text from informing its numbers",
     )
 
     add = parser.add_argument_group("reading").add_argument

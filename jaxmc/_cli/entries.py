@@ -160,3 +160,10 @@ def _weights(
             "Give every value a weight of 0 or more."
         )
     return weights
+
+
+def positions_of(sheet: Sheet, names: Sequence[str]) -> list[int]:
+    """Of those names that the file has. Without a header, its columns count from 1."""
+    if sheet.header is None:
+        return [k for name in names for k in numbered([name], sheet.cells.shape[1])]
+    return [k for name in names for k in match(sheet.path, sheet.header, [name])]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._cli.dates import dates
-from jaxmc._cli.entries import id_column, match, numbered
+from jaxmc._cli.entries import id_column, match, positions_of
 from jaxmc._cli.locating import is_header, locate_table, splits
 from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals, without_markers
 from jaxmc._cli.sheets import Dialect, Heads, Sheet, as_text, lacks_corner, read_sheet
@@ -38,10 +38,10 @@ def of_entries(names: Sequence[str], *lists: Sequence[Any]) -> list[Subjects]:
     return sides
 
 
-def of_table(table: pd.DataFrame) -> list[Subjects]:
+def of_table(table: pd.DataFrame, categories: Sequence[str]) -> list[Subjects]:
     """The rows and the columns of what `read_wide` returns."""
     is_numeric = (table.dtypes == "float64").to_numpy()
-    labels = table.columns[~is_numeric].tolist()
+    labels = [x for x in table.columns[~is_numeric] if x not in categories]
     rows = Subjects(table.index, [x for x in labels if not x.isdecimal()], bool(labels))
     return [rows, Subjects(table.columns[is_numeric])]
 
@@ -55,13 +55,13 @@ def read_features(
         for key, (path, of) in files.items()
     }
     for name in categories:
-        if not any(_positions(sheet, [name]) for sheet in sheets.values()):
+        if not any(positions_of(sheet, [name]) for sheet in sheets.values()):
             raise ValueError(
-                f"--categories names {name}, which is no column of --row-features or "
-                "--col-features."
+                f"--categories names {name}, which is no column of a table, of "
+                "--row-features or of --col-features."
             )
     return {
-        key: _table(sheet, files[key][1], dialect, _positions(sheet, categories))
+        key: _table(sheet, files[key][1], dialect, positions_of(sheet, categories))
         for key, sheet in sheets.items()
     }
 
@@ -101,13 +101,6 @@ def _start(
     if line >= first_id:
         return first_id, False
     return line, is_header(path, dialect, head, line, None, _HEADER_ADVICE)
-
-
-def _positions(sheet: Sheet, names: Sequence[str]) -> list[int]:
-    """Of those names that the file has. Without a header, its columns count from 1."""
-    if sheet.header is None:
-        return [k for name in names for k in numbered([name], sheet.cells.shape[1])]
-    return [k for name in names for k in match(sheet.path, sheet.header, [name])]
 
 
 def _table(

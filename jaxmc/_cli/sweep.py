@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import psutil
 
+from jaxmc._cli.streams import say
 from jaxmc._sweeps.builtin import BUILT_IN
 
 # Each worker compiles its own programs and holds its own trials, which more cores repay
@@ -69,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     )
     if not args.quiet:
         table = sweeps.summarize(trials)[POINT + _COLUMNS]
-        print(table.to_string(index=False, float_format="{:.3g}".format))
+        say(table.to_string(index=False, float_format="{:.3g}".format), sys.stdout)
 
 
 def _use_cores(workers: int | None) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.entries import match, numbered
+from jaxmc._cli.entries import match, numbered, positions_of
 from jaxmc._cli.locating import locate_table
-from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals
+from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals, without_markers
 from jaxmc._cli.sheets import Dialect, Sheet, read_sheet
 from jaxmc._host.warnings import warn
 from jaxmc._model.tables import looks_numeric
@@ -21,18 +21,25 @@ def read_wide(
     header: bool | None,
     labels: Sequence[str] | None,
     known: Container[str] = (),
+    categories: Sequence[str] = (),
 ) -> tuple[Sheet, pd.DataFrame]:
     """The file, and its table: floats, with the label columns as text.
 
-    ``known`` are the numeric columns of a saved model.
+    ``known`` are the numeric columns of a saved model. Those of ``categories`` that
+    the file has are read as text.
     """
     locate = functools.partial(locate_table, path, dialect, header)
     sheet = read_sheet(path, dialect, locate)
+    named = positions_of(sheet, categories)
     numeric = _numeric_columns(sheet, dialect, labels, known)
+    numeric = [k for k in numeric if k not in named]
+    if not numeric:
+        raise ValueError(f"{path} has no numeric column besides its categories.")
     advice = "If the column holds labels, name it with --labels."
     values = numbers(sheet, numeric, dialect, advice)
     warn_of_totals(sheet, values)
-    return sheet, _labelled_table(sheet, dict(zip(numeric, values.T, strict=True)))
+    columns = dict(zip(numeric, values.T, strict=True))
+    return sheet, _labelled_table(sheet, columns, named, dialect)
 
 
 def _numeric_columns(
@@ -52,19 +59,23 @@ def _numeric_columns(
     return np.flatnonzero(~is_label).tolist()
 
 
-def _labelled_table(sheet: Sheet, numeric: dict[int, np.ndarray]) -> pd.DataFrame:
+def _labelled_table(
+    sheet: Sheet,
+    numeric: dict[int, np.ndarray],
+    categories: list[int],
+    dialect: Dialect,
+) -> pd.DataFrame:
     """All columns in the file's order. A row is named by its labels, or by its line."""
     positions = range(sheet.cells.shape[1])
     texts = {
-        k: sheet.text(k).str.normalize("NFC").to_numpy()
-        for k in positions
-        if k not in numeric
+        k: sheet.text(k).str.normalize("NFC") for k in positions if k not in numeric
     }
-    table = pd.DataFrame(numeric | texts)[positions]
-    table = table.astype(dict.fromkeys(texts, "category"))
+    levels = {k: pd.Categorical(without_markers(x, dialect)) for k, x in texts.items()}
+    table = pd.DataFrame(numeric | levels)[positions]
+    labels = [x.to_numpy() for k, x in texts.items() if k not in categories]
     table.index = pd.Index(
-        functools.reduce(lambda a, b: a + " " + b, texts.values())
-        if texts
+        functools.reduce(lambda a, b: a + " " + b, labels)
+        if labels
         else [f"line {k}" for k in sheet.cells.index]
     )
     return table.set_axis([sheet.name(k) for k in positions], axis=1)

@@ -12,6 +12,7 @@ import pandas as pd
 import scipy.io
 
 from jaxmc._cli.sheets import Sheet
+from jaxmc._cli.streams import writing_to
 from jaxmc._host.atomic import replacing
 from jaxmc._host.warnings import warn
 
@@ -37,9 +38,8 @@ def write_all(sheets: Mapping[Path | None, Sheet]) -> None:
     with contextlib.ExitStack() as drafts:
         for path, sheet in sheets.items():
             kind = "" if path is None else path.suffix.lower()
-            draft: Any = (
-                sys.stdout if path is None else drafts.enter_context(replacing(path))
-            )
+            target = writing_to(sys.stdout) if path is None else replacing(path)
+            draft: Any = drafts.enter_context(target)
             if kind in _WRITERS:
                 with draft.open("wb") as file:
                     _WRITERS[kind](sheet, file)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxmc._gaussian import em, soft_impute
 from jaxmc._gaussian.conditioning import Gaussians
+from jaxmc._gaussian.folds import Folds
 from jaxmc._gaussian.held_out import HeldOut
 from jaxmc._gaussian.mixtures import Mixture, fit_mixture, single
 
@@ -27,12 +28,6 @@ _MIXTURES = ((60, 2, 16), (12, 3, 48))
 # The elements of all the covariances of a size of mixture. More allow more components
 # in wide tables, for a larger model.
 _MAX_ELEMENTS = 2_000_000
-
-
-class Folds(NamedTuple):
-    table: np.ndarray
-    is_trained: np.ndarray  # the rows of each fold's fit, and lastly all rows
-    held_out: HeldOut
 
 
 class Candidate(NamedTuple):

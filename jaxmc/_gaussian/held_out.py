@@ -19,9 +19,9 @@ _COLUMNS_PER_HIDDEN_CELL = 12
 # Columns are scored in proportion to their holes, plus this share of the mean number.
 # More would serve new rows with other holes better, and the table's own holes worse.
 _EVEN_SHARE = 0.2
-# A column's cells weigh as if it had at least this many. Fewer would let a handful of
-# cells choose for the whole table.
-_MIN_CELLS = 30
+# A column is thin with fewer cells than this, if others have twice as many. Its cells are
+# too few to choose its model. A higher count would overrule more columns that could.
+_THIN_COUNT = 15
 
 
 class HeldOut(NamedTuple):
@@ -47,6 +47,11 @@ class HeldOut(NamedTuple):
         return float(np.mean(self.importance * (means - self.values) ** 2))
 
 
+def is_thin(table: np.ndarray) -> np.ndarray:
+    counts = np.sum(~np.isnan(table), 0)
+    return counts < min(_THIN_COUNT, counts.max() / 2)
+
+
 def hold_out(
     table: np.ndarray, folds: np.ndarray, scored: int, rng: np.random.Generator
 ) -> HeldOut:
@@ -54,8 +59,11 @@ def hold_out(
     is_observed = ~np.isnan(table[:, :scored])
     rows, columns = np.nonzero(is_observed & (folds >= 0)[:, None])
     holes = len(table) - is_observed.sum(0)
-    wanted = holes + _EVEN_SHARE * holes.mean() + 1e-3
-    importance = wanted[columns] / np.maximum(np.bincount(columns), _MIN_CELLS)[columns]
+    wanted = holes * ~is_thin(table)[:scored] + _EVEN_SHARE * holes.mean() + 1e-3
+    cells = np.where(
+        is_thin(table), len(table), np.bincount(columns, minlength=table.shape[1])
+    )
+    importance = wanted[columns] / cells[columns]
     # Priority sampling (Duffield et al., 2007), whose weights keep sums unbiased.
     priorities = importance / (1 - rng.random(len(rows)))
     ranked = np.argsort(-priorities)
@@ -71,8 +79,8 @@ def hold_out(
     copies, places = table[rows[is_new]], np.cumsum(is_new) - 1
     copies[_borrowed_holes(table, copies, columns[is_new], rng)] = np.nan
     copies[places, columns] = np.nan
-    cells = places, rows, columns, table[rows, columns], importance / importance.mean()
-    return HeldOut(copies, folds[rows[is_new]], *cells)
+    hidden = places, rows, columns, table[rows, columns], importance / importance.mean()
+    return HeldOut(copies, folds[rows[is_new]], *hidden)
 
 
 def _borrowed_holes(

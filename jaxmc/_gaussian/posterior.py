@@ -53,10 +53,13 @@ def posterior_of(table: np.ndarray, prior: em.Prior, selection: Selection) -> Po
         squares = (found[k].means - values) ** 2 / found[k].variances
         return np.log(found[k].variances).mean() + np.log(squares.mean() + 1e-12)
 
-    best = min((k for k, x in enumerate(found) if x.family == "gaussian"), key=deviance)
+    rivals = found[:1] if selection.rank else found
+    best = min(
+        (k for k, x in enumerate(rivals) if x.family == "gaussian"), key=deviance
+    )
     mixture = min(found, key=lambda x: x.error if x.family == "mixture" else np.inf)
     is_better = mixture.error < _MAX_MIXTURE_ERROR * found[0].error
-    components = int(mixture.parameter) if is_better else 1
+    components = int(mixture.parameter) if is_better and not selection.rank else 1
     chosen = found[best]
     kept = table[~np.isnan(table).all(1)]
     return Posterior(

@@ -7,31 +7,21 @@ import numpy as np
 import scipy.linalg
 
 from jaxmc._gaussian import candidates, em
-from jaxmc._gaussian.candidates import Candidate, Folds
+from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, Ensemble, as_ensemble
-from jaxmc._gaussian.exact_rank import exact_fit
-from jaxmc._gaussian.held_out import HeldOut, hold_out
+from jaxmc._gaussian.exact_rank import ExactFit, exact_fit
+from jaxmc._gaussian.folds import make_folds, sample_rows
+from jaxmc._gaussian.held_out import HeldOut, is_thin
 from jaxmc._gaussian.mixtures import Mixture, single
 from jaxmc._gaussian.stacking import stacked
 
-# More folds fit more like the final model, and each takes as long as it. Small tables
-# lose the most by a fold, and pay the least.
-_FOLDS, _FOLDS_IF_SMALL, _SMALL_ROWS = 5, 10, 50
-# In units of `_row_cost`. Beyond the first, only some of the folds are fitted; beyond the
-# second, only a sample of the rows. More of either would gain a little accuracy.
-_WORK_OF_ALL_FOLDS, _WORK_OF_SAMPLE = 1.5e6, 3e6
-# The sample's bounds: rows for each column, and rows in all.
-_MIN_ROWS_PER_COLUMN, _MAX_ROWS = 20, 20_000
 # The final fit ends once a step moves the fills by less than this share of their standard
 # deviations. A smaller one would take more steps, and add nothing that their noise shows.
 _TOL, _MAX_STEPS = 0.03, 300
 # The slopes that a column's regression is taken to have. More would turn thin columns to
 # the prior sooner.
 _SLOPES = 4
-# Holes lie in runs if one follows another this much more often than by chance. Then the
-# folds are stretches of rows, each fold this many. Fewer are a harder test.
-_MIN_PERSISTENCE, _STRETCHES = 0.5, 2
 # A table of exact rank is left to that model alone if it determines this share of the
 # holes, or has at most this much of the average's squared error on the others. Looser
 # limits would report the rank of more tables, and fill those other holes worse.
@@ -61,8 +51,8 @@ def select(
 
     Its first ``scored`` columns are those that the held-out error is measured on.
     """
-    rows = _sample(table, rng)
-    split = _folds(table[rows], scored, folds, rng)
+    rows = sample_rows(table, rng)
+    split = make_folds(table[rows], scored, folds, rng)
     held_out = split.held_out._replace(rows=rows[split.held_out.rows])
     on_stage("Gaussians")
     path = candidates.gaussians(split, prior)
@@ -74,23 +64,19 @@ def select(
     found += candidates.mixtures(split, *path[0], rng)
 
     estimates = np.array([(x.means, x.variances) for x in found])
-    weights = stacked(
-        estimates[:, 0] - held_out.values, held_out, _inflations(found, table)
-    )
+    errors = estimates[:, 0] - held_out.values
+    weights = stacked(errors, held_out, _inflations(found, table), is_thin(table))
     both = (weights[:, None, held_out.columns] * estimates).sum(0)
-    selection = Selection(None, True, found, weights, held_out, *both, None)
 
     on_stage("all rows")
     last = _least_shrunk(found)
     near = found[last].members[0].gaussians
     numeric = Gaussians(near.means[:, :scored], near.covariances[:, :scored, :scored])
     exact = exact_fit(table[:, :scored], numeric)
-    if (
-        exact
-        and scored == table.shape[1]
-        and _stands_alone(table, exact.rank, selection)
-    ):
-        return _alone(selection, single(exact.gaussian, 0), exact.rank)
+    if exact and scored == table.shape[1]:
+        is_as_good = found[last].error <= _MAX_ERROR_RATIO * held_out.error(both[0])
+        if is_as_good or _determined_share(table, exact.rank) >= _MIN_DETERMINED:
+            return _alone(exact, found, held_out)
 
     data, is_settled = em.weighted(table, np.ones((1, len(table)))), []
 
@@ -120,26 +106,26 @@ def select(
     members = [x for own, _ in kept for x in own]
     shares = np.array([w / len(own) for own, w in kept for _ in own])
     ensemble = as_ensemble(members, shares, exact_member)
-    return Selection(ensemble, all(is_settled), found, weights, held_out, *both, None)
+    return Selection(
+        ensemble, all(is_settled), found, weights, held_out, both[0], both[1], None
+    )
 
 
-def _stands_alone(table: np.ndarray, rank: int, selection: Selection) -> bool:
+def _determined_share(table: np.ndarray, rank: int) -> float:
     holes = np.isnan(table).sum(1)
-    determined = holes[holes <= table.shape[1] - rank].sum()
-    own = selection.candidates[_least_shrunk(selection.candidates)].error
-    is_as_good = own <= _MAX_ERROR_RATIO * selection.held_out.error(selection.means)
-    return is_as_good or determined >= _MIN_DETERMINED * holes.sum()
+    return 1 - holes[holes > table.shape[1] - rank].sum() / max(holes.sum(), 1)
 
 
-def _alone(selection: Selection, exact: Mixture, rank: int) -> Selection:
+def _alone(exact: ExactFit, found: list[Candidate], held_out: HeldOut) -> Selection:
     """It takes the place of the least shrunk Gaussian, and all of the weight."""
-    others = list(selection.candidates)
-    own = others.pop(_least_shrunk(others))._replace(members=[exact])
-    weights = np.zeros_like(selection.weights)
+    members, others = [single(exact.gaussian, 0)], list(found)
+    own = others.pop(_least_shrunk(others))._replace(members=members)
+    weights = np.zeros((len(found), exact.gaussian.means.shape[1]))
     weights[0] = 1
-    ensemble = as_ensemble([exact], weights[:1], NO_MEMBER)
-    cells = selection.held_out, own.means, own.variances
-    return Selection(ensemble, True, [own, *others], weights, *cells, rank)
+    ensemble, cells = as_ensemble(members, weights[:1], NO_MEMBER), own[3:5]
+    return Selection(
+        ensemble, True, [own, *others], weights, held_out, *cells, exact.rank
+    )
 
 
 def _widened(gaussian: Gaussians, width: int) -> Mixture:
@@ -181,51 +167,3 @@ def _is_confirmed(
     own, other = (np.abs(x - held_out.values)[is_exact] for x in (last.means, means))
     typical, rival = (np.quantile(x, 0.75) for x in (own, other))
     return bool(typical < EXACT_VARIANCE**0.5 / 10 and typical <= 2 * rival)
-
-
-def _row_cost(table: np.ndarray) -> float:
-    """Proportional to the time that conditioning takes, up to some hundred holes."""
-    return np.mean((np.isnan(table).sum(1) + 3) ** 2) + table.shape[1] ** 2 / 30
-
-
-def _sample(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rows that are not empty. Those with a seldom observed column come first."""
-    is_observed = ~np.isnan(table)
-    rows = np.flatnonzero(is_observed.any(1))
-    affordable = min(_WORK_OF_SAMPLE / _row_cost(table), _MAX_ROWS)
-    size = int(max(affordable, _MIN_ROWS_PER_COLUMN * table.shape[1]))
-    if len(rows) <= size:
-        return rows
-    counts = is_observed.sum(0)
-    rarest = np.argsort(counts)[is_observed[:, np.argsort(counts)].argmax(1)]
-    chances = np.maximum(len(rows) / 10 / counts[rarest[rows]], 1)
-    return np.sort(rows[np.argsort(rng.random(len(rows)) / chances)[:size]])
-
-
-def _folds(
-    table: np.ndarray, scored: int, count: int | None, rng: np.random.Generator
-) -> Folds:
-    used = count
-    if count is None:
-        count = _FOLDS_IF_SMALL if len(table) < _SMALL_ROWS else _FOLDS
-        used = round(count * _WORK_OF_ALL_FOLDS / (len(table) * _row_cost(table)))
-    count = min(count, len(table))
-    used = min(max(used or 1, 1), count)
-    labels = _labels(np.isnan(table), count, rng)
-    labels[labels >= used] = -1
-    held_out = hold_out(table, labels, scored, rng)
-    return Folds(table, labels != np.arange(used + 1)[:, None], held_out)
-
-
-def _labels(is_hole: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold."""
-    size, shares = len(is_hole), is_hole.mean(0)
-    # The edges of columns that are mostly empty say nothing of how the rows drift.
-    holes = is_hole[:, shares < 0.5]
-    changes, by_chance = np.sum(holes[1:] != holes[:-1]), 2 * size * holes.var(0).sum()
-    if changes < (1 - _MIN_PERSISTENCE) * by_chance and size >= _STRETCHES * count:
-        return np.arange(size) * (_STRETCHES * count) // size % count
-    # Dealt out in the order of their rarest columns, so that every fold has its share.
-    rarest, labels = np.where(is_hole, 0, shares).max(1), np.empty(size, int)
-    labels[np.lexsort((rng.random(size), -rarest))] = np.arange(size) % count
-    return labels

@@ -11,18 +11,15 @@ _POOLED_CELLS = 100
 # A model must lower the squared error by this share to be kept. A smaller gain would not
 # repay the time that it adds to every fill.
 _MIN_GAIN = 0.002
-# With fewer held-out cells, some model fits a column's by chance, so its errors are not
-# believed to be small. A higher count would overrule more columns that are easy.
-_MIN_CELLS = 15
 
 
 def stacked(
-    errors: np.ndarray, held_out: HeldOut, inflations: np.ndarray
+    errors: np.ndarray, held_out: HeldOut, inflations: np.ndarray, is_thin: np.ndarray
 ) -> np.ndarray:
     """A weight for each model and column. None is negative, and a column's sum to 1.
 
     ``inflations`` says, by column and model, how much larger its errors are expected
-    to be there than in the other columns.
+    to be there than in the other columns. A thin column takes the best model alone.
     """
     columns, (width, count) = held_out.columns, inflations.shape
     errors = errors / max(np.abs(errors).max(), 1e-300)
@@ -31,7 +28,7 @@ def stacked(
     pooled = errors * held_out.importance @ errors.T / len(columns)
     least = np.linalg.diagonal(own).min(1) / np.maximum(cells, 1)
     ratios = np.where(least > 0, least, 1) / max(pooled.diagonal().min(), 1e-300)
-    ratios = np.where(cells < _MIN_CELLS, np.maximum(ratios, 1), ratios)
+    ratios = np.where(is_thin, np.maximum(ratios, 1), ratios)
     grams = own + _POOLED_CELLS * ratios[:, None, None] * pooled
     shares = np.bincount(columns, held_out.importance, width) + 1e-9
     grams *= inflations[:, None] * inflations[:, :, None]
@@ -40,12 +37,14 @@ def stacked(
     def solved(kept: np.ndarray) -> tuple[np.ndarray, float]:
         weights = np.zeros((count, width))
         weights[kept] = _on_simplex(grams[:, kept][:, :, kept]).T
+        diagonals = np.where(kept, np.linalg.diagonal(grams[is_thin]), np.inf)
+        weights[:, is_thin] = np.eye(count)[:, diagonals.argmin(1)]
         return weights, np.einsum("aj,jab,bj->", weights, grams, weights)
 
     weights, loss = solved(np.ones(count, bool))
     for model in np.argsort(weights @ shares)[:-1]:
         kept = weights.any(1) & (np.arange(count) != model)
-        if weights[model].any() and kept.any():
+        if weights[model].any() and kept.any() and not weights[model, is_thin].any():
             fewer, higher = solved(kept)
             if higher <= loss * (1 + _MIN_GAIN):
                 weights, loss = fewer, higher

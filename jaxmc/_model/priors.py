@@ -9,11 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
-from jaxmc._model.design import Design, order_of
-from jaxmc._model.entries import Entries, as_ids
 from jaxmc._model.feature_tables import Encoding, as_feature_table, positions_in
-from jaxmc._model.pattern import pattern_features
-from jaxmc._tuning.terms import Values
 
 
 class TablePrior(NamedTuple):
@@ -84,46 +80,3 @@ def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
             "describe. Give one row for each in order, or a DataFrame indexed by id."
         )
     return table.set_axis(ids)
-
-
-def side_prior(
-    design: Design,
-    axis: int,
-    standard: Entries,
-    values: Values,
-    coefficients: np.ndarray,
-) -> tuple[RowPrior, np.ndarray]:
-    """The prior of one side, and the mean of a line about which nothing is known.
-
-    That mean is not zero, because the features were centred.
-    """
-    side, ids = ("row", "col")[axis], (standard.row_ids, standard.col_ids)[axis]
-    counts, prior = standard.counts()[axis], RowPrior()
-    means = np.zeros((len(ids), coefficients.shape[1]))
-    if (described := design.descriptions[axis]) is not None:
-        own, coefficients = np.split(coefficients, [described.encoding.width])
-        own = own * values[f"{side}_features"]
-        listed, at = described.encoded @ own, described.positions
-        is_other = ~np.isin(np.arange(len(listed)), at)
-        fitted = np.where(at[:, None] >= 0, listed[at], np.nan)
-        all_ids = (
-            as_ids("ids", ids.append(described.table.index[is_other]))
-            if is_other.any()
-            else ids
-        )
-        stacked = np.concatenate([fitted, listed[is_other]])
-        prior = prior._replace(
-            table=TablePrior(described.encoding, own, all_ids, stacked)
-        )
-        means += np.nan_to_num(fitted)
-    if design.uses_pattern:
-        basis = design.pattern_bases[axis]
-        width = standard.shape[1 - axis] if basis is None else basis.shape[1]
-        own = coefficients[:width] * values[f"{side}_pattern"]
-        own = own if basis is None else basis @ own
-        prior = prior._replace(pattern=own)
-        means += pattern_features(standard, axis) @ own
-    if design.ordered_axis == axis:
-        order = map(float, (*order_of(values, side), values["lam"]))
-        prior = prior._replace(order=OrderPrior(*order))
-    return prior, -counts @ means / counts.sum()

@@ -9,11 +9,12 @@ from jaxmc._host import memory
 from jaxmc._model.design import Design, make_design
 from jaxmc._model.encoding import Encoded, encode, precision_for
 from jaxmc._model.entries import Entries
+from jaxmc._model.fitted_priors import side_prior
 from jaxmc._model.held_out_lines import empty_axes
 from jaxmc._model.losses import Loss
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
-from jaxmc._model.priors import RowPrior, side_prior
+from jaxmc._model.priors import RowPrior
 from jaxmc._model.propensity import inverse_propensities
 from jaxmc._model.report import Report
 from jaxmc._model.scaling import ColumnScaling, find_scaling

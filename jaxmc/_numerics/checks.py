@@ -1,14 +1,17 @@
 """Checks of input. Concrete values raise; traced ones are left to a status."""
 
 import operator
+import sys
 from typing import Any
 
-import jax
 import numpy as np
 
 
 def concrete(x: Any) -> np.ndarray | None:
     """The values of ``x``, or None if a JAX transformation or other hosts hide them."""
+    # Filling a table needs no JAX, and need not wait for its import.
+    if (jax := sys.modules.get("jax")) is None:
+        return np.asarray(x)
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
         return None
     if isinstance(x, jax.Array) and not (
@@ -58,8 +61,10 @@ def check_vector(name: str, x: Any, length: int | None = None) -> None:
 
 def check_indices(name: str, indices: Any, size: int) -> None:
     """Require integers in ``range(size)``."""
+    from jax.numpy import asarray
+
     values = concrete(indices)
-    dtype = jax.numpy.asarray(indices).dtype if values is None else values.dtype
+    dtype = asarray(indices).dtype if values is None else values.dtype
     if np.size(indices) and not np.issubdtype(dtype, np.integer):
         raise TypeError(
             f"{name} must be integer indices, but the dtype is {dtype}. "

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from jaxmc._host.processes import exchange_or_raise
+from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.checks import static_count
@@ -31,8 +30,6 @@ Row = dict[str, Any]
 _POLL_SECONDS = 0.5
 # Between progress lines in a log, where each one stays.
 _LOG_SECONDS = 10
-# Checkpoints take at most one part in this many of the time. A larger ratio wastes less
-# on writing, and loses more trials to a kill.
 _CHECKPOINT_RATIO = 100
 
 
@@ -108,13 +105,13 @@ def run(
 
     jobs = _missing(grid, trials, lengths, done)
     jobs = itertools.islice(jobs, jax.process_index(), None, jax.process_count())
-    bar = tqdm(
+    bar = progress_bar(
+        progress and is_first,
         total=trials * grid.size(),
         initial=len(rows),
         unit=" trials",
         smoothing=0,
-        mininterval=_POLL_SECONDS if sys.stderr.isatty() else _LOG_SECONDS,
-        disable=not (progress and is_first),
+        mininterval=_POLL_SECONDS,
     )
     with bar, working(jobs, work) as collect:
         _gather(rows, functools.partial(collect, _POLL_SECONDS), path, bar)

@@ -1,0 +1,22 @@
+"""Standard output and error, whose reader may leave before the end, as `head` does."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TextIO
+
+
+@contextlib.contextmanager
+def writing_to(stream: TextIO) -> Iterator[TextIO]:
+    """What the reader does not want is dropped, and the run goes on to its files."""
+    try:
+        yield stream
+        stream.flush()
+    except BrokenPipeError:
+        # Python flushes the stream again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def say(text: object, stream: TextIO) -> None:
+    with writing_to(stream):
+        print(text, file=stream)
