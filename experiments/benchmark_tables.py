@@ -8,6 +8,7 @@ import json
 import warnings
 from pathlib import Path
 
+import movielens
 import numpy as np
 import pandas as pd
 import real_tables
@@ -83,9 +84,16 @@ def of_jaxmc(full, mask, seed):
     return {"jaxmc": rmse(model.transform(table), full, hidden), "90% covers": covered}
 
 
+def of_ratings():
+    train, test = movielens.train_and_test()
+    model = jaxmc.fit_entries(*(train[name] for name in train))
+    low, high = model.predict_interval(test.userId, test.movieId, 0.9)
+    return {"table": "MovieLens", "90% covers": test.rating.between(low, high).mean()}
+
+
 def main():
     # IterativeImputer stops early at its defaults, and a mask can empty a row.
-    warnings.filterwarnings("ignore", ".*(Early stopping|undetermined)")
+    warnings.filterwarnings("ignore", ".*(Early stopping|undetermined|not in the data)")
     rows = []
     for mask in real_tables.MASKS:
         for name, full in real_tables.all_ten():
@@ -94,4 +102,4 @@ def main():
             )
             row = {"mask": mask, "table": name, "shape": "{} x {}".format(*full.shape)}
             rows.append(row | pd.DataFrame(each).mean().to_dict())
-    publish("benchmark_tables", rows)
+    publish("benchmark_tables", [*rows, of_ratings()])

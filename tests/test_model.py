@@ -108,7 +108,7 @@ def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_
         model.with_rows(NEW[:1].set_axis([object()])).save(path)
     assert path.read_bytes() == whole
     with np.load(path) as archive:
-        header = json.loads(archive["header"].tobytes()) | {"version": 3}
+        header = json.loads(archive["header"].tobytes()) | {"version": 4}
     np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
     with pytest.raises(ValueError, match="Upgrade"):
         jaxmc.load(path)
@@ -130,7 +130,9 @@ def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
     for _ in range(4):
         hidden = ~np.isnan(full) & (rng.random(full.shape) < 0.2)
         table = np.where(hidden, np.nan, full)
-        low, high = jaxmc.fit(table).transform_interval(table, 0.9)
+        low, high = jaxmc.fit(table, method="weighted", scale=True).transform_interval(
+            table, 0.9
+        )
         shares.append(np.mean(((low <= full) & (full <= high))[hidden]))
     assert 0.88 <= np.mean(shares) <= 0.92
     assert evaluate.call_count <= 15 * len(shares)
@@ -155,7 +157,9 @@ def test_a_model_saved_in_format_2_opens_whole():
         np.testing.assert_allclose(frame, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["1.jaxmc", "model2/model.jaxmc"])
+@pytest.mark.parametrize(
+    "name", ["1.jaxmc", "model2/model.jaxmc", "model3/model.jaxmc"]
+)
 def test_a_stored_model_is_written_again_with_all_that_it_held(name, tmp_path):
     stored = Path(__file__).parent / "stored" / name
     jaxmc.load(stored).save(tmp_path / "m")

@@ -26,6 +26,7 @@ def test_the_defaults_are_those_of_fit():
     for name in ("validation", "row_features", "col_features", "cell_weights"):
         del expected[name]
     del expected["progress"]
+    expected["sample_posterior"] = False
     assert LowRankImputer().get_params() == expected
 
 

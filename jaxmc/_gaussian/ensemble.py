@@ -20,7 +20,7 @@ class Ensemble(NamedTuple):
     covariances: np.ndarray
     shares: np.ndarray  # of each component in its member
     members: np.ndarray  # of each component
-    weights: np.ndarray  # by member and column
+    weights: np.ndarray  # by member; for the means and for the variances; by column
     # A Gaussian without shrinkage, which alone fills the cells that it finds exact.
     exact_member: int
 
@@ -43,10 +43,10 @@ def estimate(ensemble: Ensemble, table: np.ndarray) -> tuple[np.ndarray, ...]:
     An observed cell is estimated from the rest of its row, by the first member.
     """
     first = moments(member := ensemble.member(0), table)
-    total = first * ensemble.weights[0]
+    total = first * ensemble.weights[0, :, None]
     for k, weights in enumerate(ensemble.weights[1:], 1):
         part = moments(ensemble.member(k), table)
-        total += np.multiply(part, weights, out=part)
+        total += np.multiply(part, weights[:, None], out=part)
     if ensemble.exact_member != NO_MEMBER:
         exact = moments(ensemble.member(ensemble.exact_member), table)
         np.copyto(total, exact, where=exact[1] < EXACT_VARIANCE)

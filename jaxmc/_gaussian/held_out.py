@@ -22,6 +22,9 @@ _EVEN_SHARE = 0.2
 # A column is thin with fewer cells than this, if others have twice as many. Its cells are
 # too few to choose its model. A higher count would overrule more columns that could.
 _THIN_COUNT = 15
+# The most that a hole's estimated chance can be, and one minus the least. Wider limits
+# would follow the holes more closely, with fewer cells.
+_MAX_CHANCE = 0.9
 
 
 class HeldOut(NamedTuple):
@@ -41,6 +44,12 @@ class HeldOut(NamedTuple):
             [moments(models[k], self.copies[at]) for k, at in parts], 1
         )
         return whole[:, self.places, self.columns]
+
+    def deviance(self, means: np.ndarray, variances: np.ndarray) -> float:
+        """Of Laplace errors whose sizes follow those variances, up to a factor."""
+        sizes = np.abs(means - self.values) / np.sqrt(variances)
+        logs = np.mean(self.importance * np.log(variances))
+        return float(logs + 2 * np.log(np.mean(self.importance * sizes) + 1e-12))
 
     def error(self, means: np.ndarray) -> float:
         """The mean square."""
@@ -63,7 +72,7 @@ def hold_out(
     cells = np.where(
         is_thin(table), len(table), np.bincount(columns, minlength=table.shape[1])
     )
-    importance = wanted[columns] / cells[columns]
+    importance = wanted[columns] / cells[columns] * _likeness(table)[rows, columns]
     # Priority sampling (Duffield et al., 2007), whose weights keep sums unbiased.
     priorities = importance / (1 - rng.random(len(rows)))
     ranked = np.argsort(-priorities)
@@ -109,3 +118,24 @@ def _borrowed_holes(
         borrowed
         & (rng.random(len(columns)) < (chances * (counts > 0))[columns])[:, None]
     )
+
+
+def _likeness(table: np.ndarray) -> np.ndarray:
+    """How much each cell's row is like those that lack its column, with a mean of 1.
+
+    It is the odds of a hole, by a regression on the row's other cells. Where holes lie
+    at random, the regression is shrunk to nothing.
+    """
+    is_hole, (count, width) = np.isnan(table), table.shape
+    shares, values = is_hole.mean(0), np.nan_to_num(table)
+    inverse = np.linalg.inv(values.T @ values + 0.05 * count * np.eye(width))
+    slopes = inverse @ values.T @ (is_hole - shares)
+    # Each column's regression leaves that column out.
+    slopes -= inverse * (slopes.diagonal() / inverse.diagonal())
+    fitted = values @ slopes
+    explained = np.vecdot(fitted.T, (is_hole - shares).T)
+    by_chance = (width + 2 * np.sqrt(2 * width)) * shares * (1 - shares)
+    fitted *= np.maximum(1 - by_chance / np.maximum(explained, 1e-300), 0)
+    chances = np.clip(shares + fitted, 1 - _MAX_CHANCE, _MAX_CHANCE)
+    odds = chances / (1 - chances) * ~is_hole
+    return odds * np.sum(~is_hole, 0) / np.maximum(odds.sum(0), 1e-300)

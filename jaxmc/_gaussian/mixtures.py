@@ -19,10 +19,19 @@ _NEAREST = 3
 # Components are weighed by Student's density with these degrees of freedom. With more,
 # a row that fits none would be given wholly to the widest.
 _DEGREES = 4
-# Steps of k-means, and then of EM. More fit the rows closer, but make the mixtures of
-# an ensemble more alike, and their average no better.
-_K_MEANS_STEPS, _EM_STEPS = 4, 1
-# The rows that the overall covariance is worth to a component, for each column. More
+# More steps fit the rows closer, but make the mixtures of an ensemble more alike, and
+# their average no better.
+_K_MEANS_STEPS = 4
+# EM then takes this many steps over the number of columns. A narrow table's steps are
+# cheap, and it gains the most from them, since each hole there blurs its row's place.
+_EM_COLUMNS, _MAX_EM_STEPS = 24, 4
+# A component's ridge is the overall one, up to this many times columns over rows. Without
+# a limit, a table with no linear relation would get a ridge that hides its curves too.
+_MAX_RIDGE = 2
+# The share of the overall covariance in the components' prior. The rest is their own
+# average. More of it is steadier, and blurs fine structure.
+_OVERALL_SHARE = 0.3
+# The rows that its prior is worth to a component, for each column. More
 # keep small components stable, and fewer let them differ.
 _PRIOR_ROWS_PER_COLUMN = 0.15
 # Cells that are conditioned at once: memory, for fewer Python calls.
@@ -49,12 +58,13 @@ def fit_mixture(
     """From k-means on the rows as one Gaussian, ``overall``, fills them."""
     zeros = np.zeros(len(table), int)
     first = condition(overall, paired(table, zeros), (weights, zeros, 1))
+    shrinkage = min(shrinkage, _MAX_RIDGE * table.shape[1] / len(table))
     labels = _k_means(first.filled, size, rng)
     order, shares = np.argsort(labels), np.bincount(labels, weights) / weights.sum()
     sums = shares[:, None, None] * np.asarray(first.covariance_sums)
     members = first.filled[order], labels[order], weights[order]
     mixture = _maximised(*members, sums, overall, shrinkage)
-    for _ in range(_EM_STEPS):
+    for _ in range(int(np.clip(_EM_COLUMNS // table.shape[1], 1, _MAX_EM_STEPS))):
         rows, components, chances, _ = _responsibilities(mixture, table)
         kept = chances > 0.02
         rows, components = rows[kept], components[kept]
@@ -156,6 +166,8 @@ def _maximised(
     # The part of the overall covariance that its own prior put there.
     residual = 1 / precisions(overall)[0][0].diagonal()
     ridge = np.diag(np.minimum(shrinkage * covariance.diagonal(), residual))
-    scatters += prior_rows * covariance + totals[:, None, None] * ridge
+    scatters += totals[:, None, None] * ridge
+    within = scatters.sum(0) / totals.sum()
+    scatters += prior_rows * (within + _OVERALL_SHARE * (covariance - within))
     covariances = scatters / (totals + prior_rows)[:, None, None]
     return Mixture(Gaussians(means, covariances), totals / totals.sum())

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._gaussian import em
+from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.mixtures import Mixture, fit_mixture, single
 from jaxmc._gaussian.selection import Selection
 from jaxmc._gaussian.threads import one_thread
 
-# A mixture is drawn from if it has at most this share of the Gaussian's squared error. A
-# higher share would take more noise for structure, which weakens linear relations.
-_MAX_MIXTURE_ERROR = 0.96
+# A mixture is drawn from if it lowers each cell's deviance by this much. Less would take
+# more noise for structure, which weakens linear relations.
+_MIXTURE_CHARGE = 0.08
 # A replicate moves the fills by about 1/√rows, and EM follows it to this share of that.
 # Less takes more steps, and more understates the uncertainty.
 _TOL, _MAX_STEPS = 0.1, 100
@@ -43,25 +44,24 @@ class Posterior(NamedTuple):
 
 
 def posterior_of(table: np.ndarray, prior: em.Prior, selection: Selection) -> Posterior:
-    """Of the Gaussian under which the held-out cells are likeliest.
+    """Of the model under which the held-out cells are likeliest.
 
-    The least squared error can come with more shrinkage, which would bias an analysis.
+    The least squared error can come with more shrinkage, which would bias an analysis. For
+    the same reason the prior is worth no more rows than there are columns.
     """
-    found, values = selection.candidates, selection.held_out.values
 
-    def deviance(k: int) -> float:
-        squares = (found[k].means - values) ** 2 / found[k].variances
-        return np.log(found[k].variances).mean() + np.log(squares.mean() + 1e-12)
+    def deviance(x: Candidate) -> float:
+        charge = _MIXTURE_CHARGE * (x.family == "mixture")
+        return selection.held_out.deviance(x.means, x.variances) + charge
 
-    rivals = found[:1] if selection.rank else found
-    best = min(
-        (k for k, x in enumerate(rivals) if x.family == "gaussian"), key=deviance
-    )
-    mixture = min(found, key=lambda x: x.error if x.family == "mixture" else np.inf)
-    is_better = mixture.error < _MAX_MIXTURE_ERROR * found[0].error
-    components = int(mixture.parameter) if is_better and not selection.rank else 1
-    chosen = found[best]
-    kept = table[~np.isnan(table).all(1)]
+    found = selection.candidates[: 1 if selection.rank else None]
+    gaussian = min((x for x in found if x.family == "gaussian"), key=deviance)
+    best = min((x for x in found if x.family != "weighted"), key=deviance)
+    table = table[~np.isnan(table).all(1)]
     return Posterior(
-        kept, prior, chosen.parameter, chosen.members[0].gaussians, components
+        table,
+        prior._replace(mean_weight=min(prior.mean_weight, 1)),
+        min(gaussian.parameter, table.shape[1] / len(table)),
+        gaussian.members[0].gaussians,
+        int(best.parameter) if best.family == "mixture" else 1,
     )

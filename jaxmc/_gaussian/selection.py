@@ -26,6 +26,9 @@ _SLOPES = 4
 # holes, or has at most this much of the average's squared error on the others. Looser
 # limits would report the rank of more tables, and fill those other holes worse.
 _MIN_DETERMINED, _MAX_ERROR_RATIO = 0.9, 1.2
+# A mixture's variances are taken if they narrow the intervals by half this share. A smaller
+# gain would not repay its time.
+_MIN_DEVIANCE_GAIN = 0.03
 
 
 class Selection(NamedTuple):
@@ -66,7 +69,8 @@ def select(
     estimates = np.array([(x.means, x.variances) for x in found])
     errors = estimates[:, 0] - held_out.values
     weights = stacked(errors, held_out, _inflations(found, table), is_thin(table))
-    both = (weights[:, None, held_out.columns] * estimates).sum(0)
+    pairs = np.stack([weights, _for_variances(found, weights, held_out)], axis=1)
+    both = (pairs[..., held_out.columns] * estimates).sum(0)
 
     on_stage("all rows")
     last = _least_shrunk(found)
@@ -90,7 +94,7 @@ def select(
 
     kept = [
         (on_all_rows(x), w)
-        for x, w in zip(found, weights, strict=True)
+        for x, w in zip(found, pairs, strict=True)
         if x is found[0] or w.any()
     ]
     is_exact, exact_member = found[last].variances < EXACT_VARIANCE, NO_MEMBER
@@ -102,13 +106,31 @@ def select(
             if exact
             else on_all_rows(found[last])
         )
-        kept.append((own, np.zeros(table.shape[1])))
+        kept.append((own, np.zeros((2, table.shape[1]))))
     members = [x for own, _ in kept for x in own]
     shares = np.array([w / len(own) for own, w in kept for _ in own])
     ensemble = as_ensemble(members, shares, exact_member)
     return Selection(
         ensemble, all(is_settled), found, weights, held_out, both[0], both[1], None
     )
+
+
+def _for_variances(
+    found: list[Candidate], weights: np.ndarray, held_out: HeldOut
+) -> np.ndarray:
+    """A mixture may know where the noise is large, though it predicts no better."""
+    by_cell = np.array([(x.means, x.variances) for x in found])
+    means = (weights[:, held_out.columns] * by_cell[:, 0]).sum(0)
+
+    def deviance(w: np.ndarray) -> float:
+        variances = (w[:, held_out.columns] * by_cell[:, 1]).sum(0)
+        return held_out.deviance(means, variances) + _MIN_DEVIANCE_GAIN * (
+            w is not weights
+        )
+
+    mixtures = np.eye(len(found))[[x.family == "mixture" for x in found], :, None]
+    blends = (weights + share * (x - weights) for x in mixtures for share in (0.5, 1))
+    return min(weights, *blends, weights, key=deviance)
 
 
 def _determined_share(table: np.ndarray, rank: int) -> float:
@@ -122,7 +144,7 @@ def _alone(exact: ExactFit, found: list[Candidate], held_out: HeldOut) -> Select
     own = others.pop(_least_shrunk(others))._replace(members=members)
     weights = np.zeros((len(found), exact.gaussian.means.shape[1]))
     weights[0] = 1
-    ensemble, cells = as_ensemble(members, weights[:1], NO_MEMBER), own[3:5]
+    ensemble, cells = as_ensemble(members, weights[None, [0, 0]], NO_MEMBER), own[3:5]
     return Selection(
         ensemble, True, [own, *others], weights, held_out, *cells, exact.rank
     )

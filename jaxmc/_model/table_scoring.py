@@ -55,10 +55,19 @@ def calibrated(
         for x in (selection.means, cells.values)
     )
     null_errors = np.abs(values - units.centre[:count].mean())
-    calibration = Calibration(np.zeros(2), np.sort(scores), np.sort(null_errors), True)
+    standing = (_as_holes(x, cells.importance) for x in (scores, null_errors))
+    calibration = Calibration(np.zeros(2), next(standing), next(standing), True)
     student = scipy.special.stdtrit(np.maximum(freedom, 1), 0.95)
     ratios = (sums / counts) ** 2 * np.maximum(student / np.median(student), 1)
     return ratios, calibration, fit_liking(means, values)
+
+
+def _as_holes(sizes: np.ndarray, importance: np.ndarray) -> np.ndarray:
+    """As many again, ascending, in which each is repeated as its importance says."""
+    order = np.argsort(sizes)
+    return sizes[order][
+        np.searchsorted(importance[order].cumsum(), np.arange(len(sizes)) + 0.5)
+    ]
 
 
 def table_report(
