@@ -112,7 +112,7 @@ def test_a_mixture_weighs_its_components_by_students_density():
     row, o = np.array([0.3, np.nan, -0.5, np.nan]), [0, 2]
     each = list(zip(*mixture.gaussians, strict=True))
     chances = mixture.shares * [
-        multivariate_t(m[o], c[np.ix_(o, o)], df=4).pdf(row[o]) for m, c in each
+        multivariate_t(m[o], c[np.ix_(o, o)], df=10).pdf(row[o]) for m, c in each
     ]
     chances /= chances.sum()
     means, covariances = map(

@@ -167,6 +167,56 @@ def test_numbers_that_are_named_as_categories_get_a_level_and_no_mean():
         jaxmc.complete(table, categories=[2], lam=1)
 
 
+def test_a_category_that_no_new_row_has_stays_a_category():
+    row = HOLED.dropna().head(1).assign(size=5.0, region=np.nan)
+    assert jaxmc.fit(HOLED, discrete=True).transform(row).region.item() == "south"
+    assert jaxmc.fit(HOLED).transform(row).region.isna().all()
+
+
+def test_each_column_keeps_to_its_own_values_and_its_type():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(200, 1)) + rng.normal(size=(200, 5)) / 2
+    table = np.c_[np.clip(3 + z[:, :4], 1, 5).round(), z[:, 4] > 0]
+    table[rng.random(table.shape) < 0.2] = np.nan
+    assert set(np.array(jaxmc.impute(table, 5, discrete=True))[..., 4].flat) == {0, 1}
+    frame = pd.DataFrame({"x": np.arange(0.0, 300, 5)})
+    frame["byte"] = frame.x.where(frame.x < 256).astype("UInt8")
+    assert jaxmc.complete(frame, discrete=True).byte.iloc[-1] == 295
+
+
+def test_an_empty_column_varies_between_draws():
+    table = np.c_[regression(0, 50), np.full(50, np.nan)]
+    assert np.std(jaxmc.impute(table, 10, scale=False), axis=0)[:, 2].min() > 0.1
+
+
+@pytest.mark.parametrize(
+    "options", [{"discrete": ["a"]}, {"seed": None}, {"categories": np.int64(5)}]
+)
+def test_a_wrong_option_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        jaxmc.impute(regression(0, 50), **options)
+
+
+def test_the_command_keeps_the_types_and_places_of_categories(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    HOLED.to_parquet("in.parquet")
+    assert (
+        main(
+            ["complete", "in.parquet", "--discrete", "--save", "m", "-o", "out.parquet"]
+        )
+        == 0
+    )
+    member = pd.read_parquet("out.parquet").member
+    assert member.dtype.kind == "b" and member.notna().all()
+    HOLED.dropna().head(1).assign(size=5.0, region=None).to_csv("new.csv", index=False)
+    assert main(["complete", "new.csv", "--model", "m", "-o", "out.csv"]) == 0
+    assert pd.read_csv("out.csv").region.item() == "south"
+    HOLED.iloc[:, :4].dropna(how="all").to_csv("bare.csv", index=False, header=False)
+    for flags in ("--categories 4 --save m -o a.csv", "--model m -o b.csv"):
+        assert main(f"complete bare.csv --no-header {flags}".split()) == 0
+    assert pd.read_csv("a.csv").equals(pd.read_csv("b.csv"))
+
+
 def test_text_that_cannot_be_filled_is_named():
     names = pd.Series([None, *(f"name {k}" for k in range(299))])
     with pytest.warns(RuntimeWarning, match="holes of column 'name' are not filled"):
@@ -180,7 +230,7 @@ def test_the_command_writes_draws_and_levels(tmp_path, monkeypatch, capsys):
     HOLED.to_csv("in.csv", index=False, na_rep="NA")
     flags = "--discrete --categories grade --draws 10 --seed 3 --save model -o out.csv"
     assert main(f"complete in.csv {flags}".split()) == 0
-    assert main("complete in.csv --model model -o again.csv".split()) == 0
+    assert main(["complete", "in.csv", "--model", "model", "-o", "again.csv"]) == 0
     read, options = pd.read_csv("in.csv"), {"discrete": True, "categories": ["grade"]}
     expected = (
         jaxmc.complete(read, seed=3, **options),

@@ -17,7 +17,7 @@ print(jaxmc.enable_compilation_cache(max_bytes=int(sys.argv[1])) is not None)
 import jax, numpy
 hits = []
 jax.monitoring.register_event_listener(lambda event, **_: hits.append(event))
-assert jax.jit(lambda x: x * 2)(numpy.float32(3)) == 6
+assert float(jax.jit(lambda x: x * 2)(numpy.float32(3))) == 6
 print(any(event.endswith("cache_hits") for event in hits))
 """
 COMMAND = "-m", "jaxmc", "complete", "in.csv"

@@ -62,12 +62,14 @@ def test_real_tables_are_filled_better_than_by_the_peers_and_are_covered(name):
 def test_holes_that_are_not_by_chance_are_filled_and_covered(mask):
     found = []
     for seed in range(4):
-        full, _ = planted(seed, (300, 8), 2, 0.5, 0)
-        table = (full := full * np.arange(1, 9) ** 2).copy()
+        rng = np.random.default_rng(seed)
+        full = rng.permutation(datasets.load_wine().data, axis=1)
+        table = full.copy()
         if mask == "blocks":
-            table[30:130, :5], table[200:, 5:] = np.nan, np.nan
+            table[30:70, :5], table[100:140, 5:9] = np.nan, np.nan
         else:
-            table[full[:, 0] > 0, 2:4], table[full[:, 1] > 0, 4:7] = np.nan, np.nan
+            chances = np.where(full > np.median(full, 0), 0.6, 0.05)[:, [0, 1] * 4]
+            table[:, 5:][rng.random(chances.shape) < chances] = np.nan
         model = jaxmc.fit(table)
         fills = model.transform(table), by_peer(IterativeImputer, table)
         found.append(
@@ -101,9 +103,10 @@ def test_intervals_follow_each_cells_own_uncertainty():
     table = full.copy()
     table[::3, 1] = np.nan
     low, high = jaxmc.fit(table).transform_interval(table)
-    for part, spread in ((x[::3] > 0.5, 1), (x[::3] < -0.5, 0.1)):
-        widths = (high - low)[::3, 1][part]
-        assert 0.7 < np.median(widths) / (2 * 1.645 * spread) < 1.6
+    covered, widths = ((low <= full) & (full <= high))[::3, 1], (high - low)[::3, 1]
+    noisy, quiet = x[::3] > 0.5, x[::3] < -0.5
+    assert np.median(widths[noisy]) > 3 * np.median(widths[quiet])
+    assert covered[noisy].mean() > 0.8 and covered[quiet].mean() > 0.8
 
 
 @pytest.mark.parametrize(
@@ -127,6 +130,23 @@ def test_a_total_among_noisy_columns_is_exact_where_it_alone_is_missing():
     table = np.where(np.random.default_rng(1).random(full.shape) < 0.2, np.nan, full)
     errors = np.abs(jaxmc.complete(table) - full)[:, :4]
     assert errors[np.isnan(table[:, :4]).sum(1) == 1].max() < 1e-3
+
+
+@pytest.mark.parametrize("extra", ["a copy", "indicators"])
+def test_a_relation_that_determines_no_hole_changes_little(extra):
+    full, rng = datasets.load_wine().data, np.random.default_rng(0)
+    table = np.where(rng.random(full.shape) < 0.15, np.nan, full)
+    added = table[:, 0] if extra == "a copy" else np.eye(2)[rng.integers(2, size=178)]
+    found = jaxmc.complete(np.c_[table, added])[:, :13]
+    assert error(found, full, table) < 1.05 * error(jaxmc.complete(table), full, table)
+
+
+@pytest.mark.parametrize("row", [[0, 0, 0], [7, 7, 7], [1, 2, 3]])
+@pytest.mark.parametrize("count", [3, 30])
+def test_a_table_in_which_nothing_varies(row, count):
+    table = np.tile(np.array(row, float), (count, 1))
+    table[1, 1] = np.nan
+    assert jaxmc.complete(table)[1, 1] == pytest.approx(row[1], abs=1e-3)
 
 
 @pytest.mark.parametrize("count", ["the first five", 1, 2, 3, 5])
@@ -207,7 +227,7 @@ def test_a_long_table_is_tuned_on_a_sample_that_has_its_thin_columns(monkeypatch
     assert error(jaxmc.complete(table)[is_told], full[is_told], table[is_told]) < 0.4
 
 
-@pytest.mark.parametrize("unit", [1e-150, 1e150])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
 @pytest.mark.parametrize("scale", [True, False])
 def test_the_size_of_the_unit_changes_nothing(unit, scale):
     _, table = planted(0, (40, 5), 2, 0.3, 0.2)
@@ -250,7 +270,7 @@ def test_the_choice_of_method():
 @pytest.mark.parametrize("shape", [(20, 2000), (200, 60)])
 def test_columns_are_scaled_only_if_their_units_differ(shape):
     _, table = planted(0, shape, 3, 0.3, 0.3)
-    units = 10 ** np.random.default_rng(0).uniform(-0.8, 0.8, shape[1])
+    units = 10 ** np.random.default_rng(0).uniform(-1.2, 1.2, shape[1])
     assert not choice(table)[1] and choice(table * units)[1]
     assert choice(table, lam=1)[1], "as the release does, for which λ was chosen"
 

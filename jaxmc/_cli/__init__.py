@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from jaxmc._cli import complete_flags
-from jaxmc._cli.streams import say, writing_to
+from jaxmc._cli.streams import say
 from jaxmc._host.cache import enable_compilation_cache
 
 
@@ -20,8 +20,7 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(2)
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        with writing_to(sys.stdout):
-            pass  # flushes the help, before Python does so unguarded
+        say("", sys.stdout, end="")  # flushes the help, before Python does so unguarded
         super().exit(status, message)
 
 
@@ -50,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             enable_compilation_cache()
         try:
             args.run(args)
+        except BrokenPipeError:  # of a pipe that -o names
+            return 0
         except (ValueError, OSError, MemoryError, ImportError) as error:
             _say("error", error)
             return 1

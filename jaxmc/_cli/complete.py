@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
         check_level(args.interval)
     refused = [name for name in _given_options(args) if name != "row_features"]
     refused += ["draws"] * (args.draws is not None)
+    refused += ["categories"] * bool(args.categories and not args.row_features)
     if args.model and refused:
         flag = refused[0].replace("_", "-")
         raise ValueError(f"--model is not fitted again, so --{flag} cannot apply.")
@@ -129,9 +130,18 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
     # With features, the flag is about their columns.
     has_features = bool(args.row_features or args.col_features)
     named = args.categories if uses_text and not has_features else []
-    named = list(map(str, saved._categories.named)) if saved else named
+    named = list(map(_as_flag, saved._categories.named)) if saved else named
+    texts = (
+        [x for x in saved.report.text_columns if isinstance(x, str)] if saved else []
+    )
     sheet, table = read_wide(
-        args.file, _of_file(args, dialect), args.header, args.labels, known, named
+        args.file,
+        _of_file(args, dialect),
+        args.header,
+        args.labels,
+        known,
+        named,
+        texts,
     )
     require_dense(table.shape)
     own = [sheet.name(k) for k in positions_of(sheet, named)]
@@ -142,7 +152,7 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
     ]
     features = _features(args, dialect, of_table(table, own), others)
     if saved:
-        table = _named_like(known, table) if sheet.header is None else table
+        table = _named_like(saved, table) if sheet.header is None else table
         model, draws = saved, list[Any]()
     else:
         options: Any = _options(args) | features | {"categories": own or uses_text}
@@ -190,8 +200,14 @@ def _features(
     return read_features(files, dialect, categories)
 
 
-def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
-    """Without a header, the numeric columns are the model's, in order."""
+def _as_flag(label: Any) -> str:
+    """An array's columns count from 0, and those of a file from 1."""
+    return str(label + 1 if isinstance(label, int) else label)
+
+
+def _named_like(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+    """Without a header, the columns are the model's, in order."""
+    known, others = model.factors.columns.index, model.report.text_columns
     names = table.columns.to_numpy(object, copy=True)
     is_numeric = (table.dtypes == "float64").to_numpy()
     if is_numeric.sum() != len(known):
@@ -200,6 +216,8 @@ def _named_like(known: Any, table: pd.DataFrame) -> pd.DataFrame:
             f"model has {len(known)}."
         )
     names[is_numeric], names[~is_numeric] = known, None
+    if np.sum(~is_numeric) == len(others):
+        names[~is_numeric] = np.fromiter(map(str, others), object)
     return table.set_axis(list(names), axis=1)
 
 
@@ -234,8 +252,16 @@ def _around(sheet: Sheet, table: pd.DataFrame, result: pd.DataFrame) -> Sheet:
             return new.to_numpy()
         if not (is_filled := (old.isna() & new.notna()).to_numpy()).any():
             return sheet.cells[k]
-        cells = sheet.cells[k].astype(object).mask(is_filled, new.to_numpy(object))
-        return pd.to_numeric(cells) if sheet.cells[k].dtype.kind in "fiu" else cells
+        # A level is written as the file has it elsewhere, in that cell's type.
+        levels = old.reset_index(drop=True).dropna().drop_duplicates()
+        found = pd.Index(levels.astype(object)).get_indexer(
+            pd.Index(new.astype(object))
+        )
+        if (found[is_filled] < 0).any():
+            return sheet.cells[k].astype(object).mask(is_filled, new.to_numpy(object))
+        return sheet.cells[k].array.take(
+            np.where(is_filled, levels.index[found], np.arange(len(old)))
+        )
 
     columns = {k: column(k) for k in range(table.shape[1])}
     return sheet._replace(cells=pd.DataFrame(columns, sheet.cells.index))

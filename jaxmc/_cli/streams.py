@@ -17,6 +17,8 @@ def writing_to(stream: TextIO) -> Iterator[TextIO]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def say(text: object, stream: TextIO) -> None:
-    with writing_to(stream):
-        print(text, file=stream)
+def say(text: object, stream: TextIO | None, end: str = "\n") -> None:
+    """A stream that was closed from the start is None."""
+    if stream is not None:
+        with writing_to(stream):
+            print(text, file=stream, end=end)

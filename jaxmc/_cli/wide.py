@@ -22,17 +22,18 @@ def read_wide(
     labels: Sequence[str] | None,
     known: Container[str] = (),
     categories: Sequence[str] = (),
+    texts: Container[str] = (),
 ) -> tuple[Sheet, pd.DataFrame]:
     """The file, and its table: floats, with the label columns as text.
 
-    ``known`` are the numeric columns of a saved model. Those of ``categories`` that
-    the file has are read as text.
+    ``known`` and ``texts`` are a saved model's numeric columns and its others. Those of
+    ``categories`` that the file has are read as text, but do not name the rows.
     """
     locate = functools.partial(locate_table, path, dialect, header)
     sheet = read_sheet(path, dialect, locate)
     named = positions_of(sheet, categories)
     numeric = _numeric_columns(sheet, dialect, labels, known)
-    numeric = [k for k in numeric if k not in named]
+    numeric = [k for k in numeric if k not in named and sheet.name(k) not in texts]
     if not numeric:
         raise ValueError(f"{path} has no numeric column besides its categories.")
     advice = "If the column holds labels, name it with --labels."

@@ -17,6 +17,9 @@ from jaxmc._gaussian.conditioning import Gaussians, Rows, condition, paired, run
 # steps would find the best one more exactly, in more time. Below the last, float64
 # would not hold the precision matrix.
 SHRINKAGES = 4.0 ** np.array([1, 0, -1, -2, -3, -4, -5, -6, -8, -10, -13, -16])
+# The moves are taken to shrink by at least this share in a step. Less would follow slow
+# convergence further, in more steps.
+_MIN_FALL = 0.05
 
 
 class Prior(NamedTuple):
@@ -81,20 +84,25 @@ def fit(
     fits, last = start, None
     pseudo_counts = shrinkage * np.maximum(data.totals, 1)
     pseudo_moments = _pseudo_moments(prior, pseudo_counts, start)
-    moves = np.full(len(data.totals), np.inf)
+    move = np.inf
     holes = np.nonzero(np.isnan(data.rows.values))
     owners = data.rows.components[holes[0]]
-    counts = np.maximum(np.bincount(owners, minlength=len(moves)), 1)
+    counts = np.maximum(np.bincount(owners, minlength=len(data.totals)), 1)
     for _ in range(max_steps):
         moments, filled, variances = _expected_moments(data, fits)
         fits = _maximised(data.blocks, moments, pseudo_moments, pseudo_counts)
         if last is not None:
             squares = (filled[holes] - last) ** 2 / variances[holes]
-            moves = np.sqrt(np.bincount(owners, squares, len(moves)) / counts)
-        if moves.max() <= tol:
-            break
+            before, move = (
+                move,
+                np.sqrt(np.max(np.bincount(owners, squares, len(counts)) / counts)),
+            )
+            # Where the moves shrink slowly, many more like them are to come.
+            fall = 1 - move / before if 0 < before < np.inf else 0
+            if move <= tol * max(fall, _MIN_FALL):
+                break
         last = filled[holes]
-    return fits, bool(moves.max() <= tol)
+    return fits, bool(move <= tol)
 
 
 def _pseudo_moments(prior: Prior, counts: np.ndarray, fits: Gaussians) -> np.ndarray:

@@ -30,9 +30,26 @@ _PATIENCE = 6
 _JITTER = 1e-13
 
 
-class ExactFit(NamedTuple):
-    gaussian: Gaussians
-    rank: int
+class Subspace(NamedTuple):
+    basis: np.ndarray  # orthonormal
+    point: np.ndarray
+    noise: float  # the variance off it, which rounding leaves
+
+    @property
+    def rank(self) -> int:
+        return self.basis.shape[1]
+
+    def confined(self, gaussian: Gaussians) -> Gaussians:
+        """The Gaussian's projection on it. Further columns become independent."""
+        width, count = gaussian.means.shape[1], len(self.point)
+        onto = self.basis @ self.basis.T
+        mean, covariance = np.zeros(width), np.eye(width)
+        mean[:count] = self.point + (gaussian.means[0, :count] - self.point) @ onto
+        covariance[:count, :count] *= self.noise
+        covariance[:count, :count] += (
+            onto @ gaussian.covariances[0, :count, :count] @ onto
+        )
+        return Gaussians(mean[None], covariance[None])
 
 
 class _Projection(NamedTuple):
@@ -42,20 +59,22 @@ class _Projection(NamedTuple):
     loss: float
 
 
-def exact_fit(table: np.ndarray, near: Gaussians) -> ExactFit | None:
-    """``near`` is a fit with little shrinkage."""
-    values, vectors = (x[..., ::-1] for x in np.linalg.eigh(near.covariances[0]))
+def find_subspace(table: np.ndarray, near: Gaussians) -> Subspace | None:
+    """``near`` is a fit with little shrinkage, of these columns and perhaps others."""
+    width = table.shape[1]
+    covariance = near.covariances[0, :width, :width]
+    values, vectors = (x[..., ::-1] for x in np.linalg.eigh(covariance))
     gaps = values[:-1] / np.maximum(values[1:], 1e-300)
     for rank in np.sort(np.argsort(-gaps)[:_MAX_RANKS_TRIED]) + 1:
-        if gaps[rank - 1] < _MIN_GAP or table.shape[1] * (rank + 1) > _MAX_PARAMETERS:
+        if gaps[rank - 1] < _MIN_GAP or width * (rank + 1) > _MAX_PARAMETERS:
             continue
-        start = np.column_stack([vectors[:, :rank], near.means[0]])
-        if (gaussian := _at_rank(table, start)) is not None:
-            return ExactFit(gaussian, int(rank))
+        start = np.column_stack([vectors[:, :rank], near.means[0, :width]])
+        if (found := _at_rank(table, start)) is not None:
+            return found
     return None
 
 
-def _at_rank(table: np.ndarray, model: np.ndarray) -> Gaussians | None:
+def _at_rank(table: np.ndarray, model: np.ndarray) -> Subspace | None:
     """``model`` has a line for each column: its loadings, and then its mean."""
     width, rank = len(model), model.shape[1] - 1
     table = table[np.sum(~np.isnan(table), 1) > rank]
@@ -79,10 +98,9 @@ def _at_rank(table: np.ndarray, model: np.ndarray) -> Gaussians | None:
     for rest in np.array_split(table, len(table) // len(part)):
         if _projected(rest, model).loss > rest.size * _MAX_NOISE**2:
             return None
-    rows = fit.scores @ model.T
-    noise = max(fit.loss / surplus, SHRINKAGES[-1])
-    covariance = np.cov(rows.T) + noise * np.eye(width)
-    return Gaussians(rows.mean(0)[None], covariance[None])
+    return Subspace(
+        model[:, :-1], model[:, -1], max(fit.loss / surplus, SHRINKAGES[-1])
+    )
 
 
 def _projected(table: np.ndarray, model: np.ndarray) -> _Projection:

@@ -15,10 +15,10 @@ from jaxmc._gaussian.conditioning import (
 
 # A row is conditioned on this many components, those with the nearest means. More would
 # seldom change its fills, and each costs as much as a single Gaussian.
-_NEAREST = 3
+NEAREST = 3
 # Components are weighed by Student's density with these degrees of freedom. With more,
 # a row that fits none would be given wholly to the widest.
-_DEGREES = 4
+_DEGREES = 10
 # More steps fit the rows closer, but make the mixtures of an ensemble more alike, and
 # their average no better.
 _K_MEANS_STEPS = 4
@@ -30,10 +30,12 @@ _EM_COLUMNS, _MAX_EM_STEPS = 24, 4
 _MAX_RIDGE = 2
 # The share of the overall covariance in the components' prior. The rest is their own
 # average. More of it is steadier, and blurs fine structure.
-_OVERALL_SHARE = 0.3
+_OVERALL_SHARE = 0.1
 # The rows that its prior is worth to a component, for each column. More
 # keep small components stable, and fewer let them differ.
 _PRIOR_ROWS_PER_COLUMN = 0.15
+# A row counts for a component from this chance on. A lower one takes more time.
+_MIN_CHANCE = 0.005
 # Cells that are conditioned at once: memory, for fewer Python calls.
 _CHUNK = 2**18
 
@@ -41,6 +43,7 @@ _CHUNK = 2**18
 class Mixture(NamedTuple):
     gaussians: Gaussians
     shares: np.ndarray
+    nearest: int = NEAREST  # the components that a row is conditioned on
 
 
 def single(gaussians: Gaussians, which: int) -> Mixture:
@@ -54,6 +57,7 @@ def fit_mixture(
     shrinkage: float,
     size: int,
     rng: np.random.Generator,
+    nearest: int = NEAREST,
 ) -> Mixture:
     """From k-means on the rows as one Gaussian, ``overall``, fills them."""
     zeros = np.zeros(len(table), int)
@@ -65,8 +69,10 @@ def fit_mixture(
     members = first.filled[order], labels[order], weights[order]
     mixture = _maximised(*members, sums, overall, shrinkage)
     for _ in range(int(np.clip(_EM_COLUMNS // table.shape[1], 1, _MAX_EM_STEPS))):
-        rows, components, chances, _ = _responsibilities(mixture, table)
-        kept = chances > 0.02
+        rows, components, chances, _ = _responsibilities(
+            mixture._replace(nearest=nearest), table
+        )
+        kept = chances > _MIN_CHANCE
         rows, components = rows[kept], components[kept]
         chances = chances[kept] * weights[rows]
         pairs, wanted = (
@@ -78,7 +84,7 @@ def fit_mixture(
         mixture = _maximised(
             given.filled, components, chances, sums, overall, shrinkage
         )
-    return mixture
+    return mixture._replace(nearest=nearest)
 
 
 def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
@@ -115,7 +121,7 @@ def _responsibilities(
     """Pairs of a row and a near component, their chances, and their conditionals."""
     means, is_observed = mixture.gaussians.means, ~np.isnan(table)
     squares = is_observed @ (means**2).T - 2 * np.where(is_observed, table, 0) @ means.T
-    count = min(_NEAREST, len(means))
+    count = min(mixture.nearest, len(means))
     nearest = np.argpartition(squares, count - 1, axis=1)[:, :count].ravel()
     order = np.argsort(nearest, kind="stable")
     rows, components = order // count, nearest[order]

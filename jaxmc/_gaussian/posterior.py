@@ -11,7 +11,7 @@ import numpy as np
 from jaxmc._gaussian import em
 from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import Gaussians
-from jaxmc._gaussian.mixtures import Mixture, fit_mixture, single
+from jaxmc._gaussian.mixtures import NEAREST, Mixture, fit_mixture, single
 from jaxmc._gaussian.selection import Selection
 from jaxmc._gaussian.threads import one_thread
 
@@ -21,6 +21,9 @@ _MIXTURE_CHARGE = 0.08
 # A replicate moves the fills by about 1/√rows, and EM follows it to this share of that.
 # Less takes more steps, and more understates the uncertainty.
 _TOL, _MAX_STEPS = 0.1, 100
+# Leaving out far components lowers the share of rare values. So draws use them all, up to
+# this many cells times components. More would do so for larger tables, in more time.
+_MAX_CELLS = 2**20
 
 
 class Posterior(NamedTuple):
@@ -38,8 +41,9 @@ class Posterior(NamedTuple):
         fit, _ = em.fit(data, self.prior, self.shrinkage, self.start, _MAX_STEPS, tol)
         if self.components == 1:
             return single(fit, 0)
+        nearest = max(_MAX_CELLS // self.table.size, NEAREST)
         return fit_mixture(
-            self.table, weights, fit, self.shrinkage, self.components, rng
+            self.table, weights, fit, self.shrinkage, self.components, rng, nearest
         )
 
 

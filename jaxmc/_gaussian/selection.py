@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from jaxmc._gaussian import candidates, em
 from jaxmc._gaussian.candidates import Candidate
-from jaxmc._gaussian.conditioning import Gaussians
+from jaxmc._gaussian.conditioning import precisions
 from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, Ensemble, as_ensemble
-from jaxmc._gaussian.exact_rank import ExactFit, exact_fit
+from jaxmc._gaussian.exact_rank import find_subspace
 from jaxmc._gaussian.folds import make_folds, sample_rows
 from jaxmc._gaussian.held_out import HeldOut, is_thin
-from jaxmc._gaussian.mixtures import Mixture, single
+from jaxmc._gaussian.mixtures import Mixture, moments, single
 from jaxmc._gaussian.stacking import stacked
 
 # The final fit ends once a step moves the fills by less than this share of their standard
@@ -22,10 +21,10 @@ _TOL, _MAX_STEPS = 0.03, 300
 # The slopes that a column's regression is taken to have. More would turn thin columns to
 # the prior sooner.
 _SLOPES = 4
-# A table of exact rank is left to that model alone if it determines this share of the
-# holes, or has at most this much of the average's squared error on the others. Looser
-# limits would report the rank of more tables, and fill those other holes worse.
-_MIN_DETERMINED, _MAX_ERROR_RATIO = 0.9, 1.2
+# A table of exact rank is left to that model alone if it determines the first share of
+# the holes; or the second, with at most this much of the average's squared error. Looser
+# limits would report the rank of more tables, and fill their other holes worse.
+_MIN_DETERMINED, _MAX_ERROR_RATIO = (0.9, 0.6), 1.2
 # A mixture's variances are taken if they narrow the intervals by half this share. A smaller
 # gain would not repay its time.
 _MIN_DEVIANCE_GAIN = 0.03
@@ -74,13 +73,15 @@ def select(
 
     on_stage("all rows")
     last = _least_shrunk(found)
-    near = found[last].members[0].gaussians
-    numeric = Gaussians(near.means[:, :scored], near.covariances[:, :scored, :scored])
-    exact = exact_fit(table[:, :scored], numeric)
-    if exact and scored == table.shape[1]:
+    near, best = (found[k].members[0].gaussians for k in (last, 0))
+    exact = None
+    if subspace := find_subspace(table[:, :scored], near):
+        exact = single(subspace.confined(best), 0)
+        share = _determined_share(exact, split.table)
         is_as_good = found[last].error <= _MAX_ERROR_RATIO * held_out.error(both[0])
-        if is_as_good or _determined_share(table, exact.rank) >= _MIN_DETERMINED:
-            return _alone(exact, found, held_out)
+        if scored == table.shape[1] and share >= _MIN_DETERMINED[is_as_good]:
+            alone = single(subspace.confined(near), 0)
+            return _alone(alone, subspace.rank, found, held_out)
 
     data, is_settled = em.weighted(table, np.ones((1, len(table)))), []
 
@@ -101,11 +102,7 @@ def select(
     if exact or _is_confirmed(found[last], both[0], is_exact, held_out):
         both = np.where(is_exact, estimates[last], both)
         exact_member = sum(len(members) for members, _ in kept)
-        own = (
-            [_widened(exact.gaussian, table.shape[1])]
-            if exact
-            else on_all_rows(found[last])
-        )
+        own = [exact] if exact else on_all_rows(found[last])
         kept.append((own, np.zeros((2, table.shape[1]))))
     members = [x for own, _ in kept for x in own]
     shares = np.array([w / len(own) for own, w in kept for _ in own])
@@ -133,30 +130,25 @@ def _for_variances(
     return min(weights, *blends, weights, key=deviance)
 
 
-def _determined_share(table: np.ndarray, rank: int) -> float:
-    holes = np.isnan(table).sum(1)
-    return 1 - holes[holes > table.shape[1] - rank].sum() / max(holes.sum(), 1)
+def _determined_share(exact: Mixture, table: np.ndarray) -> float:
+    """Of the holes or, if there are none, of the cells were they hidden one by one."""
+    variances = moments(exact, table)[1][np.isnan(table)]
+    if not len(variances):
+        variances = 1 / precisions(exact.gaussians)[0][0].diagonal()
+    return float(np.mean(variances < EXACT_VARIANCE))
 
 
-def _alone(exact: ExactFit, found: list[Candidate], held_out: HeldOut) -> Selection:
+def _alone(
+    exact: Mixture, rank: int, found: list[Candidate], held_out: HeldOut
+) -> Selection:
     """It takes the place of the least shrunk Gaussian, and all of the weight."""
-    members, others = [single(exact.gaussian, 0)], list(found)
-    own = others.pop(_least_shrunk(others))._replace(members=members)
-    weights = np.zeros((len(found), exact.gaussian.means.shape[1]))
+    others = list(found)
+    own = others.pop(_least_shrunk(others))._replace(members=[exact])
+    weights = np.zeros((len(found), exact.gaussians.means.shape[1]))
     weights[0] = 1
-    ensemble, cells = as_ensemble(members, weights[None, [0, 0]], NO_MEMBER), own[3:5]
-    return Selection(
-        ensemble, True, [own, *others], weights, held_out, *cells, exact.rank
-    )
-
-
-def _widened(gaussian: Gaussians, width: int) -> Mixture:
-    """With further columns that are independent of its own."""
-    extra = width - gaussian.means.shape[1]
-    covariance = scipy.linalg.block_diag(gaussian.covariances[0], np.eye(extra))
-    return single(
-        Gaussians(np.pad(gaussian.means, ((0, 0), (0, extra))), covariance[None]), 0
-    )
+    ensemble = as_ensemble([exact], weights[None, [0, 0]], NO_MEMBER)
+    cells = held_out, own.means, own.variances
+    return Selection(ensemble, True, [own, *others], weights, *cells, rank)
 
 
 def _inflations(found: list[Candidate], table: np.ndarray) -> np.ndarray:

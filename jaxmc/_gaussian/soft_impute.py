@@ -29,8 +29,8 @@ class Fit(NamedTuple):
 
 
 def largest_lambda(table: np.ndarray) -> float:
-    """Of a table whose columns are centred."""
-    return float(np.sqrt(np.linalg.eigvalsh(_gram(np.nan_to_num(table)))[-1]))
+    """Of a table whose columns are centred. If none varies, any λ serves."""
+    return float(np.sqrt(np.linalg.eigvalsh(_gram(np.nan_to_num(table)))[-1])) or 1.0
 
 
 def path(table: np.ndarray, largest: float) -> Iterator[Fit]:

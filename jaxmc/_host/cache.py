@@ -40,6 +40,7 @@ def enable_compilation_cache(
         PosixPath('/home/me/.cache/jaxmc')
     """
     root = platformdirs.user_cache_path("jaxmc") if folder is None else Path(folder)
+    root = root.expanduser()
     # Code is compiled for one processor, and a home folder may serve several machines.
     own = root.absolute() / f"compiled-{platform.node()}"
     try:

@@ -24,7 +24,7 @@ def warn(message: str) -> None:
 @contextlib.contextmanager
 def warnings_once() -> Iterator[None]:
     """Inside it, a message that is repeated is given only the first time."""
-    token = _given.set(set())
+    token = _given.set(_given.get(set()))
     try:
         yield
     finally:

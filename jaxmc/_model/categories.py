@@ -1,5 +1,6 @@
 """A table's columns of categories, as indicators that are modelled with its numbers."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -64,6 +65,9 @@ def find_categories(table: Table, named: tuple) -> Categories:
     found: dict[Any, tuple] = {}
     columns = [table.frame.iloc[:, k] for k in table.other_positions]
     is_repeated = pd.Index([_text(x.name) for x in columns]).duplicated(keep=False)
+    for column in itertools.compress(columns, is_repeated):
+        if column.name in named:
+            raise ValueError(f"More than one column is {column.name!r}. Rename one.")
     columns = [x for x, twin in zip(columns, is_repeated, strict=True) if not twin]
     for column in sorted(columns, key=lambda x: x.name not in named):
         texts = _texts(column)
@@ -101,7 +105,7 @@ def _with_levels(column: pd.Series, levels: tuple, codes: np.ndarray) -> Any:
     if not is_filled.any():
         return column.array
     cells = column.to_numpy(object, copy=True)
-    cells[is_filled] = np.array(levels, object)[codes[is_filled]]
+    cells[is_filled] = np.fromiter(levels, object)[codes[is_filled]]
     dtype: Any = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         new = [x for x in pd.unique(cells[is_filled]) if x not in dtype.categories]
@@ -119,6 +123,6 @@ def _warn_of_holes(table: Table, filled: set[int]) -> None:
         if k not in filled and table.frame.iloc[:, k].isna().any():
             warn(
                 f"The holes of column {table.frame.columns[k]!r} are not filled: it is "
-                "not among the model's categories. Name it in categories "
-                '(--categories), with method="gaussian".'
+                "not among the model's categories, which only the Gaussian method "
+                "has. Name it in categories (--categories) when you fit."
             )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._model.entries import Entries
+from jaxmc._model.scaling import ColumnScaling, are_on_one_scale
 
 # Whole numbers with at most this many values are a scale, and fills keep to its range.
 # A higher limit would also cut off counts, which can exceed those that were seen.
@@ -14,6 +15,9 @@ _MAX_LEVELS = 11
 # With fewer cells to each value, a column may have few values by chance. A higher count
 # would miss the binary columns and scales of small tables.
 _MIN_CELLS_PER_LEVEL = 3
+# Among ratings, a column with this many shows its own scale. With fewer, it could lack
+# a value by chance; with more, a binary column among them could get other values.
+_MIN_OWN_COUNT = 20
 
 
 class Grid(NamedTuple):
@@ -54,10 +58,17 @@ class Grid(NamedTuple):
         return np.where(step > 0, snapped + 0.0, values)
 
 
-def find_grid(
+def find_grid(entries: Entries, is_table: bool, scaling: ColumnScaling) -> Grid:
+    """Within the bounds. Entries, and the thin columns of ratings, have one for all."""
+    own, pooled = (_grid(entries, x, scaling.low, scaling.high) for x in (False, True))
+    is_thin = np.append(entries.counts()[1], 0) < _MIN_OWN_COUNT
+    is_pooled = (is_thin & are_on_one_scale(entries)) if is_table else True
+    return Grid(*np.where(is_pooled, pooled, own))
+
+
+def _grid(
     entries: Entries, are_pooled: bool, low: np.ndarray, high: np.ndarray
 ) -> Grid:
-    """Within the bounds ``low`` and ``high``. Pooled columns, as of ratings, have one."""
     values, size = entries.values, len(entries.col_ids) + 1
     groups = entries.cols * (not are_pooled)
     halves = pd.DataFrame({"value": values, "part": values % 1, "half": values % 0.5})

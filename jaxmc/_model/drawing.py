@@ -37,6 +37,9 @@ class Replicate(NamedTuple):
             working = self.model._working(table, self.model._numbered(table)[0])
             standard, codes = _from_mixture(state, self.mixture, working, rng)
             drawn = state.on_data_scale(standard, everywhere)[:, j]
+            if (is_empty := state.cols.counts[j] == 0).any():
+                empty = j[is_empty], drawn[:, is_empty]
+                drawn[:, is_empty] = _with_noise(state, i, *empty, rng)
         values = state.valid(np.where(np.isnan(values), np.nan, drawn), j)
         return self.model._filled(table, state, values, min_count, codes)
 

@@ -21,7 +21,6 @@ from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions, shows_options
 from jaxmc._model.order import in_order
 from jaxmc._model.priors import labelled_features
-from jaxmc._model.scaling import are_on_one_scale
 from jaxmc._model.table_training import train_table
 from jaxmc._model.tables import (
     Table,
@@ -111,6 +110,8 @@ def draw_tables(
 
 
 def read_table(source: Any, options: FitOptions) -> Table:
+    if options.named_categories and scipy.sparse.issparse(source):
+        raise ValueError("categories needs a dense table, with NaN in its holes.")
     table = as_table(source, options.named_categories)
     if unknown := [x for x in options.named_categories if x not in table.text_columns]:
         raise ValueError(f"categories names {unknown[0]!r}, which is no column.")
@@ -241,12 +242,8 @@ def _fit(
     def finished(model: Model) -> Model:
         if not options.discrete:
             return model
-        are_pooled, scaling = (
-            table is None or are_on_one_scale(entries),
-            model._state.scaling,
-        )
         known = entries._replace(col_ids=model._state.cols.ids)
-        grid = find_grid(known, are_pooled, scaling.low, scaling.high)
+        grid = find_grid(known, table is not None, model._state.scaling)
         return Model(model.report, model._state._replace(grid=grid))
 
     if options.method != "gaussian":
@@ -254,7 +251,7 @@ def _fit(
         refit = functools.partial(_refitted, entries, text_columns, options, model)
         return model, lambda rng: Replicate(finished(refit(rng)), None)
     categories, indicators = Categories(), np.empty((entries.shape[0], 0))
-    if table is not None and options.categories is not False:
+    if table is not None and options.uses_categories:
         categories = find_categories(table, options.named_categories)
         indicators = categories.indicators(table)
     model, posterior = train_table(

@@ -32,8 +32,12 @@ def fit_liking(estimates: np.ndarray, values: np.ndarray) -> Liking:
         return Liking(0.0, 0.0)
     # Ratings tie at their median, so take the cut that comes nearest to halving them.
     cut = levels[np.abs(counts.cumsum()[:-1] - len(values) / 2).argmin()]
-    slopes, intercept = increasing_logistic(np.c_[estimates], np.asarray(values) > cut)
-    return Liking(float(slopes[0]), intercept)
+    # In this unit their squares neither overflow nor vanish.
+    unit = float(np.abs(estimates).max()) or 1.0
+    slopes, intercept = increasing_logistic(
+        np.c_[estimates] / unit, np.asarray(values) > cut
+    )
+    return Liking(float(slopes[0]) / unit, intercept)
 
 
 def liking_from_estimates(estimates: np.ndarray) -> Liking:

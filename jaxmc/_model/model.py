@@ -217,7 +217,7 @@ class Model:
         return i, j
 
     def _new_rows(self, source: Any) -> Table:
-        table = as_new_rows(source, self._state.cols.ids, self._categories.named)
+        table = as_new_rows(source, self._state.cols.ids, self.report.text_columns)
         if table.source is None and self._state.prior.order is not None:
             return table._replace(entries=in_order(table.entries, 0))
         return table
@@ -319,6 +319,7 @@ def _column_positions(table: Table, state: State) -> np.ndarray:
         return state.cols.positions("column", ids)
     if len(ids) != len(known):
         raise ValueError(
-            f"The new rows have {len(ids)} columns, but the model has {len(known)}."
+            f"The new rows have {len(ids)} columns, but the model has {len(known)}. "
+            "If it was fitted to a DataFrame with other columns too, pass one."
         )
     return np.arange(len(ids))

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from jaxmc._model.scaling import ClipRanges
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,6 +88,14 @@ class FitOptions:
             if not (isinstance(given, str | None) and given in allowed):
                 listed = ", ".join(map(repr, allowed))
                 raise ValueError(f"{name} must be one of {listed}, but is {given!r}.")
+        if not isinstance(self.discrete, bool | np.bool_):
+            raise ValueError(
+                f"discrete must be True or False, but is {self.discrete!r}."
+            )
+        if self.seed is None:
+            raise ValueError(
+                "seed must be a whole number, so that a fit can be repeated."
+            )
         if isinstance(self.cell_weights, str) and self.cell_weights != "propensity":
             raise ValueError(
                 'cell_weights must be numbers or "propensity", but is '
@@ -93,10 +103,14 @@ class FitOptions:
             )
 
     @property
+    def uses_categories(self) -> bool:
+        return self.categories is not False and self.categories is not np.False_
+
+    @property
     def named_categories(self) -> tuple:
-        if self.categories is None or isinstance(self.categories, bool):
+        if self.categories is None or isinstance(self.categories, bool | np.bool_):
             return ()
-        is_one = isinstance(self.categories, str | int)
+        is_one = np.isscalar(self.categories)
         return (self.categories,) if is_one else tuple(self.categories)
 
     @property

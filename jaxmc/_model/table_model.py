@@ -12,6 +12,9 @@ from jaxmc._model.categories import Categories
 from jaxmc._model.entries import Entries
 from jaxmc._model.sides import NO_BLOCK, FittedAxis
 
+# Squares of larger values could overflow.
+_MAX_WORKING_VALUE = 1e100
+
 
 class WorkingUnits(NamedTuple):
     """The modelled columns are some of the numeric ones, and then the indicators."""
@@ -22,7 +25,14 @@ class WorkingUnits(NamedTuple):
 
     def matrix(self, standard: Entries, indicators: np.ndarray) -> np.ndarray:
         numbers = standard.to_matrix()[:, self.columns]
-        return (np.hstack([numbers, indicators]) - self.centre) / self.unit
+        matrix = (np.hstack([numbers, indicators]) - self.centre) / self.unit
+        if (is_wild := np.abs(matrix) > _MAX_WORKING_VALUE).any():
+            row = standard.row_ids[int(is_wild.any(1).argmax())]
+            raise ValueError(
+                f"Row {row!r} has a value over {_MAX_WORKING_VALUE:g} times as far out "
+                "as those of the fit. Correct it, or mark it as missing."
+            )
+        return matrix
 
     def split(self, working: np.ndarray) -> list[np.ndarray]:
         """The standardised numbers, and the indicators."""

@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +44,7 @@ class Table(NamedTuple):
         )
 
 
-def as_table(source: Any, categorical: Container[Any] = ()) -> Table:
+def as_table(source: Any, categorical: Collection[Any] = ()) -> Table:
     """Columns with ``categorical`` labels do not count as numeric."""
     if scipy.sparse.issparse(source):
         _check_axes(source.shape)
@@ -67,6 +67,12 @@ def as_table(source: Any, categorical: Container[Any] = ()) -> Table:
     numeric = np.array(
         [k not in categorical and _is_numeric(k, x) for k, x in frame.items()], bool
     )
+    if (
+        not numeric.any()
+        and frame.columns.isin(list(categorical)).all()
+        and len(frame.T)
+    ):
+        raise ValueError("The table needs a numeric column besides its categories.")
     if not (numeric.any() and len(frame)):
         raise ValueError(
             "The table has no numbers to complete. Text is never coerced: convert "
@@ -114,10 +120,13 @@ def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
     return weights.to_numpy(float, na_value=np.nan)
 
 
-def as_new_rows(source: Any, col_ids: pd.Index, categorical: Container[Any]) -> Table:
+def as_new_rows(source: Any, col_ids: pd.Index, categorical: Collection[Any]) -> Table:
     """A table, or a tuple of entries, which then gets at least these columns."""
     if not isinstance(source, tuple):
-        return as_table(source, categorical)
+        # An array has no labels, and may have been given without its other columns.
+        is_labelled = isinstance(source, pd.DataFrame)
+        is_bare = not is_labelled and np.shape(source)[1:] == (len(col_ids),)
+        return as_table(source, () if is_bare else categorical)
     if len(source) != 3:
         raise ValueError(
             "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
@@ -187,9 +196,11 @@ def _replace_columns(table: Table, cells: np.ndarray, merge: Any) -> pd.DataFram
 def _filled_column(is_discrete: bool, old: pd.Series, new: np.ndarray) -> Any:
     if not old.isna().any():
         return old
-    is_whole = is_discrete and old.dtype.kind in "iu" and not np.any(new % 1 > 0)
-    if is_whole:
-        return old.fillna(pd.Series(new)[old.isna()].astype(old.dtype))
+    if is_discrete and old.dtype.kind in "iu":
+        limits = np.iinfo(getattr(old.dtype, "numpy_dtype", np.int64))
+        fills = pd.Series(new)[old.isna()]
+        if not np.any((fills % 1 > 0) | (fills < limits.min) | (fills > limits.max)):
+            return old.fillna(fills.astype(old.dtype))
     if old.dtype.kind == "f":
         return pd.Series(new).astype(old.dtype)
     return pd.Series(new, dtype="Float64" if old.dtype.kind in "iu" else float)
