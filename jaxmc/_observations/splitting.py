@@ -6,12 +6,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.checks import check_number, concrete, static_count
+from jaxmc._numerics.programs import program
 from jaxmc._observations.base import Observations
 
 Split = tuple[Observations, Observations]
 
 
-@jax.jit
+@program(is_small=True)
 def shuffled_positions(key: Array, obs: Observations) -> Array:
     """Number the observed cells 0 to q - 1 at random, and the others after them."""
     observed = obs.observed.ravel()

@@ -1,6 +1,5 @@
 """The one loop: run a solver in rounds, and stop on a certified gap or a reason."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, full_precision, is_float, select
+from jaxmc._numerics.programs import program
 from jaxmc._solvers import gap
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
@@ -55,7 +55,7 @@ class _Monitor(NamedTuple):
     status: Array  # the reason to stop, should the certificate fail
 
 
-@functools.partial(jax.jit, static_argnames=("max_rank", "solver"))
+@program("max_rank", "solver")
 @full_precision
 def solve(
     problem: Problem, init: Solution, limits: Limits, max_rank: int, solver: Solver

@@ -17,6 +17,7 @@ from jax import Array
 from jaxmc._numerics.arrays import divide, full_precision, is_float, squared
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.programs import program
 from jaxmc._solvers import hessian, smooth
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.smooth import Point
@@ -75,7 +76,7 @@ def _with_floats(tree: Any, floats: list[Array], other: Any = None) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnames=("widths", "rough"))
+@program("widths", "rough")
 @full_precision
 def _tangent(
     problem: Problem,

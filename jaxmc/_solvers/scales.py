@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide, full_precision, norm, root
 from jaxmc._numerics.checks import check_number, static_count
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
 from jaxmc._solvers.api import Ridge, checked_problem
@@ -36,7 +37,7 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
     return _rms_error(obs, estimate)
 
 
-@jax.jit
+@program(is_small=True)
 def _rms_error(obs: Observations, x: Array | Solution) -> Array:
     cells = x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
     residual = obs.residual(cells)
@@ -67,7 +68,7 @@ def lambda_max(
     return _lambda_max(checked_problem(obs, Scaled if scaled else Penalized, 0, *terms))
 
 
-@jax.jit
+@program()
 @full_precision
 def _lambda_max(problem: Problem) -> Array:
     if problem.obs.shape[0] < problem.obs.shape[1]:

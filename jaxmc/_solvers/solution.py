@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics.arrays import Code, full_precision, select
 from jaxmc._numerics.checks import check_indices
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
 from jaxmc._terms.features import Coefficients, Features, feature_counts
@@ -203,7 +204,7 @@ class Solution:
         )
 
 
-@jax.jit
+@program(is_small=True)
 def _predict(sol: Solution, rows: Array, cols: Array) -> Array:
     if sol.left.ndim > 2:
         return jax.vmap(_predict, (0, None, None))(sol, rows, cols)

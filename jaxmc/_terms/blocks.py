@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import cross, fixed_noise, full_precision
 from jaxmc._numerics.linalg import qr
+from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import pytree
 from jaxmc._observations import Layout
 
@@ -122,7 +123,7 @@ class SparseBlock(Block):
         )
 
 
-@jax.jit
+@program(is_small=True)
 @full_precision
 def sparse_block(layout: Layout, row_scales: Array) -> SparseBlock:
     cells = jax.lax.stop_gradient(layout.values)

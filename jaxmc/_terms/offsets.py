@@ -13,6 +13,7 @@ from jax import Array
 from jaxmc._numerics.arrays import as_float, divide, magnitude
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.checks import check_number
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Layout, Observations
 from jaxmc._terms.feature_map import FeatureMap
 from jaxmc._terms.features import NO_FEATURES, Coefficients, Features
@@ -284,7 +285,7 @@ def _mean(obs: Layout) -> Array:
     return jax.lax.stop_gradient(jnp.clip(mean, low, high))
 
 
-@jax.jit
+@program(is_small=True)
 def fit_offsets(observations: Observations, ridge: Array) -> Offsets:
     """The offsets that minimise ‖r‖² + their penalty, with no low-rank part."""
     obs, term = observations.packed(), RidgeOffsets(ridge)

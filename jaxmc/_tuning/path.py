@@ -1,6 +1,5 @@
 """Warm-started paths over λ, and cross-validation along them."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_vector, static_count
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
 from jaxmc._observations.weights import Weights
@@ -149,7 +149,7 @@ def _checked_lams(lams: ArrayLike) -> Array:
     return lams
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@program("method")
 def _path(
     obs: Observations,
     lams: Array,
@@ -179,7 +179,7 @@ def _path(
     return jax.tree.map(lambda x: x[jnp.argsort(order)], results)
 
 
-@functools.partial(jax.jit, static_argnames=("folds", "method"))
+@program("folds", "method")
 def _folds(
     key: Array,
     obs: Observations,

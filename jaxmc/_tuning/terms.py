@@ -7,6 +7,7 @@ import jax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights, marginals, smoothed_weights
 
@@ -45,7 +46,7 @@ def solver_arguments(
     return arguments | {"offsets": values["offsets"]}, held_out_weights
 
 
-@jax.jit
+@program(is_small=True)
 def _evaluated(terms: Terms, values: Values, obs: Observations) -> dict[str, Any]:
     given = _checked(terms(values, obs))
     if callable(given.get("features")):

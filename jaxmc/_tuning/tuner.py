@@ -1,7 +1,6 @@
 """The tuner's step, and `Tuner`, which drives it in the style of optax."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import select
 from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
@@ -160,7 +160,7 @@ def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Searc
     return _begin(train, checked, own, as_pytree(tuner.terms), tuner.shrinkage, *static)
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6, 7))
+@program("scaled", "fixed", "optimiser")
 def _begin(
     train: Observations,
     start: Values,
@@ -200,12 +200,12 @@ def step(
     return search, params, mean, fits
 
 
-@jax.jit
+@program(is_small=True)
 def params_at(space: Space, point: Array) -> Values:
     return space.values(point)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@program("scaled", "loss")
 def evaluate(
     scaled: bool,
     loss: Loss | None,
@@ -235,7 +235,7 @@ def _averaged(evaluations: list[Evaluation]) -> Evaluation:
     return Evaluation(loss.mean(0), gradient.mean(0), rank.max(), converged.all())
 
 
-_advance = jax.jit(advance, static_argnums=3)
+_advance = program("optimiser", is_small=True)(advance)
 
 
 def _state(space: Space, search: Search, count: Array, sol: Solution) -> TunerState:
@@ -246,7 +246,7 @@ def _state(space: Space, search: Search, count: Array, sol: Solution) -> TunerSt
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program("tuner")
 def _update(
     tuner: Tuner, state: TunerState, train: Observations, held_out: Observations
 ) -> TunerState:
@@ -270,7 +270,7 @@ def _update(
     return select(state.done, state, new)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@program("tuner")
 def _run(
     tuner: Tuner,
     state: TunerState,

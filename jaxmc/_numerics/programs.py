@@ -1,0 +1,89 @@
+"""`jax.jit` for entry points: small problems compile quickly, and old code is dropped.
+
+JAX keeps every program that it has compiled for as long as the function lives. A solver
+holds up to 2,500 memory maps, and Linux ends a process at 65,530. So each set of shapes
+gets a function of its own here, and only the most recently used ones are kept.
+"""
+
+import collections
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The programs kept: solvers and their like, and those a tenth of that size. More would
+# spare a loop over many shapes its recompilations, for 100 MiB and 2,500 maps each.
+_MAX_LARGE, _MAX_SMALL = 16, 48
+# If no array is larger, a CPU runs the code unoptimised. That compiles in under a third
+# of the time, and runs in thrice the time: seconds saved once, for 10 ms in each solve.
+_MAX_UNOPTIMISED_SIZE = 2**14
+
+_large: collections.OrderedDict = collections.OrderedDict()
+_small: collections.OrderedDict = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+def program(*static: str, is_small: bool = False) -> Callable[[F], F]:
+    """Compile a function of positional arguments, of which those named are static."""
+
+    def decorate(function: Any) -> Any:
+        names = list(inspect.signature(function).parameters)
+        positions = tuple(map(names.index, static))
+
+        @functools.wraps(function)
+        def call(*args: Any) -> Any:
+            traced = [x for k, x in enumerate(args) if k not in positions]
+            leaves, structure = jax.tree.flatten(traced)
+            is_quick = _is_tiny(leaves) and _is_top_level(leaves)
+            arrays = tuple((np.shape(x), getattr(x, "dtype", None)) for x in leaves)
+            key = function, is_quick, structure, arrays, *(args[k] for k in positions)
+            kept, limit = (_small, _MAX_SMALL) if is_small else (_large, _MAX_LARGE)
+            with _lock:
+                if key not in kept:
+                    kept[key] = _jit(function, positions, is_quick)
+                kept.move_to_end(key)
+                while len(kept) > limit:
+                    kept.popitem(last=False)[1].clear_cache()
+                jitted = kept[key]
+            return jitted(*args)
+
+        return call
+
+    return decorate
+
+
+def _jit(function: Callable, static: tuple[int, ...], is_quick: bool) -> Any:
+    @functools.wraps(function)
+    def copy(*args: Any) -> Any:
+        return function(*args)
+
+    options = _quick_options() if is_quick else None
+    return jax.jit(copy, static_argnums=static, compiler_options=options)
+
+
+def _is_tiny(leaves: list) -> bool:
+    is_short = all(np.size(x) <= _MAX_UNOPTIMISED_SIZE for x in leaves)
+    return is_short and jax.default_backend() == "cpu"
+
+
+def _is_top_level(leaves: list) -> bool:
+    """Only such a call may have options. Under `jit`, even a constant is traced."""
+    probe = jax.device_put(np.False_)
+    return not any(isinstance(x, jax.core.Tracer) for x in (probe, *leaves))
+
+
+def _quick_options() -> dict[str, Any]:
+    options = {
+        "xla_backend_optimization_level": 0,
+        "xla_llvm_disable_expensive_passes": True,
+    }
+    # The older code generator is the faster one. Later versions do not have it.
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
