@@ -274,7 +274,7 @@ def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
 
 def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
     uncapped, outcomes = tune(), []
-    monkeypatch.setattr(stages, "_TRIAL_CAP", 6)
+    monkeypatch.setattr(stages, "TRIAL_CAP", 6)
     monkeypatch.setattr(host, "host_caps", lambda obs, max_rank: (6, 30))
     monkeypatch.setattr(host, "warn_of_outcome", lambda x, *_: outcomes.extend(x))
     tuned = tune()

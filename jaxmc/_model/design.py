@@ -97,22 +97,19 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
     )
 
 
-def tuning_terms(
-    design: Design, data: Encoded, is_split: bool
-) -> tuple[Terms | None, Values]:
-    """The tuner's terms and the start. ``is_split``: held-out cells are of ``data``."""
+def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
+    """The terms for the core's tuner. ``is_split``: held-out cells are of ``data``."""
     constants = {
         "datafit": design.loss.datafit(),
         "cell_weights": data.cell_weights,
         "held_out_weights": data.cell_weights if is_split else None,
     }
     constants = {key: x for key, x in constants.items() if x is not None}
-    start = _start(design, data)
-    if not (constants or start):
-        return None, start
+    if not (constants or own_hyperparameters(design, data)):
+        return None
     tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
     bases = jax.tree.map(as_float, design.pattern_bases)
-    return Partial(_terms, constants, tables, bases), start
+    return Partial(_terms, constants, tables, bases)
 
 
 def _description(
@@ -125,20 +122,26 @@ def _description(
     return Description(table, encoding, encoding.apply(name, table), positions)
 
 
+def as_matrix(matrix: scipy.sparse.csr_array) -> Any:
+    """Dense, unless that wastes too much."""
+    limit = _MAX_CELLS_PER_ENTRY * max(matrix.nnz, len(matrix.indptr))
+    return matrix.toarray() if np.prod(matrix.shape) <= limit else matrix
+
+
 def _block(matrix: scipy.sparse.csr_array) -> Block:
-    if np.prod(matrix.shape) <= _MAX_CELLS_PER_ENTRY * max(
-        matrix.nnz, len(matrix.indptr)
-    ):
-        return DenseBlock(as_float(matrix.toarray()))
+    if isinstance(dense := as_matrix(matrix), np.ndarray):
+        return DenseBlock(as_float(dense))
     return features.sparse(matrix)
 
 
-def _start(design: Design, data: Encoded) -> Values:
+def own_hyperparameters(design: Design, data: Encoded) -> Values:
+    """Those beyond λ, the mix and the offsets' penalties."""
+
     def positive(start: float, low: float, high: float, step: float) -> Hyperparameter:
         return Hyperparameter(start, True, low, high, step)
 
     start: Values = {}
-    for axis, (side, size) in enumerate(zip(SIDES, data.obs.shape, strict=True)):
+    for axis, (side, size) in enumerate(zip(SIDES, data.entries.shape, strict=True)):
         if design.descriptions[axis]:
             start[f"{side}_features"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 1.0)
         if design.uses_pattern:

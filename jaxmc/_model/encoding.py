@@ -1,14 +1,17 @@
-"""Entries as the core takes them: in a layout, in a precision, and near size 1."""
+"""Entries as the solvers take them: in a precision, near size 1, and in a layout."""
 
 import contextlib
+import dataclasses
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxmc._model.entries import Entries
 from jaxmc._numerics.arrays import float64
-from jaxmc._observations import Observations, observe, observe_entries
+from jaxmc._observations import DenseObservations, Observations, observe_entries
 
 # Float64 allows a smaller λ, and up to this many entries it costs little more.
 _MAX_FLOAT64_ENTRIES = 50_000
@@ -17,29 +20,46 @@ _MAX_FLOAT64_ENTRIES = 50_000
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5
 
 
-class Encoded(NamedTuple):
-    """``obs`` holds the values of ``entries`` over ``unit``, in the same order."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoded:
+    """The solvers see the values of ``entries`` over ``unit``."""
 
     entries: Entries
-    obs: Observations
     unit: float
+    dtype: np.dtype
+    is_dense: bool
+
+    @functools.cached_property
+    def obs(self) -> Observations:
+        """For the core, with the entries in the same order."""
+        rows, cols, values = self.entries[:3]
+        values = (values / self.unit).astype(self.dtype)
+        if not self.is_dense:
+            return observe_entries(rows, cols, values, self.entries.shape)
+        cells = self.as_cells(values), self.as_cells(np.ones(len(values), bool))
+        return DenseObservations(*jax.device_put(cells))
 
     @property
     def cell_weights(self) -> np.ndarray | None:
         if self.entries.weights is None:
             return None
-        return self.as_cells(self.entries.weights).astype(self.obs.values.dtype)
+        return self.as_cells(self.entries.weights.astype(self.dtype))
 
     def as_cells(self, by_entry: np.ndarray) -> np.ndarray:
         """In the shape of ``obs.values``."""
-        cells = np.zeros(self.obs.values.shape, by_entry.dtype)
-        cells[np.asarray(self.obs.observed)] = by_entry
+        if not self.is_dense:
+            return by_entry
+        cells = np.zeros(self.entries.shape, by_entry.dtype)
+        cells[self.entries.rows, self.entries.cols] = by_entry
         return cells
 
-    def entries_in(self, part: Observations) -> Entries:
-        """Those that a part of ``obs`` holds."""
-        is_entry = np.asarray(self.obs.observed)
-        return self.entries.subset(np.asarray(part.observed)[is_entry])
+    def part(self, keep: np.ndarray) -> Observations:
+        """``obs`` with only those entries. JAX would compile each step of `subset`."""
+        observed = self.as_cells(keep)
+        values, observed = jax.device_put(
+            (observed * np.asarray(self.obs.values), observed)
+        )
+        return self.obs.replace(values=values, observed=observed)
 
 
 def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
@@ -52,12 +72,6 @@ def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:
     """In the unit and the layout that suit the training entries, ``like``."""
     # A power of two loses no digits, and keeps the squares within float32's range.
     unit = 1.0 if keeps_unit else 2.0 ** math.frexp(np.abs(like.values).max())[1]
-    rows, cols, values = entries.rows, entries.cols, entries.values / unit
     max_cells = max(_MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY * len(like.values))
-    if math.prod(like.shape) > max_cells:
-        return Encoded(
-            entries, observe_entries(rows, cols, values, entries.shape), unit
-        )
-    matrix = np.full(entries.shape, np.nan)
-    matrix[rows, cols] = values
-    return Encoded(entries, observe(matrix), unit)
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    return Encoded(entries, unit, dtype, math.prod(like.shape) <= max_cells)

@@ -4,7 +4,6 @@ import numpy as np
 
 from jaxmc._model.design import Design
 from jaxmc._model.encoding import Encoded
-from jaxmc._observations.splitting import Split, partition
 
 # With fewer observed lines, holding one out would change the problem too much.
 _MIN_LINES = 10
@@ -20,9 +19,10 @@ def empty_axes(design: Design, data: Encoded) -> list[int]:
     ]
 
 
-def splits_by_line(design: Design, data: Encoded, folds: int, seed: int) -> list[Split]:
-    """Half of the lines go to one fold each as a whole, and the rest cell by cell.
+def folds_by_line(design: Design, data: Encoded, folds: int, seed: int) -> np.ndarray:
+    """The fold of each entry.
 
+    Half of the lines go to one fold each as a whole, and the rest cell by cell.
     Along an order, lines go in stretches as long as the typical empty one.
     """
     rng, entries = np.random.default_rng(seed % 2**32), data.entries
@@ -33,8 +33,7 @@ def splits_by_line(design: Design, data: Encoded, folds: int, seed: int) -> list
         groups = (np.cumsum(counts > 0) - 1) // length
         drawn = (rng.permutation(groups[-1] + 1) % (2 * folds))[groups[entries[axis]]]
         labels = np.where(drawn % 2 == 0, drawn // 2, labels)
-    cells = data.as_cells(labels)
-    return [partition(data.obs, cells == fold) for fold in range(folds)]
+    return labels
 
 
 def _stretch(counts: np.ndarray, folds: int) -> int:

@@ -1,23 +1,26 @@
 """Errors on held-out cells, for the report and for the intervals."""
 
-import jax
+from collections.abc import Iterable
+
 import numpy as np
-from jax import Array
 
 from jaxmc._model.baselines import baseline_estimates
 from jaxmc._model.encoding import Encoded
+from jaxmc._model.entries import Entries
 from jaxmc._model.intervals import Calibration, calibrate
 from jaxmc._model.liking import Liking, fit_liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.scaling import ColumnScaling
-from jaxmc._observations import Observations
-from jaxmc._observations.splitting import Split
+from jaxmc._model.uncompiled.cells import Cells
+from jaxmc._model.uncompiled.offsets import Offsets, likely_ridge
 from jaxmc._solvers.solution import Solution
-from jaxmc._terms.offsets import fit_offsets, likely_ridge
+
+# With the mask of the entries that it was not trained on; None for a validation set.
+Scored = tuple[np.ndarray | None, Solution]
 
 
 def score(
-    fits: list[tuple[Split, Solution]],
+    fits: list[Scored],
     data: Encoded,
     validation: Encoded | None,
     scaling: ColumnScaling,
@@ -26,14 +29,13 @@ def score(
 ) -> tuple[dict[str, float], Calibration, Liking]:
     """The held-out RMSE of the fit and of each baseline, and the calibrations."""
     unit, parts = data.unit, []
-    for (train, held_out), sol in fits:
-        known, wanted = (
-            data.entries_in(train),
-            (validation or data).entries_in(held_out),
-        )
+    for mask, sol in fits:
+        known, wanted = data.entries, (validation or data).entries
+        if mask is not None:
+            known, wanted = known.subset(~mask), wanted.subset(mask)
         fit, offsets = (
-            unit * np.asarray(x, float)[np.asarray(held_out.observed)]
-            for x in _held_out_estimates(sol, train, held_out)
+            unit * _estimates(sol, wanted),
+            _offsets_alone(known, wanted, unit),
         )
         estimates = {"fit": loss.mean(fit), "offsets alone": offsets}
         estimates |= baseline_estimates(known, wanted, scaling, is_table)
@@ -52,9 +54,26 @@ def score(
     return rmse, calibrate(scores, null_errors, rows, cols), fit_liking(fit, values)
 
 
-@jax.jit
-def _held_out_estimates(
-    sol: Solution, train: Observations, held_out: Observations
-) -> tuple[Array, Array]:
-    offsets = fit_offsets(train, likely_ridge(train))
-    return sol._at_cells(held_out), offsets.at_cells(held_out)
+def entry_losses(fits: Iterable[Scored], source: Encoded, loss: Loss) -> np.ndarray:
+    """The squared error of each held-out entry; under Huber's loss, the absolute."""
+    parts = []
+    for mask, sol in fits:
+        wanted = source.entries if mask is None else source.entries.subset(mask)
+        errors = loss.mean(_estimates(sol, wanted)) - wanted.values / source.unit
+        weights = 1 if wanted.weights is None else wanted.weights
+        parts.append(weights * (np.abs(errors) if loss.name == "huber" else errors**2))
+    return np.concatenate(parts)
+
+
+def _estimates(sol: Solution, wanted: Entries) -> np.ndarray:
+    rows, cols, rank = wanted.rows, wanted.cols, int(sol.rank)
+    left, right = (np.asarray(x[:, :rank], float) for x in (sol.left, sol.right))
+    offsets = sol.row_offsets[rows].astype(float) + sol.col_offsets[cols] + sol.mean
+    return Cells(rows, cols, wanted.shape).sample(left, right) + offsets
+
+
+def _offsets_alone(known: Entries, wanted: Entries, unit: float) -> np.ndarray:
+    cells, values = Cells(known.rows, known.cols, known.shape), known.values / unit
+    term = Offsets(cells, np.ones_like(values), likely_ridge(cells, values))
+    there = term.on(Cells(wanted.rows, wanted.cols, wanted.shape))
+    return unit * there.at_cells(term.fit(values))

@@ -1,102 +1,147 @@
-"""Choose the hyperparameters on held-out cells, and score the choice there."""
+"""Choose the hyperparameters on held-out cells, and make the fits to score there."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
-from jax import Array
+import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jaxmc._model.design import Design, tuning_terms
+from jaxmc._model import thin
+from jaxmc._model.design import Design, own_hyperparameters, tuning_terms
 from jaxmc._model.encoding import Encoded
-from jaxmc._model.held_out_lines import empty_axes, splits_by_line
+from jaxmc._model.holdout import held_out_masks
 from jaxmc._model.options import FitOptions
+from jaxmc._model.scoring import Scored, entry_losses
+from jaxmc._model.uncompiled.engine import Uncompiled
+from jaxmc._model.uncompiled.sample import Sample
 from jaxmc._numerics.checks import check_number
-from jaxmc._observations import Observations
-from jaxmc._observations.splitting import Split, partition, shuffled_positions
+from jaxmc._solvers.api import MAX_STEPS
 from jaxmc._solvers.solution import Solution
-from jaxmc._tuning.host import solve_on_host
-from jaxmc._tuning.splits import make_splits
-from jaxmc._tuning.terms import Terms
-from jaxmc._tuning.tune import Tuned, lambda_ratio, tune_on_splits
+from jaxmc._tuning.engine import Engine
+from jaxmc._tuning.host import Compiled
+from jaxmc._tuning.tune import Tuned, lambda_ratio, refit, tune_on_splits
 from jaxmc._tuning.tuner import Tuner
 
-# Up to this many entries a single split is too noisy to tune on, and folds, which cost
-# a solve each, are affordable.
-_MAX_CROSS_VALIDATED_ENTRIES, _FOLDS = 5000, 5
-# Up to this many entries, the held-out fifth is scored in parts, at a solve each. A fit
-# to 95% of the data errs nearly as the final one does. On smooth tables a fit to 80%
-# errs so much more that its 90% intervals would cover 93%.
-_MAX_RESCORED_ENTRIES, _RESCORED_PARTS = 50_000, 4
-# The gap of the search's solves with features, whose last digits come slowly. A looser
-# one is faster, but moves the held-out error by more than the search can gain.
+# The gap of the search's solves with features or on thin data, whose last digits come
+# slowly. A looser one is faster, but moves the held-out error by more than the search
+# can gain.
 _SEARCH_TOL = 2e-3
+# Beyond this many entries, compiled code saves more time than it takes to compile.
+_MAX_UNCOMPILED_ENTRIES = 300_000
+# Above λ_max for any data in the solvers' unit, and far from overflow.
+_NO_LOW_RANK = 1e12
+# A fit of rank zero is reported at this multiple of λ_max, which covers the error of
+# that figure. A larger one would say less about where the rank starts to grow.
+_ABOVE_LAMBDA_MAX = 1.01
+
+
+class _Task(NamedTuple):
+    """A search, with observations of the engine's kind."""
+
+    engine: Engine
+    tuner: Tuner
+    obs: Any
+    splits: list[tuple[Any, Any]]
+    start: dict[str, Any]
+    options: FitOptions
+
+    def tune(
+        self, lam: float | None, mix: float | None
+    ) -> tuple[Tuned, list[Solution]]:
+        return tune_on_splits(
+            self.engine,
+            self.obs,
+            self.splits,
+            {"lam": lam, "mix": mix, "offsets": self.options.offsets},
+            self.tuner,
+            start=self.start,
+            tol=self.options.tol,
+            progress=self.options.progress,
+        )
 
 
 def select_fit(
     data: Encoded, validation: Encoded | None, design: Design, options: FitOptions
-) -> tuple[Tuned, list[tuple[Split, Solution]]]:
-    """The tuned fit, on the host and in the unit of ``data``, and the fits to score.
-
-    Each of those comes with its split, and was not trained on the held-out part.
-    """
-    key, obs = jax.random.key(options.seed), data.obs
-    count, folds = len(data.entries.values), options.folds
-    if folds is None and validation is None and count <= _MAX_CROSS_VALIDATED_ENTRIES:
-        folds = min(_FOLDS, count)
-    splits = make_splits(key, obs, validation.obs if validation else None, folds)
-    by_line = validation is None and bool(empty_axes(design, data))
-    if by_line:
-        splits = splits_by_line(design, data, folds or _FOLDS, options.seed)[
-            : len(splits)
-        ]
-    lam = None if options.lam is None else options.lam / data.unit
-    terms, start = tuning_terms(design, data, is_split=validation is None)
+) -> tuple[Tuned, list[Scored]]:
+    """The tuned fit and the fits to score, in NumPy and in the unit of ``data``."""
     check_number("tol", options.tol)
-    search_tol = max(options.tol, _SEARCH_TOL * design.has_features)
-    tuned, fits = tune_on_splits(
-        obs,
-        splits,
-        {"lam": lam, "mix": options.mix, "offsets": options.offsets},
-        Tuner(tol=search_tol, max_rank=options.max_rank, terms=terms),
-        start=start,
-        tol=options.tol,
-        progress=options.progress,
+    if validation is not None and options.folds is not None:
+        raise ValueError("Give validation or folds, but not both.")
+    is_compiled, is_thin = _is_compiled(data, design), thin.is_thin(data.entries)
+    engine: Engine = Compiled() if is_compiled else Uncompiled()
+
+    def part(source: Encoded, keep: np.ndarray | None = None) -> Any:
+        if is_compiled:
+            return source.obs if keep is None else source.part(keep)
+        entries = source.entries if keep is None else source.entries.subset(keep)
+        return Sample(entries, source.unit, source.dtype, design)
+
+    def losses(fits: list[Solution]) -> np.ndarray:
+        scored = zip(masks, jax.device_get(fits), strict=True)
+        return entry_losses(scored, validation or data, design.loss)
+
+    obs = part(data)
+    masks: list[Any]
+    if validation is None:
+        masks, rescored = held_out_masks(data, design, options)
+        splits = [(part(data, ~mask), part(data, mask)) for mask in masks]
+    else:
+        masks, rescored, splits = [None], [], [(obs, part(validation))]
+    tuner = Tuner(
+        tol=max(options.tol, _SEARCH_TOL * (design.has_features or is_thin)),
+        max_rank=options.max_rank,
+        terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
-    is_one_split = folds is None and validation is None and not by_line
-    if is_one_split and count <= _MAX_RESCORED_ENTRIES:
-        splits = _subdivided(key, obs, held_out=splits[0][1])
-        fits = [
-            _refit(tuned, obs, train, fits[0], terms, options) for train, _ in splits
-        ]
-    tuned = dataclasses.replace(tuned, solution=jax.device_get(tuned.solution))
-    return tuned, list(zip(splits, fits, strict=True))
-
-
-def _subdivided(key: Array, obs: Observations, held_out: Observations) -> list[Split]:
-    """Hold out one part of those cells at a time."""
-    parts = shuffled_positions(key, obs) % _RESCORED_PARTS
-    masks = (held_out.observed & (parts == k) for k in range(_RESCORED_PARTS))
-    return [partition(obs, mask) for mask in masks]
-
-
-def _refit(
-    tuned: Tuned,
-    obs: Observations,
-    train: Observations,
-    init: Solution,
-    terms: Terms | None,
-    options: FitOptions,
-) -> Solution:
-    """The fit to a part of ``obs``. ``init`` must not depend on the held-out cells."""
-    lam = tuned.lam * lambda_ratio(train, obs, scaled=False)
-    params = tuned.params | {"lam": lam}
+    task = _Task(engine, tuner, obs, splits, own_hyperparameters(design, data), options)
+    # BLAS threads gain nothing on thin matrices, and would take the cores from XLA's.
     with threadpool_limits(1, "blas"):
-        return solve_on_host(
-            params,
-            train,
-            init,
-            scaled=False,
-            terms=terms,
-            tol=options.tol,
-            max_rank=options.max_rank,
+        found = (
+            _offsets_alone(task, losses) if is_thin and options.lam is None else None
         )
+        lam = None if options.lam is None else options.lam / data.unit
+        tuned, fits = found or task.tune(lam, options.mix)
+        if rescored:
+            masks = rescored
+            fits = [_refit(task, tuned, part(data, ~mask), fits[0]) for mask in masks]
+    tuned = dataclasses.replace(tuned, solution=jax.device_get(tuned.solution))
+    return tuned, list(zip(masks, jax.device_get(fits), strict=True))
+
+
+def _is_compiled(data: Encoded, design: Design) -> bool:
+    is_supported = design.loss.name == "squared" and design.ordered_axis is None
+    return not is_supported or len(data.entries.values) > _MAX_UNCOMPILED_ENTRIES
+
+
+def _offsets_alone(
+    task: _Task, losses: Callable[[list[Solution]], np.ndarray]
+) -> tuple[Tuned, list[Solution]] | None:
+    """The tuned fit of rank zero; None if a low-rank part does better."""
+    engine, tuner, mix = task.engine, task.tuner, task.options.mix
+    tuned, null = task.tune(_NO_LOW_RANK, thin.MIX if mix is None else mix)
+
+    def trials() -> Iterator[np.ndarray]:
+        largest = engine.lambda_max(tuner, tuned.params, task.splits[0][0])
+        loose, fits = dataclasses.replace(tuner, tol=thin.TEST_TOL), null
+        for share in thin.SHARES if largest > 0 else ():
+            params = tuned.params | {"lam": share * largest}
+            fits = [
+                engine.solve(loose, params, train, init, "trial")
+                for (train, _), init in zip(task.splits, fits, strict=True)
+            ]
+            yield losses(fits)
+
+    if thin.shows_gain(losses(null), trials()):
+        return None
+    lam = _ABOVE_LAMBDA_MAX * engine.lambda_max(tuner, tuned.params, task.obs) or 1.0
+    params = tuned.params | {"lam": lam}
+    sol = refit(engine, tuner, params, task.obs, tuned.solution, task.options.tol)
+    return dataclasses.replace(tuned, lam=lam, params=params, solution=sol), null
+
+
+def _refit(task: _Task, tuned: Tuned, train: Any, init: Solution) -> Solution:
+    """The fit to a part of the data. ``init`` must not depend on the held-out cells."""
+    lam = tuned.lam * lambda_ratio(train, task.obs, scaled=False)
+    tuner = dataclasses.replace(task.tuner, max_steps=MAX_STEPS)
+    return task.engine.solve(tuner, tuned.params | {"lam": lam}, train, init)

@@ -117,7 +117,7 @@ class Solution:
     @property
     def rank(self) -> Array:
         """The rank of X, without the offsets."""
-        return jnp.sum(self.singular_values > 0, axis=-1)
+        return (self.singular_values > 0).sum(axis=-1)
 
     @property
     def converged(self) -> Array:

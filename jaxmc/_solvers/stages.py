@@ -25,7 +25,8 @@ SPARSE_MAX_RANK = 128
 _MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
 # A trial point is abandoned once a cap this wide binds. A wider one would waste fewer
 # trials, but compile solvers that the final fit does not need.
-_TRIAL_CAP = _CAPS[1]
+TRIAL_CAP = _CAPS[1]
+LAST_SPARSE_CAP = _CAPS[-1]
 
 
 def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
@@ -40,7 +41,11 @@ def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
 
 def host_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     """The caps for concrete input, which compiles only those that it reaches."""
-    last = _last_cap(obs, _CAPS[-1]) if max_rank is None else min(*obs.shape, max_rank)
+    last = (
+        _last_cap(obs, LAST_SPARSE_CAP)
+        if max_rank is None
+        else min(*obs.shape, max_rank)
+    )
     is_sparse = not isinstance(obs, DenseObservations)
     skips_first = is_sparse and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
     return _up_to(last, _CAPS[skips_first:], ratio=2)
@@ -114,7 +119,7 @@ def solve_unpadded(
             sol = when(needed, functools.partial(run_padded, sol, cap, needed), sol)
         elif needed:
             sol = run(sol, cap, max_steps)
-            if is_trial and cap >= _TRIAL_CAP:
+            if is_trial and cap >= TRIAL_CAP:
                 break
     return sol
 

@@ -19,7 +19,7 @@ from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
 RIGOROUS_SIZE = 2048
 # Beyond it, the chance that one Lanczos test passes a level that is too low. The
 # test's steps grow with the logarithm of its inverse.
-_FALSE_PASS = 1e-6
+FALSE_PASS = 1e-6
 # More steps prove levels closer to the norm, and take longer to refuse the others.
 _LANCZOS_STEPS = 1000
 # A larger Krylov space needs fewer restarts, and more memory and orthogonalisation.
@@ -160,7 +160,7 @@ def _lanczos_test(
             image = _gram_product(obs, cells, vector[:, None])[:, 0]
             return deflate(image + (lifted @ vector) @ lifted)
 
-        return is_below(complement, start, level, _FALSE_PASS, definite)
+        return is_below(complement, start, level, FALSE_PASS, definite)
 
     return is_above
 

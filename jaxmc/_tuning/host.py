@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmc._observations import Observations
-from jaxmc._observations.splitting import Split
 from jaxmc._solvers.api import MAX_STEPS
 from jaxmc._solvers.choice import choose_solver
+from jaxmc._solvers.scales import lambda_max
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.stages import host_caps, solve_unpadded
+from jaxmc._tuning.engine import Engine, Role
 from jaxmc._tuning.history import History, stacked, warn_of_outcome
-from jaxmc._tuning.terms import Terms, Values
-from jaxmc._tuning.tuner import Start, Tuner, begin, params_at, step
+from jaxmc._tuning.terms import Terms, Values, solver_arguments
+from jaxmc._tuning.tuner import Start, Tuner, begin, evaluation, params_at, step
 from jaxmc._tuning.validation import problem_with
 
 
@@ -50,33 +51,64 @@ def solve_on_host(
     return solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
 
 
+class Compiled:
+    """The `Engine` of the core."""
+
+    begin = staticmethod(begin)
+    evaluate = staticmethod(evaluation)
+
+    def solve(
+        self,
+        tuner: Tuner,
+        params: Values,
+        train: Observations,
+        init: Solution | None,
+        role: Role = "search",
+    ) -> Solution:
+        return solve_on_host(
+            params,
+            train,
+            init,
+            scaled=tuner.scaled,
+            terms=tuner.terms,
+            tol=tuner.tol,
+            max_rank=tuner.max_rank,
+            max_steps=tuner.max_steps,
+            is_trial=role == "trial",
+        )
+
+    def lambda_max(self, tuner: Tuner, params: Values, train: Observations) -> float:
+        arguments, _ = solver_arguments(params, train, tuner.terms)
+        return float(lambda_max(train, scaled=tuner.scaled, **arguments))
+
+    def max_rank(self, tuner: Tuner, train: Observations) -> int:
+        return host_caps(train, tuner.max_rank)[-1]
+
+
 def search_on_host(
+    engine: Engine,
     tuner: Tuner,
-    splits: list[Split],
+    splits: list[tuple[Any, Any]],
     start: Start,
     max_evaluations: int,
     on_evaluation: Callable[[int], None],
 ) -> Outcome:
     """Repeat the tuner's step. ``on_evaluation`` is told the rank after each."""
-    solve = functools.partial(
-        solve_on_host,
-        scaled=tuner.scaled,
-        terms=tuner.terms,
-        tol=tuner.tol,
-        max_rank=tuner.max_rank,
-        max_steps=tuner.max_steps,
-    )
-    space, search = begin(tuner, splits[0][0], start)
+    space, search = engine.begin(tuner, splits[0][0], start)
     fits: list[Any] = [None] * len(splits)
     records: list[dict[str, Any]] = []
     best_fits, best_loss = fits, math.inf
     # A binding cap is answered by a larger λ, which needs no wider solver, until a
     # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
-    last_cap, statuses = host_caps(splits[0][0], tuner.max_rank)[-1], []
+    last_cap, statuses = engine.max_rank(tuner, splits[0][0]), []
     while not search.done and len(records) < max_evaluations:
-        solve_now = functools.partial(solve, is_trial=is_trial)
-        search, params, mean, fits = step(tuner, space, search, splits, fits, solve_now)
+        solve = functools.partial(
+            engine.solve, tuner, role="trial" if is_trial else "search"
+        )
+        search, params, mean, fits = step(
+            tuner, space, search, splits, fits, solve, engine.evaluate
+        )
         status = max(np.asarray(fit.status) for fit in fits)
         steps = sum(int(fit.steps) for fit in fits)
         scores = {

@@ -19,6 +19,9 @@ from jaxmc._terms.offsets import checked_ridge, likely_ridge
 from jaxmc._tuning.space import IDENTITY, LOG, Context, Declaration
 from jaxmc._tuning.terms import solver_arguments
 
+# Either end is two steps away at most. Near 1 the solves are the slowest.
+FIRST_MIX = 0.35
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -145,8 +148,7 @@ HYPERPARAMETERS = (
         "mix",
         IDENTITY,
         checked=_number("mix", at_most=1),
-        # Either end is two steps away at most. Near 1 the solves are the slowest.
-        start=lambda context, unit: 0.35,
+        start=lambda context, unit: FIRST_MIX,
         bounds=lambda context: (0.0, 1.0),
         step=lambda context: 0.35,
     ),

@@ -107,6 +107,7 @@ def advance(
     point, has_accepted = search.point, ~jnp.isnan(search.accepted).any()
     gradient = jnp.where(box.free, gradient, 0)
     backtracks = (rank == 0) & has_accepted & (search.backtracks < _MAX_BACKTRACKS)
+    backtracks &= (box.free & ~jnp.isnan(box.fallback)).any()  # unless λ is fixed
     has_gradient = jnp.isfinite(gradient).all() & converged & ~backtracks
 
     # The optimiser sees the logarithm of the loss, continued through zero.

@@ -146,13 +146,14 @@ def make_space(
     for parameter in reversed(declared):
         name = parameter.name
         context = Context(train, scaled, terms, starts | dict.fromkeys(unused))
-        unit = jnp.asarray(parameter.unit(context), dtype)
+        is_fixed = name in (*fixed, *unused)
+        # A fixed value needs no unit, which can take long to compile.
+        unit = jnp.asarray(1 if is_fixed else parameter.unit(context), dtype)
         value = start.get(name, np.asarray(parameter.placeholder))
         value = parameter.start(context, unit) if value is None else value
         starts[name] = jax.tree.map(lambda x: jnp.asarray(x).astype(dtype), value)
         units[name] = jnp.where(unit > 0, unit, 1)
         relative = ravel_pytree(starts[name])[0] / units[name]
-        is_fixed = name in (*fixed, *unused)
         parts.insert(0, _coordinates(parameter, context, relative, is_fixed))
     flat = Coordinates(*map(jnp.concatenate, zip(*parts, strict=True)))
     transforms = tuple((p.name, p.transform) for p in declared)

@@ -12,14 +12,14 @@ from jax.typing import ArrayLike
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.splitting import Split
-from jaxmc._solvers.api import Ridge, checked_problem
+from jaxmc._solvers.api import MAX_STEPS, Ridge, checked_problem
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
+from jaxmc._tuning.engine import Engine
 from jaxmc._tuning.history import History
-from jaxmc._tuning.host import search_on_host, solve_on_host
+from jaxmc._tuning.host import Compiled, search_on_host
 from jaxmc._tuning.hyperparameters import OPTIONAL
 from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
 from jaxmc._tuning.terms import Terms, Values, with_constants
@@ -118,6 +118,7 @@ def tune(
     if tol is not None:
         check_number("tol", tol)
     tuned, _ = tune_on_splits(
+        Compiled(),
         obs,
         make_splits(key, checked_observations(obs), validation, folds, fraction),
         {"lam": lam, "mix": mix, "offsets": offsets},
@@ -140,8 +141,9 @@ def tune(
 
 
 def tune_on_splits(
-    obs: Observations,
-    splits: list[Split],
+    engine: Engine,
+    obs: Any,
+    splits: list[tuple[Any, Any]],
     given: dict[str, Any],
     tuner: Tuner,
     *,
@@ -175,21 +177,11 @@ def tune_on_splits(
         tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
     ):
         best, loss, fits, history, path = search_on_host(
-            tuner, splits, start, limit, show
+            engine, tuner, splits, start, limit, show
         )
         bar.set_description_str("Refitting")
         best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
-        sol = solve_on_host(
-            best,
-            obs,
-            fits[0],
-            scaled=tuner.scaled,
-            terms=tuner.terms,
-            tol=tol,
-            max_rank=tuner.max_rank,
-        )
-    if not sol.converged:
-        warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
+        sol = refit(engine, tuner, best, obs, fits[0], tol)
     # A fixed mix is reported as it was given, not as the data's dtype rounded it.
     best["mix"] = fixed.get("mix", best["mix"])
     chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
@@ -199,7 +191,18 @@ def tune_on_splits(
     ), fits
 
 
-def lambda_ratio(obs: Observations, other: Observations, scaled: bool) -> float:
+def refit(
+    engine: Engine, tuner: Tuner, params: Values, obs: Any, init: Solution, tol: Any
+) -> Solution:
+    """The certified fit, under the limits of a solver and not those of a search."""
+    final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
+    sol = engine.solve(final, params, obs, init, "final")
+    if not sol.converged:
+        warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
+    return sol
+
+
+def lambda_ratio(obs: Any, other: Any, scaled: bool) -> float:
     """A good λ for ``obs`` over one for ``other``, a sample of the same matrix."""
     return (int(obs.count) / int(other.count)) ** (-0.5 if scaled else 0.5)
 

@@ -14,12 +14,17 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import select
 from jaxmc._numerics.checks import check_number, concrete
 from jaxmc._numerics.programs import program
-from jaxmc._observations import Observations
+from jaxmc._observations import DenseObservations, Observations
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.features import checked_features
-from jaxmc._tuning.hyperparameters import HYPERPARAMETERS, checked_own, own_declaration
+from jaxmc._tuning.hyperparameters import (
+    FIRST_MIX,
+    HYPERPARAMETERS,
+    checked_own,
+    own_declaration,
+)
 from jaxmc._tuning.search import Evaluation, Search, advance, initial_search
 from jaxmc._tuning.space import Space, checked_start, make_space
 from jaxmc._tuning.terms import Terms, Values, as_pytree, solver_arguments
@@ -150,14 +155,44 @@ def as_dict(start: Start) -> dict[str, Any]:
 
 def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Search]:
     """Check the start, and make the space and a search that has evaluated nothing."""
+    checked, own = _checked_start(tuner, train, start)
+    static = tuner.scaled, tuner.fixed, tuner.optimizer
+    terms = as_pytree(tuner.terms)
+    return _begin(train, checked, own, terms, None, tuner.shrinkage, *static)
+
+
+def begin_at(
+    tuner: Tuner, start: Values, lambda_max: Callable[[Values], float], dtype: Any
+) -> tuple[Space, Search]:
+    """`begin` for the penalized problem, in a program that serves data of any shape.
+
+    The start must give the offsets' penalties, if there are any.
+    """
+    # The declarations are left with nothing to read of the data but their dtype.
+    train = DenseObservations(
+        *jax.device_put((np.ones((1, 1), dtype), np.ones((1, 1), bool)))
+    )
+    checked, own = _checked_start(dataclasses.replace(tuner, terms=dict), train, start)
+    values = {"mix": FIRST_MIX, "offsets": None} | {
+        name: x.start for name, x in own.items()
+    }
+    values |= {name: x for name, x in checked.items() if x is not None}
+    largest = 1.0 if "lam" in tuner.fixed else lambda_max(values)
+    static = False, tuner.fixed, tuner.optimizer
+    return _begin(train, checked, own, None, largest, tuner.shrinkage, *static)
+
+
+def _checked_start(
+    tuner: Tuner, train: Observations, start: Start
+) -> tuple[Values, Values]:
+    """That of the built-in hyperparameters, and that of the others."""
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")
     given = as_values(dict.fromkeys(Params._fields) | given, tuner.terms)
     checked = checked_start(HYPERPARAMETERS, given, train)
     own = {k: checked_own(k, x) for k, x in given.items() if k not in Params._fields}
-    static = tuner.scaled, tuner.fixed, tuner.optimizer
-    return _begin(train, checked, own, as_pytree(tuner.terms), tuner.shrinkage, *static)
+    return checked, own
 
 
 @program("scaled", "fixed", "optimiser")
@@ -166,13 +201,19 @@ def _begin(
     start: Values,
     own: Values,
     terms: Terms | None,
+    lambda_max: Array | None,
     shrinkage: Array,
     scaled: bool,
     fixed: tuple,
     optimiser: Any,
 ) -> tuple[Space, Search]:
     added = (own_declaration(name, x, shrinkage) for name, x in own.items())
-    declared, start = (*HYPERPARAMETERS, *added), start | dict.fromkeys(own)
+    declared, start = [*HYPERPARAMETERS, *added], start | dict.fromkeys(own)
+    if lambda_max is not None:
+        declared = [
+            x._replace(unit=lambda _: lambda_max) if x.name == "lam" else x
+            for x in declared
+        ]
     space = make_space(declared, start, fixed, train, scaled, terms)
     return space, initial_search(space.coordinates, optimiser)
 
@@ -184,6 +225,7 @@ def step(
     splits: Sequence[Split],
     inits: Sequence[Solution | None],
     solve: Callable[[Values, Observations, Any], Solution],
+    score: Callable[[Tuner, Space, Array, Split, Solution], Evaluation],
 ) -> tuple[Search, Values, Evaluation, list[Solution]]:
     """Solve and evaluate each split at the search's point, average, and advance.
 
@@ -193,8 +235,7 @@ def step(
     params, fits, evaluations = params_at(space, search.point), [], []
     for split, init in zip(splits, inits, strict=True):
         fits.append(solve(params, split[0], init))
-        arguments = (space, search.point, split, fits[-1], tuner.tol)
-        evaluations.append(evaluate(tuner.scaled, tuner.loss, *arguments))
+        evaluations.append(score(tuner, space, search.point, split, fits[-1]))
     mean = _averaged(evaluations)
     search = _advance(search, mean, space.coordinates, tuner.optimizer, tuner.tol)
     return search, params, mean, fits
@@ -205,17 +246,31 @@ def params_at(space: Space, point: Array) -> Values:
     return space.values(point)
 
 
-@program("scaled", "loss")
+def is_free(space: Space) -> bool:
+    """Whether there may be anything to tune."""
+    lower, upper = map(concrete, (space.coordinates.lower, space.coordinates.upper))
+    return lower is None or upper is None or bool((lower < upper).any())
+
+
+def evaluation(
+    tuner: Tuner, space: Space, point: Array, split: Split, sol: Solution
+) -> Evaluation:
+    """The loss and its gradient at a point, given the solution there."""
+    static = tuner.scaled, tuner.loss, is_free(space)
+    return evaluate(*static, space, point, split, sol, tuner.tol)
+
+
+@program("scaled", "loss", "needs_gradient")
 def evaluate(
     scaled: bool,
     loss: Loss | None,
+    needs_gradient: bool,
     space: Space,
     point: Array,
     split: Split,
     sol: Solution,
     tol: float,
 ) -> Evaluation:
-    """The loss and its gradient at a point, given the solution there."""
     tolerance = jnp.asarray(_GRADIENT_TOL_RATIO * tol, point.dtype)
 
     def loss_at(x: Array) -> Array:
@@ -224,7 +279,10 @@ def evaluate(
             params, *split, sol, tolerance, scaled, loss, space.terms
         )
 
-    value, gradient = jax.value_and_grad(loss_at)(point)
+    if needs_gradient:
+        value, gradient = jax.value_and_grad(loss_at)(point)
+    else:
+        value, gradient = loss_at(point), jnp.zeros_like(point)
     return Evaluation(value.astype(point.dtype), gradient, sol.rank, sol.converged)
 
 
@@ -265,7 +323,7 @@ def _update(
 
     space, search = state.internal
     splits, inits = [(train, held_out)], [state.solution]
-    search, _, _, (sol,) = step(tuner, space, search, splits, inits, solve)
+    search, _, _, (sol,) = step(tuner, space, search, splits, inits, solve, evaluation)
     new = _state(space, search, state.evaluations + 1, sol._or_else(state.solution))
     return select(state.done, state, new)
 

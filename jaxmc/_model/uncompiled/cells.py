@@ -1,0 +1,73 @@
+"""Products of the observed cells with thin matrices, as in `_observations.layout`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+# Up to this many cells for each entry, BLAS on all of them is faster than gathering.
+_MAX_DENSE_CELLS_PER_ENTRY = 12
+# The numbers gathered at once. They stay in the cache; fewer take more Python calls.
+_CHUNK = 2**15
+
+
+class Cells:
+    """Distinct cells in row-major order. S holds a vector with a number for each."""
+
+    def __init__(
+        self, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
+    ) -> None:
+        self.rows, self.cols, self.shape = rows, cols, shape
+        self.counts = self.sums(None)
+        self._is_dense = shape[0] * shape[1] <= _MAX_DENSE_CELLS_PER_ENTRY * len(rows)
+        if self._is_dense:
+            self._flat = rows * shape[1] + cols
+        else:
+            starts = np.append(0, self.counts[0].cumsum())
+            self._indices = cols.astype(np.int32), starts.astype(np.int32)
+
+    def sums(self, cells: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row and of each column; None counts the cells."""
+        return (
+            np.bincount(self.rows, cells, self.shape[0]),
+            np.bincount(self.cols, cells, self.shape[1]),
+        )
+
+    def matrix(self, cells: np.ndarray) -> Any:
+        """S, as an array or a sparse one."""
+        if not self._is_dense:
+            return csr_array((cells, *self._indices), self.shape)
+        matrix = np.zeros(self.shape[0] * self.shape[1], cells.dtype)
+        matrix[self._flat] = cells
+        return matrix.reshape(self.shape)
+
+    def sample(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """``left @ right.T`` at the cells."""
+        if self._is_dense:
+            return (left @ right.T).take(self._flat)
+        return np.concatenate([_dots(a, b) for a, b in self._gathered([left], [right])])
+
+    def expansion(
+        self, left: np.ndarray, right: np.ndarray, dl: np.ndarray, dr: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of t and t² in ``sample(left + t * dl, right + t * dr)``."""
+        if self._is_dense:
+            return (dl @ right.T + left @ dr.T).take(self._flat), self.sample(dl, dr)
+        parts = [
+            (_dots(da, b) + _dots(a, db), _dots(da, db))
+            for a, da, b, db in self._gathered([left, dl], [right, dr])
+        ]
+        linear, quadratic = map(np.concatenate, zip(*parts, strict=True))
+        return linear, quadratic
+
+    def _gathered(self, by_row: list, by_col: list) -> Iterator[list[np.ndarray]]:
+        length = _CHUNK // max(by_row[0].shape[1], 1)
+        sides = [(x, self.rows) for x in by_row] + [(x, self.cols) for x in by_col]
+        sides = [(np.ascontiguousarray(x), at) for x, at in sides]
+        for k in range(0, len(self.rows), length):
+            yield [x.take(at[k : k + length], 0, mode="clip") for x, at in sides]
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", a, b)
