@@ -38,6 +38,9 @@ _MIN_SCALE, _MAX_SCALE = 0.01, 100.0
 # Where the search starts: the pattern holds at most a tenth of a line's variance. A
 # higher start is nearer for a telling pattern, but its solves take more steps.
 _PATTERN_SCALE = 0.3
+# A telling pattern is an uneven one, whose best mix is higher. A lower start would suit
+# an even pattern, and take about three more evaluations on ratings.
+_PATTERN_MIX = 0.65
 
 
 class Description(NamedTuple):
@@ -105,7 +108,7 @@ def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
         "held_out_weights": data.cell_weights if is_split else None,
     }
     constants = {key: x for key, x in constants.items() if x is not None}
-    if not (constants or own_hyperparameters(design, data)):
+    if not (constants or search_start(design, data)):
         return None
     tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
     bases = jax.tree.map(as_float, design.pattern_bases)
@@ -134,13 +137,13 @@ def _block(matrix: scipy.sparse.csr_array) -> Block:
     return features.sparse(matrix)
 
 
-def own_hyperparameters(design: Design, data: Encoded) -> Values:
-    """Those beyond λ, the mix and the offsets' penalties."""
+def search_start(design: Design, data: Encoded) -> Values:
+    """The design's own hyperparameters, and any other start that it calls for."""
 
     def positive(start: float, low: float, high: float, step: float) -> Hyperparameter:
         return Hyperparameter(start, True, low, high, step)
 
-    start: Values = {}
+    start: Values = {"mix": _PATTERN_MIX} if design.uses_pattern else {}
     for axis, (side, size) in enumerate(zip(SIDES, data.entries.shape, strict=True)):
         if design.descriptions[axis]:
             start[f"{side}_features"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 1.0)

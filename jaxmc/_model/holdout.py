@@ -20,7 +20,7 @@ _MAX_RESCORED_ENTRIES, _RESCORED_PARTS = 50_000, 4
 def held_out_masks(
     data: Encoded, design: Design, options: FitOptions
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Masks of the entries to tune on, and of any parts of those to score on instead."""
+    """Masks of the entries to tune on, and of any parts to score on instead."""
     count, folds = len(data.entries.values), options.folds
     if folds is None and count <= _MAX_CROSS_VALIDATED_ENTRIES:
         folds = min(_FOLDS, count)

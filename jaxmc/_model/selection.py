@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxmc._model import thin
-from jaxmc._model.design import Design, own_hyperparameters, tuning_terms
+from jaxmc._model.design import Design, search_start, tuning_terms
 from jaxmc._model.encoding import Encoded
 from jaxmc._model.holdout import held_out_masks
 from jaxmc._model.options import FitOptions
@@ -94,17 +93,13 @@ def select_fit(
         max_rank=options.max_rank,
         terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
-    task = _Task(engine, tuner, obs, splits, own_hyperparameters(design, data), options)
-    # BLAS threads gain nothing on thin matrices, and would take the cores from XLA's.
-    with threadpool_limits(1, "blas"):
-        found = (
-            _offsets_alone(task, losses) if is_thin and options.lam is None else None
-        )
-        lam = None if options.lam is None else options.lam / data.unit
-        tuned, fits = found or task.tune(lam, options.mix)
-        if rescored:
-            masks = rescored
-            fits = [_refit(task, tuned, part(data, ~mask), fits[0]) for mask in masks]
+    task = _Task(engine, tuner, obs, splits, search_start(design, data), options)
+    found = _offsets_alone(task, losses) if is_thin and options.lam is None else None
+    lam = None if options.lam is None else options.lam / data.unit
+    tuned, fits = found or task.tune(lam, options.mix)
+    if rescored:
+        masks = rescored
+        fits = [_refit(task, tuned, part(data, ~mask), fits[0]) for mask in masks]
     tuned = dataclasses.replace(tuned, solution=jax.device_get(tuned.solution))
     return tuned, list(zip(masks, jax.device_get(fits), strict=True))
 

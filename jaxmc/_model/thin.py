@@ -2,7 +2,8 @@
 
 There a small λ lets each entry have a value of its own, and so imitates a stronger
 penalty on the offsets. A search over all hyperparameters follows that into slow solves
-whose optimum is not unique. So the offsets are tuned alone first, and then put to a test.
+whose optimum is not unique. So the offsets are tuned alone first, and a few values of λ
+are then tested against them.
 """
 
 import math

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jaxmc._host import memory
 from jaxmc._model.design import Design, make_design
@@ -66,8 +67,9 @@ def train(
             "There is one observation, but tuning needs more observations."
         )
 
-    design = make_design(standard, options)
-    with precision_for(standard):
+    # BLAS threads gain nothing on thin matrices, and would take the cores from XLA's.
+    with precision_for(standard), threadpool_limits(1, "blas"):
+        design = make_design(standard, options)
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
             held_out = encode(scaling.standardised(validation), standard, loss.has_link)

@@ -32,12 +32,23 @@ class Code(enum.IntEnum):
 
 def as_float(x: Any) -> Array:
     """Convert to a float32 or float64 array; integers take JAX's default float."""
+    if type(x) is np.ndarray and x.dtype in (np.float32, np.float64):
+        return on_device(x, jax.dtypes.canonicalize_dtype(x.dtype))
     x = jnp.asarray(x)
     if jnp.iscomplexobj(x):
         raise TypeError("jaxmc works on real numbers, but got complex ones.")
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x.astype(jnp.result_type(float))
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def on_device(x: Any, dtype: Any) -> Array:
+    """A copy in that dtype. For NumPy's arrays JAX would compile the conversion."""
+    if not isinstance(x, np.ndarray | np.generic | int | float):
+        return jnp.asarray(x).astype(dtype)
+    # What overflows is inf, which the checks then name.
+    with np.errstate(over="ignore"):
+        return jax.device_put(np.array(x, dtype))
 
 
 def float64() -> AbstractContextManager[Any]:

@@ -74,8 +74,9 @@ def _is_tiny(leaves: list) -> bool:
 
 def _is_top_level(leaves: list) -> bool:
     """Only such a call may have options. Under `jit`, even a constant is traced."""
-    probe = jax.device_put(np.False_)
-    return not any(isinstance(x, jax.core.Tracer) for x in (probe, *leaves))
+    if any(isinstance(x, jax.core.Tracer) for x in leaves):
+        return False
+    return not isinstance(jax.device_put(np.False_), jax.core.Tracer)
 
 
 def _quick_options() -> dict[str, Any]:

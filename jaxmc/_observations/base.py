@@ -4,12 +4,14 @@ import abc
 import dataclasses
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import concrete, first
+from jaxmc._numerics.programs import program
 from jaxmc._observations.layout import Layout
 
 
@@ -38,7 +40,7 @@ class Observations(Layout):
                 f"The {name} have shape {cells.shape}, but these observations "
                 f"need shape {self.observed.shape}."
             )
-        return self.restrict(cells)
+        return _restricted(self.observed, cells)
 
     @abc.abstractmethod
     def describe(self, index: tuple[int, ...]) -> str:
@@ -51,6 +53,11 @@ class Observations(Layout):
     @abc.abstractmethod
     def gather(self, matrix: Array) -> Array:
         """``matrix`` at the cells, not yet restricted to the observed ones."""
+
+
+@program(is_small=True)
+def _restricted(observed: Array, cells: Array) -> Array:
+    return jnp.where(observed, cells, 0)
 
 
 def check_finite(obs: Observations) -> None:

@@ -10,8 +10,9 @@ from jax import Array
 from jax.lax import optimization_barrier as barrier
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, cross
+from jaxmc._numerics.arrays import as_float, cross, on_device
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.programs import program
 from jaxmc._observations.base import Observations, checked_observations
 
 
@@ -70,10 +71,14 @@ def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observation
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.where(matrix.mask, np.nan, matrix.data)
     matrix = checked_matrix(matrix)
-    mask = ~jnp.isnan(matrix) if observed is None else observed
-    mask = checked_mask(mask, matrix.shape)
-    obs = DenseObservations(jnp.where(mask, matrix, 0), mask)
-    return checked_observations(obs)
+    mask = None if observed is None else checked_mask(observed, matrix.shape)
+    return checked_observations(_masked(matrix, mask))
+
+
+@program(is_small=True)
+def _masked(matrix: Array, mask: Array | None) -> DenseObservations:
+    mask = ~jnp.isnan(matrix) if mask is None else mask
+    return DenseObservations(jnp.where(mask, matrix, 0), mask)
 
 
 def checked_matrix(matrix: ArrayLike) -> Array:
@@ -87,7 +92,7 @@ def checked_matrix(matrix: ArrayLike) -> Array:
 
 
 def checked_mask(observed: ArrayLike, shape: tuple[int, ...]) -> Array:
-    mask = jnp.asarray(observed)
+    mask = observed if type(observed) is np.ndarray else jnp.asarray(observed)
     if mask.shape != shape:
         raise ValueError(
             f"The mask has shape {mask.shape}, but the matrix has shape {shape}."
@@ -99,4 +104,4 @@ def checked_mask(observed: ArrayLike, shape: tuple[int, ...]) -> Array:
                 "The mask must hold True and False, or 1 and 0. "
                 "For counts of draws, pass counts > 0."
             )
-    return mask.astype(bool)
+    return on_device(mask, bool)

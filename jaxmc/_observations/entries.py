@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -70,9 +69,9 @@ def observe_entries(
         return pattern.with_values(values)
     obs = SparseObservations(
         values=values,
-        observed=jnp.asarray(np.ones(i.size, bool)),
-        rows=jnp.asarray(i),
-        cols=jnp.asarray(j),
+        observed=jax.device_put(np.ones(i.size, bool)),
+        rows=jax.device_put(i),
+        cols=jax.device_put(j),
         _pattern=jax.device_put(tile_pattern(i, j, (n_rows, n_cols))),
     )
     return checked_observations(obs)

@@ -14,6 +14,8 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics.programs import program
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout(abc.ABC):
@@ -25,6 +27,7 @@ class Layout(abc.ABC):
     def shape(self) -> tuple[int, int]: ...
 
     @property
+    @program(is_small=True)
     def count(self) -> Array:
         return jnp.sum(self.observed)
 
@@ -55,6 +58,7 @@ class Layout(abc.ABC):
         """The inverse of `pack`."""
         return cells
 
+    @program(is_small=True)
     def line_counts(self) -> tuple[Array, Array]:
         """The number of observed cells in each row and in each column."""
         ones = self.observed.astype(self.values.dtype)

@@ -22,6 +22,7 @@ def shuffled_positions(key: Array, obs: Observations) -> Array:
     return jnp.where(observed, positions, observed.size).reshape(obs.observed.shape)
 
 
+@program(is_small=True)
 def partition(obs: Observations, held_out: Array) -> Split:
     """The cells outside a mask, and those inside it."""
     return obs.subset(~held_out), obs.subset(held_out)
@@ -34,6 +35,7 @@ def check_folds(folds: int, obs: Observations) -> int:
     return folds
 
 
+@program("folds", is_small=True)
 def fold(obs: Observations, positions: Array, index: ArrayLike, folds: int) -> Split:
     """One of ``folds`` equal parts held out, given `shuffled_positions`."""
     return partition(obs, positions % folds == index)
@@ -53,5 +55,10 @@ def split(key: Array, obs: Observations, fraction: ArrayLike) -> Split:
         (15, 5)
     """
     check_number("The held-out fraction", fraction, at_most=1)
+    return _split(key, obs, fraction)
+
+
+@program(is_small=True)
+def _split(key: Array, obs: Observations, fraction: Array) -> Split:
     size = jnp.round(fraction * obs.count.astype(float)).astype(int)
     return partition(obs, shuffled_positions(key, obs) < size)

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._numerics.arrays import as_float, divide, on_device, root
 from jaxmc._numerics.checks import (
     check_indices,
     check_number,
@@ -125,7 +125,7 @@ def checked_weights(weights: Weights | None, obs: Observations) -> Weights:
     """Weights that fit ``obs``, in its dtype. Faults in concrete ones raise."""
     dtype = obs.values.dtype
     if weights is None:
-        return Weights(*(jnp.ones(n, dtype) for n in obs.shape))
+        return Weights(*(on_device(np.ones(n), dtype) for n in obs.shape))
     row, col = (as_float(side).astype(dtype) for side in weights)
     for axis, (name, side) in enumerate((("row", row), ("column", col))):
         check_vector(f"The {name} weights", side, obs.shape[axis])

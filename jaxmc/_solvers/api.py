@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxmc._numerics.arrays import on_device
 from jaxmc._numerics.checks import check_number, concrete, static_count
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
@@ -193,7 +194,7 @@ def solve_problem(
         False,
         problem,
         tolerance,
-        (start, tolerance, jnp.asarray(max_steps).astype(jnp.int32)),
+        (start, tolerance, on_device(max_steps, jnp.int32)),
     )
 
 
@@ -228,7 +229,7 @@ def checked_problem(
 
 def _number(name: str, x: Any, dtype: DTypeLike) -> Array:
     check_number(name, x)
-    return jnp.asarray(x).astype(dtype)
+    return on_device(x, dtype)
 
 
 def _checked_start(init: Solution, obs: Observations) -> Solution:

@@ -134,12 +134,9 @@ class Solution:
         """The message of each status that occurs. Not traceable."""
         return " ".join(Status(code).message for code in np.unique(self.status))
 
-    @full_precision
     def to_dense(self) -> Array:
         """The whole estimated matrix, or a stack of them after vmap."""
-        rows = self.mean[..., None] + self.row_offsets
-        offsets = rows[..., :, None] + self.col_offsets[..., None, :]
-        return self.left @ self.right.mT + offsets
+        return _to_dense(self)
 
     def predict(self, rows: ArrayLike, cols: ArrayLike) -> Array:
         """The estimate at cells; NaN where a traced index is out of range."""
@@ -166,17 +163,13 @@ class Solution:
         """With the factors cut, or padded with zeros, to a number of columns."""
         if width == self.left.shape[-1]:
             return self
-
-        def resize(x: Array) -> Array:
-            missing = max(width - x.shape[-1], 0)
-            return jnp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
-
-        left, right = jax.tree.map(resize, self.coefficients[:2])
+        wide = self.left, self.right, self.singular_values, *self.coefficients[:2]
+        left, right, values, of_left, of_right = _with_width(wide, width)
         return self._replace(
-            coefficients=self.coefficients._replace(left=left, right=right),
-            left=resize(self.left),
-            right=resize(self.right),
-            singular_values=resize(self.singular_values),
+            coefficients=self.coefficients._replace(left=of_left, right=of_right),
+            left=left,
+            right=right,
+            singular_values=values,
         )
 
     def _for_features(self, features: Features) -> "Solution":
@@ -202,6 +195,24 @@ class Solution:
             col_offsets=self.row_offsets,
             dual=self.dual.T,
         )
+
+
+@program("width", is_small=True)
+def _with_width(arrays: tuple, width: int) -> tuple:
+    def resize(x: Array) -> Array:
+        missing = max(width - x.shape[-1], 0)
+        return jnp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+
+    return jax.tree.map(resize, arrays)
+
+
+@program(is_small=True)
+@full_precision
+def _to_dense(sol: Solution) -> Array:
+    rows = sol.mean[..., None] + sol.row_offsets
+    return sol.left @ sol.right.mT + (
+        rows[..., :, None] + sol.col_offsets[..., None, :]
+    )
 
 
 @program(is_small=True)

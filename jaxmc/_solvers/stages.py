@@ -100,8 +100,10 @@ def solve_unpadded(
     def run(sol: Solution, cap: int, budget: Any) -> Solution:
         spent = _on_host(sol.steps)
         provisional: Any = np.bool_(cap < caps[-1])
-        limits = driver.Limits(tol, budget - spent, provisional)
+        limits = driver.Limits(tol, _on_host(budget) - spent, provisional)
         result = driver.solve(problem, sol._resized(cap), limits, cap, solver)
+        if concrete(spent) == 0:
+            return result
         return result._replace(steps=result.steps + spent)
 
     def run_padded(sol: Solution, cap: int, needed: Any) -> Solution:

@@ -11,6 +11,7 @@ from jax.scipy.special import xlogy
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_number, concrete, first
+from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import register_attributes
 from jaxmc._observations import Observations
 
@@ -246,6 +247,11 @@ class Poisson(DataFit):
 _MAX_START = 20
 
 
+@program(is_small=True)
+def _refused(datafit: DataFit, obs: Observations) -> Array:
+    return obs.observed & ~datafit.accepts(obs.values)
+
+
 def checked_datafit(datafit: Any, obs: Observations) -> DataFit:
     """In the dtype of ``obs``. Concrete values that it does not accept raise."""
     if datafit is None:
@@ -257,7 +263,7 @@ def checked_datafit(datafit: Any, obs: Observations) -> DataFit:
         )
     datafit._check()
     if type(datafit).accepts is not DataFit.accepts:
-        refused = concrete(obs.observed & ~datafit.accepts(obs.values))
+        refused = concrete(_refused(datafit, obs))
         if refused is not None and refused.any():
             raise ValueError(
                 f"The values must be {datafit.domain}, but "

@@ -7,6 +7,7 @@ import jax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights, marginals, smoothed_weights
@@ -20,6 +21,12 @@ _KEYS = ("weights", "features", "cell_weights", "datafit", "held_out_weights")
 
 
 def learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
+    check_number("mix", mix, at_most=1)
+    return _learned_weights(obs, mix)
+
+
+@program(is_small=True)
+def _learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
     return smoothed_weights(marginals(obs), mix)
 
 

@@ -20,7 +20,6 @@ from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.features import checked_features
 from jaxmc._tuning.hyperparameters import (
-    FIRST_MIX,
     HYPERPARAMETERS,
     checked_own,
     own_declaration,
@@ -166,16 +165,14 @@ def begin_at(
 ) -> tuple[Space, Search]:
     """`begin` for the penalized problem, in a program that serves data of any shape.
 
-    The start must give the offsets' penalties, if there are any.
+    The start must give the mix, and the offsets' penalties, if there are any.
     """
     # The declarations are left with nothing to read of the data but their dtype.
     train = DenseObservations(
         *jax.device_put((np.ones((1, 1), dtype), np.ones((1, 1), bool)))
     )
     checked, own = _checked_start(dataclasses.replace(tuner, terms=dict), train, start)
-    values = {"mix": FIRST_MIX, "offsets": None} | {
-        name: x.start for name, x in own.items()
-    }
+    values = {"offsets": None} | {name: x.start for name, x in own.items()}
     values |= {name: x for name, x in checked.items() if x is not None}
     largest = 1.0 if "lam" in tuner.fixed else lambda_max(values)
     static = False, tuner.fixed, tuner.optimizer

@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxmc._model.uncompiled.problem import Problem, joined
 
-# The relative residual, and the steps allowed: digits of the derivative, for time. A
-# search needs little more than its direction.
-_TOL, _MAX_STEPS = 3e-2, 200
-# The share of λ added to the Hessian's diagonal. Where the optimum is nearly not unique,
+# The relative residual over the root of the solve's gap, and the steps allowed: digits
+# of the derivative, for time. A search needs little more than its direction.
+_TOL_RATIO, _MAX_STEPS = 1.5, 100
+# The share of λ added to the Hessian's diagonal. Where the optimum is barely unique,
 # the exact derivative is huge, and holds only over a tiny step. More would bias it.
 _DAMPING = 0.01
 # As in `_solvers.hessian`.
@@ -20,13 +20,13 @@ _CORE_WEIGHT = 0.3
 
 
 def by_log_penalties(
-    problem: Problem, x: np.ndarray, gradient: np.ndarray
+    problem: Problem, x: np.ndarray, gradient: np.ndarray, gap: float
 ) -> np.ndarray:
-    """Shaped like the optimum x, given the loss's gradient there."""
-    return -problem.penalised(x) * _solve(problem, x, gradient)
+    """Shaped like x, the optimum to that gap, given the loss's gradient there."""
+    return -problem.penalised(x) * _solve(problem, x, gradient, _TOL_RATIO * gap**0.5)
 
 
-def _solve(problem: Problem, x: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+def _solve(problem: Problem, x: np.ndarray, rhs: np.ndarray, tol: float) -> np.ndarray:
     """By conjugate gradients, on the Hessian made definite as in `_solvers.hessian`."""
     (a, b, offsets), (left, right) = problem.parts(x), problem.expand(x)
     slope = problem.cells.matrix(problem.weights * problem.errors(left, right, offsets))
@@ -52,7 +52,7 @@ def _solve(problem: Problem, x: np.ndarray, rhs: np.ndarray) -> np.ndarray:
     precondition = problem.preconditioner(x, core, _CORE_WEIGHT)
     answer, residual, direction = np.zeros_like(rhs), rhs.copy(), precondition(rhs)
     square = float(rhs @ direction)
-    goal = _TOL**2 * square
+    goal = tol**2 * square
     for _ in range(_MAX_STEPS):
         if not square > goal:
             break

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 # Up to this many cells for each entry, BLAS on all of them is faster than gathering.
-_MAX_DENSE_CELLS_PER_ENTRY = 12
+# The limit in all is on their memory.
+_MAX_DENSE_CELLS_PER_ENTRY, _MAX_DENSE_CELLS = 12, 2**22
 # The numbers gathered at once. They stay in the cache; fewer take more Python calls.
 _CHUNK = 2**15
 
@@ -20,7 +21,8 @@ class Cells:
     ) -> None:
         self.rows, self.cols, self.shape = rows, cols, shape
         self.counts = self.sums(None)
-        self._is_dense = shape[0] * shape[1] <= _MAX_DENSE_CELLS_PER_ENTRY * len(rows)
+        limit = min(_MAX_DENSE_CELLS_PER_ENTRY * len(rows), _MAX_DENSE_CELLS)
+        self._is_dense = shape[0] * shape[1] <= limit
         if self._is_dense:
             self._flat = rows * shape[1] + cols
         else:

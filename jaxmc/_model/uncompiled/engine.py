@@ -13,6 +13,7 @@ from jaxmc._model.uncompiled.sample import Sample
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import LAST_SPARSE_CAP, TRIAL_CAP
 from jaxmc._tuning.engine import Role
+from jaxmc._tuning.hyperparameters import FIRST_MIX
 from jaxmc._tuning.search import Evaluation, Search
 from jaxmc._tuning.space import Space
 from jaxmc._tuning.terms import Values
@@ -21,7 +22,7 @@ from jaxmc._tuning.tuner import Start, Tuner, as_dict, begin_at, is_free, params
 
 class Uncompiled:
     def begin(self, tuner: Tuner, train: Sample, start: Start) -> tuple[Space, Search]:
-        start = as_dict(start)
+        start = {"mix": FIRST_MIX} | as_dict(start)
         if start.get("offsets") is True:
             start["offsets"] = likely_ridge(train.cells, train.values)
         largest = functools.partial(self.lambda_max, tuner, train=train)
@@ -67,7 +68,7 @@ class Uncompiled:
         is_searched = is_free(space)
         gradient = np.full(point.shape, np.nan if is_searched else 0, point.dtype)
         if sol.converged and is_searched:
-            by_log = adjoint.by_log_penalties(problem, x, slope)
+            by_log = adjoint.by_log_penalties(problem, x, slope, tuner.tol)
             slopes = _by_coordinate(train, problem, float(params["mix"]), by_log)
             gradient[:] = np.hstack([slopes[name] for name, _ in space.transforms])
         return Evaluation(

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from jaxmc._model.uncompiled.problem import Problem
 from jaxmc._terms.spectral import FALSE_PASS, RIGOROUS_SIZE
 
-# The columns of the Gram matrix formed at once: more take fewer passes, and more memory.
+# The columns of the Gram matrix formed at once: memory, for fewer passes.
 _BLOCK = 64
 # More steps prove levels closer to the norm, and take longer to refuse the others.
 _LANCZOS_STEPS = 10_000

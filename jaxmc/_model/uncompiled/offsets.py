@@ -12,9 +12,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from jaxmc._model.uncompiled.cells import Cells
 from jaxmc._model.uncompiled.side import Features, Side
 
-# The relative residual of a fit of the offsets alone, over the precision of the dtype.
-# A lower one gains no digits for its steps.
-_TOL_OVER_EPS = 100
+# The share of the dtype's digits to which the offsets alone are fitted. More would take
+# more steps, for a fit that is only a start or a baseline.
+_DIGITS = 0.7
 
 
 class Offsets:
@@ -84,7 +84,7 @@ class Offsets:
         )
         centre = np.average(values, weights=self.weights) if self.weights.any() else 0
         rhs = self.adjoint(self.weights * (values - centre))
-        tol = _TOL_OVER_EPS * np.finfo(self.dtype).eps
+        tol = np.finfo(self.dtype).eps ** _DIGITS
         x = cg(first, rhs, rtol=tol, M=second)[0].copy()
         x[0] += centre
         return x

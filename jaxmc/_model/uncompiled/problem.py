@@ -1,4 +1,4 @@
-"""The objective in factors, with its gradient and preconditioner, as in `_solvers.smooth`.
+"""The objective in factors, and its derivatives, as in `_solvers.smooth`.
 
 A point is one vector: the factors a and b of Y, and the variable of the offsets.
 """

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxmc._model.uncompiled.problem import Problem
 
-# The candidates: at least this many, or this share of the rank. More let the rank grow
-# in fewer rounds, but every product of the update pays for them.
-_MIN_CANDIDATES, _CANDIDATE_SHARE = 12, 0.25
+# The candidates at rank zero; later at least this many, or this share of the rank. More
+# let the rank grow in fewer rounds, but every product of the update pays for them.
+_FIRST_CANDIDATES, _MIN_CANDIDATES, _CANDIDATE_SHARE = 24, 12, 0.25
 
 
 class Spectrum(NamedTuple):
@@ -48,7 +48,8 @@ def survey(
     """Improve the candidates in ``start`` by power steps on the dual point y."""
     (u, values, v), (forward, backward) = active, problem.operator(y)
     n, rank = v.shape
-    count = min(max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * rank)), n - rank)
+    wanted = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * rank))
+    count = min(wanted if rank else _FIRST_CANDIDATES, n - rank)
     block = start[:, :count]
     if missing := count - block.shape[1]:
         noise = np.random.default_rng(rank).standard_normal((n, missing), y.dtype)

@@ -11,7 +11,7 @@ from jaxmc._model.pattern import leading_eigenpairs
 
 # The components of the features that the preconditioner holds, and the power steps that
 # find them. More take correlations out of the condition number, and longer to set up.
-_SKETCH_RANK, _POWER_STEPS = 32, 2
+_SKETCH_RANK, _POWER_STEPS = 16, 2
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -26,6 +26,7 @@ class Features:
         self.parts, self.width = list(map(slice, ends[:-1], ends[1:])), int(ends[-1])
         shares = (counts / counts.sum()).astype(blocks[0].dtype)
         self.mean = np.concatenate([x @ shares for x in self.transposes])
+        self._ones = np.ones_like(shares)
         # The curvature of a line grows with its count, until the penalty takes over.
         self._typical = shares / (shares + shares.mean())
 
@@ -38,10 +39,10 @@ class Features:
 
     def rmatmul(self, thin: np.ndarray) -> np.ndarray:
         products = np.concatenate([x @ thin for x in self.transposes])
-        return products - np.outer(self.mean, np.ones(len(thin), thin.dtype) @ thin)
+        return products - self.mean[:, None] * (self._ones @ thin)
 
     def preconditioner(self, curvature: np.ndarray, ridge: float) -> Solve:
-        """Near (ridge · I + Fᵀ diag(d) F)⁻¹ for each column d, by Woodbury's identity."""
+        """Near (ridge · I + Fᵀ diag(d) F)⁻¹ for each column d, from the sketch."""
         root, rest, lengths = self._sketch
         sizes = lengths @ curvature / max(lengths @ self._typical, 1e-30)
         inverse = 1 / (rest[:, None] * sizes + ridge)
@@ -98,7 +99,10 @@ class Side:
         """``Φ.T @ thin``."""
         if not self.features:
             return self.own * thin
-        return np.concatenate([self.own * thin, self.features.rmatmul(thin)])
+        result = np.empty((self.width, thin.shape[1]), thin.dtype)
+        np.multiply(self.own, thin, out=result[: self.size])
+        result[self.size :] = self.features.rmatmul(thin)
+        return result
 
     def coordinates(self, thin: np.ndarray, coefficients: Any) -> np.ndarray:
         """Those with these coefficients that `matmul` takes to ``thin``."""
@@ -121,8 +125,10 @@ class Side:
 
         def solve(rhs: np.ndarray) -> np.ndarray:
             shared = schur_solve(rhs[n:] - features.rmatmul(coupling * rhs[:n]))
-            own = inverse * rhs[:n]
-            own -= coupling * features.matmul(shared)
-            return np.concatenate([own, shared])
+            result, image = np.empty_like(rhs), features.matmul(shared)
+            np.multiply(inverse, rhs[:n], out=result[:n])
+            result[:n] -= np.multiply(coupling, image, out=image)
+            result[n:] = shared
+            return result
 
         return solve

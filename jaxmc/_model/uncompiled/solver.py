@@ -1,4 +1,4 @@
-"""Rounds of conjugate-gradient steps in the factors, each with an update of the rank."""
+"""Rounds of conjugate-gradient steps in the factors, between updates of the rank."""
 
 import math
 from typing import NamedTuple
@@ -11,12 +11,16 @@ from jaxmc._solvers.solution import Status
 
 # Longer rounds spread the cost of the rank update, but find the rank later. They grow
 # with the steps taken, by this share of them.
-_MIN_ROUND, _MAX_ROUND, _ROUND_SHARE = 5, 30, 0.15
-# As in `_solvers.factored`.
-_CORE_WEIGHT = 0.05
+_MIN_ROUND, _MAX_ROUND, _ROUND_SHARE = 4, 30, 0.15
+# The weight of the core step in the preconditioner. More speeds small singular values,
+# but overshoots on large ones, which the diagonal already covers.
+_CORE_WEIGHT = 0.15
 # Of the candidates, at the start and in each round. More find a missing singular value
 # sooner, at two products each.
 _FIRST_POWER_STEPS, _POWER_STEPS = 4, 2
+# Preconditioned steps are near 1. A search from a shorter one is less likely to pass
+# the first minimum, and a lower tolerance keeps the directions more nearly conjugate.
+_FIRST_LENGTH, _LENGTH_TOL = 2**-6, 1e-4
 # Rounds without a better gap after which a rounded iteration is given up. Fewer stop
 # sooner, but mistake more slow stretches for the end.
 _PATIENCE = 20
@@ -113,14 +117,10 @@ def _reason_to_stop(
     overflow = known.ritz_values[rank:].max(initial=0) - lam
     is_spent = steps >= limits.max_steps
     # Early steps overshoot the rank, so a cap binds only once they have died down.
-    if rank >= limits.max_rank and overflow > max(known.active_norm - lam, 0):
+    if rank >= limits.max_rank and overflow > max(known.active_norm - lam, 0) / 4:
         is_settled = bounds.gap(lam, known.active_norm) <= limits.tol / 8
-        if (
-            is_settled
-            or is_spent
-            or stalled >= 5 * _PATIENCE
-            or (limits.is_trial and steps)
-        ):
+        is_abandoned = limits.is_trial and steps > 0
+        if is_settled or is_spent or is_abandoned or stalled >= 5 * _PATIENCE:
             return Status.RANK_CAPPED
     # The dual norm is off by the rounding of the estimates, relative to the residual.
     noise = np.finfo(x.dtype).eps * np.linalg.norm(problem.values)
@@ -215,8 +215,14 @@ def _descend(
 def _first_root(*coefficients: float) -> float:
     """Of the objective's derivative along a line: a cubic, negative at zero."""
     c0, c1, c2, c3 = map(float, coefficients)
-    # In 1 / t the leading coefficient is not zero, and the first root is the largest.
-    companion = np.array([[-c1 / c0, -c2 / c0, -c3 / c0], [1, 0, 0], [0, 1, 0]])
-    roots = np.linalg.eigvals(companion)
-    largest = roots.real[roots.imag == 0].max()
-    return 1 / float(largest) if largest > 0 else 0.0
+
+    def is_falling(t: float) -> bool:
+        return c0 + t * (c1 + t * (c2 + t * c3)) < 0
+
+    low, high = 0.0, _FIRST_LENGTH
+    while is_falling(high) and high < 1 / _FIRST_LENGTH**2:
+        low, high = high, 2 * high
+    while high - low > _LENGTH_TOL * high > 1e-30:
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_falling(middle) else (low, middle)
+    return low
