@@ -34,10 +34,11 @@ class Encoded:
         """For the core, with the entries in the same order."""
         rows, cols, values = self.entries[:3]
         values = (values / self.unit).astype(self.dtype)
-        if not self.is_dense:
-            return observe_entries(rows, cols, values, self.entries.shape)
-        cells = self.as_cells(values), self.as_cells(np.ones(len(values), bool))
-        return DenseObservations(*jax.device_put(cells))
+        with _scope(self.dtype == np.float64):
+            if not self.is_dense:
+                return observe_entries(rows, cols, values, self.entries.shape)
+            cells = self.as_cells(values), self.as_cells(np.ones(len(values), bool))
+            return DenseObservations(*jax.device_put(cells))
 
     @property
     def cell_weights(self) -> np.ndarray | None:
@@ -64,8 +65,11 @@ class Encoded:
 
 def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
     """The scope in which to encode and fit them."""
-    is_small = len(entries.values) <= _MAX_FLOAT64_ENTRIES
-    return float64() if is_small else contextlib.nullcontext()
+    return _scope(len(entries.values) <= _MAX_FLOAT64_ENTRIES)
+
+
+def _scope(needs_float64: bool) -> contextlib.AbstractContextManager[Any]:
+    return float64() if needs_float64 else contextlib.nullcontext()
 
 
 def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:

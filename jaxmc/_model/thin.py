@@ -30,7 +30,7 @@ _THRESHOLD = 2.0
 
 
 def is_thin(entries: Entries) -> bool:
-    lines = [np.count_nonzero(counts) for counts in entries.counts()]
+    lines = [int(np.count_nonzero(counts)) for counts in entries.counts()]
     is_sparse = len(entries.values) <= _MAX_ENTRIES_PER_LINE * sum(lines)
     return is_sparse and min(lines) >= _MIN_SHORT_SIDE
 

@@ -10,12 +10,10 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # The programs kept: solvers and their like, and those a tenth of that size. More would
 # spare a loop over many shapes its recompilations, for 100 MiB and 2,500 maps each.
@@ -29,7 +27,7 @@ _small: collections.OrderedDict = collections.OrderedDict()
 _lock = threading.Lock()
 
 
-def program(*static: str, is_small: bool = False) -> Callable[[F], F]:
+def program(*static: str, is_small: bool = False) -> Callable[[Callable], Any]:
     """Compile a function of positional arguments, of which those named are static."""
 
     def decorate(function: Any) -> Any:

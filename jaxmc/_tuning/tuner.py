@@ -154,6 +154,7 @@ def as_dict(start: Start) -> dict[str, Any]:
 
 def begin(tuner: Tuner, train: Observations, start: Start) -> tuple[Space, Search]:
     """Check the start, and make the space and a search that has evaluated nothing."""
+    as_values({"lam": None} | as_dict(start), tuner.terms)  # for its checks
     checked, own = _checked_start(tuner, train, start)
     static = tuner.scaled, tuner.fixed, tuner.optimizer
     terms = as_pytree(tuner.terms)
@@ -171,7 +172,7 @@ def begin_at(
     train = DenseObservations(
         *jax.device_put((np.ones((1, 1), dtype), np.ones((1, 1), bool)))
     )
-    checked, own = _checked_start(dataclasses.replace(tuner, terms=dict), train, start)
+    checked, own = _checked_start(tuner, train, start)
     values = {"offsets": None} | {name: x.start for name, x in own.items()}
     values |= {name: x for name, x in checked.items() if x is not None}
     largest = 1.0 if "lam" in tuner.fixed else lambda_max(values)
@@ -186,7 +187,6 @@ def _checked_start(
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")
-    given = as_values(dict.fromkeys(Params._fields) | given, tuner.terms)
     checked = checked_start(HYPERPARAMETERS, given, train)
     own = {k: checked_own(k, x) for k, x in given.items() if k not in Params._fields}
     return checked, own

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmc._model.uncompiled import adjoint, gap, solver
+from jaxmc._model.uncompiled import adjoint, solver
 from jaxmc._model.uncompiled.offsets import Offsets, likely_ridge
 from jaxmc._model.uncompiled.problem import Problem
 from jaxmc._model.uncompiled.sample import Sample
@@ -45,12 +45,7 @@ class Uncompiled:
             is_trial,
             role == "final",
         )
-        is_cold = init is None or not init.rank
-        start = (
-            problem.offsets.fit(problem.values)
-            if is_cold
-            else train.point(problem, init)
-        )
+        start = train.point(problem, init) if init is not None and init.rank else None
         return train.solution(problem, solver.solve(problem, start, limits))
 
     def evaluate(
@@ -71,14 +66,12 @@ class Uncompiled:
             by_log = adjoint.by_log_penalties(problem, x, slope, tuner.tol)
             slopes = _by_coordinate(train, problem, float(params["mix"]), by_log)
             gradient[:] = np.hstack([slopes[name] for name, _ in space.transforms])
-        return Evaluation(
-            np.asarray(loss, point.dtype), gradient, sol.rank, sol.converged
-        )
+        scores: tuple[Any, Any] = np.asarray(loss, point.dtype), gradient
+        return Evaluation(*scores, sol.rank, sol.converged)
 
     def lambda_max(self, tuner: Tuner, params: Values, train: Sample) -> float:
         problem = train.problem(params | {"lam": 1.0})
-        offsets = problem.offsets.at_cells(problem.offsets.fit(problem.values))
-        return gap.dual_norm(problem, problem.weights * (problem.values - offsets))
+        return solver.lambda_max(problem, problem.offsets.fit(problem.values))
 
     def max_rank(self, tuner: Tuner, train: Sample) -> int:
         return min(train.cells.shape[1], tuner.max_rank or LAST_SPARSE_CAP)

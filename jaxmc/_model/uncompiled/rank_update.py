@@ -65,9 +65,8 @@ def survey(
     for _ in range(steps if count < n - rank else 0):
         image = backward(deflated(forward(block)))
         # Centring the spectrum below the block doubles the rate of the power steps.
-        block = beyond_rank(
-            image - 0.45 * np.vecdot(image, block, axis=0).min() * block
-        )
+        least = np.sum(image * block, axis=0).min()
+        block = beyond_rank(image - 0.45 * least * block)
     image = forward(np.hstack([v, block]))
     rest, gram = deflated(image[:, rank:]), image.T @ image
     lengths, rotation = _right_vectors(rest)

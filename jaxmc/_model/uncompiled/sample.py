@@ -28,7 +28,7 @@ class Sample:
             (1, 0) if entries.shape[0] < entries.shape[1] else (0, 1)
         )
         shape = entries.shape[long], entries.shape[short]
-        rows, cols = entries[long].astype(np.intp), entries[short].astype(np.intp)
+        rows, cols = (np.asarray(entries[axis], np.intp) for axis in self.axes)
         order = np.argsort(rows * shape[1] + cols, kind="stable")
         self.cells = Cells(rows[order], cols[order], shape)
         self.values = (entries.values[order] / unit).astype(dtype)
@@ -75,10 +75,10 @@ class Sample:
         lam = float(params["lam"])
         return Problem(self.cells, self.values, self.weights, lam, row, col, offsets)
 
-    def point(self, problem: Problem, sol: Solution) -> np.ndarray:
+    def point(self, problem: Problem, sol: Any) -> np.ndarray:
         """That with the estimate and the coefficients of a solution."""
         sol, term = sol._transpose() if self.axes[0] else sol, problem.offsets
-        known: Any = sol.coefficients
+        known = sol.coefficients
         a = problem.row.coordinates(sol.left, known.left)
         b = problem.col.coordinates(sol.right, known.right)
         if isinstance(term, NoOffsets):
@@ -104,7 +104,7 @@ class Sample:
         else:
             mean, offsets = x[0], [part[:, 0] for part in term.expand(x)]
             coordinates = [x[part] for part in term.parts]
-        coefficients = (
+        coefficients: Any = (
             part[side.size :] if side.features else None
             for part, side in zip((a, b, *coordinates), sides * 2, strict=True)
         )

@@ -78,7 +78,7 @@ class Features:
             - self.mean * weights.sum()
         )
         rest = np.maximum(diagonal - np.sum(root**2, axis=1), 0)
-        return root, rest, sum(x.sum(axis=1) for x in squares)
+        return root, rest, np.sum([x.sum(axis=1) for x in squares], axis=0)
 
 
 class Side:

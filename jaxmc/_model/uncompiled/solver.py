@@ -21,6 +21,10 @@ _FIRST_POWER_STEPS, _POWER_STEPS = 4, 2
 # Preconditioned steps are near 1. A search from a shorter one is less likely to pass
 # the first minimum, and a lower tolerance keeps the directions more nearly conjugate.
 _FIRST_LENGTH, _LENGTH_TOL = 2**-6, 1e-4
+# The ratio of successive λs on the path, and the gap at each. Far below the last λ, the
+# factors first interpolate at too high a rank, which they leave slowly. Shorter or
+# more exact stages avoid that more surely, but are more work.
+_PATH_RATIO, _PATH_TOL = 0.2, 0.03
 # Rounds without a better gap after which a rounded iteration is given up. Fewer stop
 # sooner, but mistake more slow stretches for the end.
 _PATIENCE = 20
@@ -52,8 +56,29 @@ class _Conjugacy(NamedTuple):
     square: float  # of the gradient, in the preconditioner's norm
 
 
-def solve(problem: Problem, start: np.ndarray, limits: Limits) -> Result:
-    x, conjugacy, steps, lam = start, None, 0, problem.lam
+def solve(problem: Problem, start: np.ndarray | None, limits: Limits) -> Result:
+    """Without a start, it follows the path of λ down from where the rank is zero."""
+    if start is not None:
+        return _iterate(problem, start, 0, limits)
+    x, steps = problem.offsets.fit(problem.values), 0
+    lam = _PATH_RATIO * lambda_max(problem, x)
+    rough = limits._replace(
+        tol=_PATH_TOL, max_steps=limits.max_steps // 2, is_certified=False
+    )
+    while lam > 2 * problem.lam and steps < rough.max_steps:
+        result = _iterate(problem._replace(lam=lam), x, steps, rough)
+        x, steps, lam = result.point, max(result.steps, steps + 1), _PATH_RATIO * lam
+    return _iterate(problem, x, steps, limits)
+
+
+def lambda_max(problem: Problem, offsets: np.ndarray) -> float:
+    """Given the optimum of the offsets alone."""
+    residual = problem.values - problem.offsets.at_cells(offsets)
+    return gap.dual_norm(problem, problem.weights * residual)
+
+
+def _iterate(problem: Problem, x: np.ndarray, steps: int, limits: Limits) -> Result:
+    conjugacy, lam = None, problem.lam
     candidates, power_steps = (
         np.zeros((problem.col.width, 0), x.dtype),
         _FIRST_POWER_STEPS,
