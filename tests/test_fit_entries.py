@@ -133,3 +133,52 @@ def test_the_signature_and_the_help_show_every_option(function, scale):
 def test_an_unknown_keyword_is_refused(name, data):
     with pytest.raises(TypeError, match=rf"{name}\(\) got an unexpected .* 'rank'"):
         getattr(jaxmc, name)(*data, rank=3)
+
+
+def thin_ratings(skew):
+    """Three ratings by each of 600 users, and a fourth to test on.
+
+    With a skew, a few of the 300 films get enough of them to show their factors.
+    """
+    rng, chances = np.random.default_rng(0), np.arange(2.0, 302) ** -skew
+    users = np.repeat(np.arange(600), 4)
+    films = np.ravel(
+        [rng.choice(300, 4, False, chances / chances.sum()) for _ in range(600)]
+    )
+    tastes, traits, quality = (rng.normal(size=n) for n in (600, 300, 300))
+    values = quality[films] + 0.3 * rng.normal(size=2400)
+    values += tastes[users] * traits[films] if skew else rng.normal(size=2400)
+    is_test = np.arange(2400) % 4 == 3
+    return ((users[x], films[x], values[x]) for x in (~is_test, is_test))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_thin_data_without_structure_get_a_certified_rank_of_zero(loss):
+    users, films, values = next(thin_ratings(0))
+    values = values if loss == "squared" else values > 0
+    report = jaxmc.fit_entries(users, films, values, loss=loss, folds=2).report
+    assert (report.rank, report.converged) == (0, True)
+    assert report.held_out_rmse < report.baselines["offsets alone"]
+    # The reported λ is just above the least at which the core finds that optimum.
+    columns = np.unique(films, return_inverse=True)[1]
+    obs = jaxmc.observe_entries(users, columns, values, report.shape)
+    largest = jaxmc.lambda_max(
+        obs,
+        weights=jaxmc.smoothed_weights(jaxmc.marginals(obs), report.mix),
+        offsets=report.offsets,
+        datafit=jaxmc.datafits.Logistic() if loss == "logistic" else None,
+    )
+    assert largest < report.lam < 1.02 * largest
+
+
+def test_thin_data_with_structure_keep_it():
+    train, (users, films, values) = thin_ratings(1.3)
+    seen = np.isin(films, train[1])
+    errors = [
+        jaxmc.fit_entries(*train, method="weighted", lam=lam).predict(
+            users[seen], films[seen]
+        )
+        - values[seen]
+        for lam in (None, 1e6)
+    ]
+    assert np.std(errors[0]) < 0.9 * np.std(errors[1])

@@ -5,6 +5,8 @@ scale, which comes to the same. If H z is the gradient of the loss, then its der
 in the logarithm of the penalty p on a coordinate is −p · z · x.
 """
 
+from typing import Any
+
 import numpy as np
 
 from jaxmc._model.uncompiled.problem import Problem, joined
@@ -20,16 +22,20 @@ _CORE_WEIGHT = 0.3
 
 
 def by_log_penalties(
-    problem: Problem, x: np.ndarray, gradient: np.ndarray, gap: float
+    problem: Problem, x: np.ndarray, dual: Any, gradient: np.ndarray, gap: float
 ) -> np.ndarray:
     """Shaped like x, the optimum to that gap, given the loss's gradient there."""
-    return -problem.penalised(x) * _solve(problem, x, gradient, _TOL_RATIO * gap**0.5)
+    return -problem.penalised(x) * _solve(
+        problem, x, dual, gradient, _TOL_RATIO * gap**0.5
+    )
 
 
-def _solve(problem: Problem, x: np.ndarray, rhs: np.ndarray, tol: float) -> np.ndarray:
+def _solve(
+    problem: Problem, x: np.ndarray, dual: Any, rhs: np.ndarray, tol: float
+) -> np.ndarray:
     """By conjugate gradients, on the Hessian made definite as in `_solvers.hessian`."""
-    (a, b, offsets), (left, right) = problem.parts(x), problem.expand(x)
-    slope = problem.cells.matrix(problem.weights * problem.errors(left, right, offsets))
+    (a, b, _), (left, right) = problem.parts(x), problem.expand(x)
+    slope = problem.cells.matrix(-dual)
     values = np.sum(b**2, axis=0)
     core = problem.core_curvature(left / np.sqrt(values), right / np.sqrt(values))
     # With features, most of a factor lies where the loss has little curvature.

@@ -63,7 +63,7 @@ class Uncompiled:
         is_searched = is_free(space)
         gradient = np.full(point.shape, np.nan if is_searched else 0, point.dtype)
         if sol.converged and is_searched:
-            by_log = adjoint.by_log_penalties(problem, x, slope, tuner.tol)
+            by_log = adjoint.by_log_penalties(problem, x, sol.dual, slope, tuner.tol)
             slopes = _by_coordinate(train, problem, float(params["mix"]), by_log)
             gradient[:] = np.hstack([slopes[name] for name, _ in space.transforms])
         scores: tuple[Any, Any] = np.asarray(loss, point.dtype), gradient

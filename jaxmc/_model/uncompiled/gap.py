@@ -34,11 +34,16 @@ class Bounds(NamedTuple):
 
 
 def bounds(
-    problem: Problem, errors: np.ndarray, offsets: np.ndarray, nuclear: float
+    problem: Problem,
+    errors: np.ndarray,
+    offsets: np.ndarray,
+    nuclear: float,
+    residual: np.ndarray,
 ) -> Bounds:
+    """The dual point is made from ``residual``, which is near minus the errors."""
     weights, term = problem.weights, problem.offsets
-    residual = -errors.astype(float)
-    loss = (weights * residual) @ residual + (term.ridge * offsets) @ offsets
+    residual = residual.astype(float)
+    loss = (weights * errors) @ errors.astype(float) + (term.ridge * offsets) @ offsets
     if term.size and weights.any():
         residual -= np.average(residual, weights=weights)  # as the free mean demands
     y = weights * residual

@@ -92,7 +92,7 @@ class Sample:
         return joined(a, b, np.concatenate([[sol.mean], row[:, 0], col[:, 0]]))
 
     def solution(self, problem: Problem, result: Result) -> Solution:
-        """The inverse of `point`. Its arrays are NumPy's, and it has no dual point."""
+        """The inverse of `point`. In NumPy, with the dual point in the cells' order."""
         (a, b, x), term = problem.parts(result.point), problem.offsets
         sides = problem.row, problem.col
         if isinstance(term, NoOffsets):
@@ -113,7 +113,7 @@ class Sample:
             result.singular_values,
             mean,
             *offsets,
-            np.zeros(0),
+            result.dual,
             result.objective,
             result.gap,
             np.sqrt(np.mean(result.errors**2, dtype=float)),

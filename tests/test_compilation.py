@@ -1,0 +1,102 @@
+"""What is compiled, how often, and for how long it is kept."""
+
+import gc
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from cases import case
+
+import jaxmc
+from jaxmc._numerics import programs
+
+MAPS = Path("/proc/self/maps")
+
+
+def entries(shape):
+    c = case(shape, noise=0.3)
+    return *np.nonzero(c.mask), c.data[c.mask]
+
+
+def names(compilations):
+    return sorted(details["fun_name"] for details in compilations)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "weighted"}, {"method": "pattern"}, {"lam": 1.0}, {"max_rank": 13}],
+)
+def test_a_fit_to_a_new_shape_compiles_nothing(options, compilations):
+    jaxmc.fit_entries(*entries((20, 11)), **options)
+    compilations.clear()
+    for shape in (31, 12), (9, 40):
+        assert jaxmc.fit_entries(*entries(shape), **options).report.converged
+    assert not compilations
+
+
+def test_the_first_call_of_a_solver_compiles_two_programs(compilations):
+    c = case((23, 13))
+    jaxmc.solve_penalized(c.obs(), 1.0)
+    assert names(compilations) == ["jit(_masked)", "jit(solve)"]
+
+
+def test_a_fit_leaves_no_program_that_cannot_be_dropped(compilations):
+    def fit(shape):
+        i, j, values = entries(shape)
+        options = {"loss": "logistic", "cell_weights": 1 + i % 2, "method": "weighted"}
+        jaxmc.fit_entries(i, j, values > 0, **options)
+
+    fit((14, 9))
+    compilations.clear()
+    fit((15, 9))
+    ours = {f"jit({key[0].__name__})" for key in (*programs._large, *programs._small)}
+    assert compilations and set(names(compilations)) <= ours
+
+
+def test_no_gradient_is_taken_when_nothing_is_tuned(monkeypatch):
+    monkeypatch.setattr(jax, "value_and_grad", None)
+    obs, key = case((13, 7)).obs(), jax.random.key(0)
+    tuned = jaxmc.tune(key, obs, lam=1.0, mix=0.5)
+    train, held_out = jaxmc.split(key, obs, 0.2)
+    loss, _ = jaxmc.validation_loss(
+        jaxmc.Params(*tuned.history.lam, 0.5), train, held_out
+    )
+    assert tuned.loss == pytest.approx(float(loss), rel=1e-3)
+
+
+def test_the_least_recently_used_program_is_dropped(compilations, monkeypatch):
+    monkeypatch.setattr(programs, "_MAX_LARGE", 2)
+    double, counts = programs.program()(lambda x: 2 * x), []
+    for size in 1, 2, 1, 3, 1, 2:
+        assert np.array_equal(double(np.ones(size)), np.full(size, 2))
+        counts.append(len(compilations))
+    assert counts == [1, 2, 2, 3, 3, 4]
+
+
+@pytest.mark.skipif(not MAPS.exists(), reason="Only Linux lists the memory maps.")
+def test_dropped_programs_release_their_memory(monkeypatch):
+    def maps_after(rows):
+        assert jaxmc.solve_exact(case((rows, 6)).obs()).converged
+        gc.collect()
+        return len(MAPS.read_text().splitlines())
+
+    monkeypatch.setattr(programs, "_MAX_LARGE", 1)
+    one = maps_after(7)
+    monkeypatch.setattr(programs, "_MAX_LARGE", 2)
+    two = maps_after(8)
+    assert max(map(maps_after, (9, 10))) - two < two - one
+
+
+def test_a_program_on_constants_can_be_called_under_any_transformation():
+    """JAX refuses the options of a quick compilation anywhere but at the top level."""
+    double, x = programs.program()(lambda x: 2 * x), np.ones(())
+
+    def times(y):
+        return y * double(x)
+
+    assert times(1.0) == jax.jit(times)(1.0) == jax.grad(times)(1.0) == 2
+    assert jax.jit(jax.grad(times))(1.0) == jax.checkpoint(times)(1.0) == 2
+    for batched in jax.vmap(times), lambda y: jax.lax.map(times, y):
+        assert batched(jnp.ones(3)).tolist() == [2, 2, 2]
