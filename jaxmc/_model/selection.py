@@ -94,7 +94,9 @@ def select_fit(
         terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
     task = _Task(engine, tuner, obs, splits, search_start(design, data), options)
-    found = _offsets_alone(task, losses) if is_thin and options.lam is None else None
+    # Features let thin lines share their factors, at scales that only a search finds.
+    is_doubtful = is_thin and options.lam is None and not design.has_features
+    found = _offsets_alone(task, losses) if is_doubtful else None
     lam = None if options.lam is None else options.lam / data.unit
     tuned, fits = found or task.tune(lam, options.mix)
     if rescored:

@@ -19,11 +19,7 @@ from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.features import checked_features
-from jaxmc._tuning.hyperparameters import (
-    HYPERPARAMETERS,
-    checked_own,
-    own_declaration,
-)
+from jaxmc._tuning.hyperparameters import HYPERPARAMETERS, checked_own, own_declaration
 from jaxmc._tuning.search import Evaluation, Search, advance, initial_search
 from jaxmc._tuning.space import Space, checked_start, make_space
 from jaxmc._tuning.terms import Terms, Values, as_pytree, solver_arguments

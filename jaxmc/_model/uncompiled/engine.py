@@ -24,7 +24,8 @@ class Uncompiled:
     def begin(self, tuner: Tuner, train: Sample, start: Start) -> tuple[Space, Search]:
         start = {"mix": FIRST_MIX} | as_dict(start)
         if start.get("offsets") is True:
-            start["offsets"] = likely_ridge(train.cells, train.values)
+            ridge = likely_ridge(train.cells, train.values)
+            start["offsets"] = tuple(ridge[axis] for axis in train.axes)
         largest = functools.partial(self.lambda_max, tuner, train=train)
         return begin_at(tuner, start, largest, train.dtype)
 

@@ -102,13 +102,8 @@ def _iterate(problem: Problem, x: np.ndarray, steps: int, limits: Limits) -> Res
             problem, smooth, check, limits.max_rank, steps >= _MAX_PLAIN_STEPS
         )
         conjugacy = rotated(problem, conjugacy, old, problem.parts(x)[1], was_active)
-        count = int(
-            min(
-                max(_ROUND_SHARE * steps, _MIN_ROUND),
-                _MAX_ROUND,
-                limits.max_steps - steps - 1,
-            )
-        )
+        length = min(max(int(_ROUND_SHARE * steps), _MIN_ROUND), _MAX_ROUND)
+        count = min(length, limits.max_steps - steps - 1)
         conjugacy = descend(smooth.problem, x, core, conjugacy, count)
         steps += count + 1
     return Result(
