@@ -6,12 +6,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.checks import check_number, concrete, static_count
+from jaxmc._numerics.programs import program
 from jaxmc._observations.base import Observations
 
 Split = tuple[Observations, Observations]
 
 
-@jax.jit
+@program(is_small=True)
 def shuffled_positions(key: Array, obs: Observations) -> Array:
     """Number the observed cells 0 to q - 1 at random, and the others after them."""
     observed = obs.observed.ravel()
@@ -21,6 +22,7 @@ def shuffled_positions(key: Array, obs: Observations) -> Array:
     return jnp.where(observed, positions, observed.size).reshape(obs.observed.shape)
 
 
+@program(is_small=True)
 def partition(obs: Observations, held_out: Array) -> Split:
     """The cells outside a mask, and those inside it."""
     return obs.subset(~held_out), obs.subset(held_out)
@@ -33,6 +35,7 @@ def check_folds(folds: int, obs: Observations) -> int:
     return folds
 
 
+@program("folds", is_small=True)
 def fold(obs: Observations, positions: Array, index: ArrayLike, folds: int) -> Split:
     """One of ``folds`` equal parts held out, given `shuffled_positions`."""
     return partition(obs, positions % folds == index)
@@ -52,5 +55,10 @@ def split(key: Array, obs: Observations, fraction: ArrayLike) -> Split:
         (15, 5)
     """
     check_number("The held-out fraction", fraction, at_most=1)
+    return _split(key, obs, fraction)
+
+
+@program(is_small=True)
+def _split(key: Array, obs: Observations, fraction: Array) -> Split:
     size = jnp.round(fraction * obs.count.astype(float)).astype(int)
     return partition(obs, shuffled_positions(key, obs) < size)
