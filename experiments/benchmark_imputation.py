@@ -1,4 +1,4 @@
-"""How often Rubin's 95% intervals from `impute` hold a regression's true coefficients."""
+"""How often Rubin's 95% intervals from `impute` hold the true coefficients."""
 
 import warnings
 

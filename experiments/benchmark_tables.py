@@ -1,7 +1,7 @@
 """Accuracy on real tables with a fifth of their cells hidden, over five masks.
 
-The peers get standardised columns, and jaxmc the table as it is. The peers' errors do not
-change, and take half an hour, so they are kept in build/ for the next run.
+The peers get standardised columns, and jaxmc the table as it is. The peers' errors do
+not change, and take half an hour, so they are kept in build/ for the next run.
 """
 
 import json

@@ -19,9 +19,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Columns are never dropped. ``random_state`` draws the held-out cells.
 
-    With ``sample_posterior``, `fit` draws the model's parameters from their uncertainty,
-    and each `transform` draws the holes from that model. For multiple imputation, fit
-    several imputers, each with its own ``random_state``.
+    With ``sample_posterior``, `fit` draws the model's parameters from their
+    uncertainty, and each `transform` draws the holes from that model. For multiple
+    imputation, fit several imputers, each with its own ``random_state``.
 
     Attributes:
         model_: The fitted `jaxmc.Model`.

@@ -1,4 +1,4 @@
-"""What a whole process does: its imports, its cache, its pipes and its progress bars."""
+"""What a whole process does: its imports, cache, pipes and progress bars."""
 
 import io
 import os

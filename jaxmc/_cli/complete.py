@@ -15,9 +15,8 @@ from jaxmc._cli.streams import say
 from jaxmc._cli.wide import read_wide
 from jaxmc._cli.writing import check_outputs, write_all
 from jaxmc._host.warnings import warnings_once
+from jaxmc._model.drawing import check_draws, draw_tables
 from jaxmc._model.fitting import (
-    check_draws,
-    draw_tables,
     fit_entries,
     fit_table,
     read_table,
@@ -130,7 +129,7 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
     # With features, the flag is about their columns.
     has_features = bool(args.row_features or args.col_features)
     named = args.categories if uses_text and not has_features else []
-    named = list(map(_as_flag, saved._categories.named)) if saved else named
+    named = list(map(_as_flag, saved._state.categories.named)) if saved else named
     texts = (
         [x for x in saved.report.text_columns if isinstance(x, str)] if saved else []
     )

@@ -1,4 +1,4 @@
-"""The models that compete, each fitted in every fold and scored on its held-out rows."""
+"""The models that compete, each fitted in every fold and scored on held-out rows."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,7 +20,8 @@ _ROUND_STEPS, _MAX_ROUNDS = 10, 10
 # The search goes on while the squared error falls by the first share, or the errors'
 # geometric mean, which notices exact relations, by the second. Less takes longer.
 _MIN_FALL, _MIN_GEOMETRIC_FALL = 0.003, 0.015
-# Errors below this count as equal in that mean. A lower floor would take longer to reach.
+# Errors below this count as equal in that mean. A lower floor would take longer to
+# reach.
 _NEGLIGIBLE = 1e-5
 # The coarse and the fine mixture: rows to a component, and the least and the most
 # components. More components follow finer structure, with noisier estimates.

@@ -1,6 +1,7 @@
 """Expectation-maximisation (EM) for the mean and covariance of rows with holes.
 
-Several weightings of the rows, such as folds or bootstrap replicates, are fitted at once.
+Several weightings of the rows, such as folds or bootstrap replicates, are fitted at
+once.
 
 Plain EM crawls on a column that is seldom observed, since its own fills outvote its
 data. So the columns are ordered by their counts, a row is completed only up to its last

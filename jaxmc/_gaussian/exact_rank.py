@@ -20,8 +20,8 @@ _MIN_GAP, _MAX_RANKS_TRIED = 30, 2
 _MAX_NOISE = 1e-4
 # Cells beyond the number of parameters. With fewer, noise could vanish by chance.
 _MIN_SURPLUS = 3
-# A step solves for all parameters at once, and holds a matrix for each row. Higher limits
-# would reach larger tables, where EM alone does well.
+# A step solves for all parameters at once, and holds a matrix for each row. Higher
+# limits would reach larger tables, where EM alone does well.
 _MAX_PARAMETERS, _MAX_ELEMENTS = 1500, 2**24
 # The search ends after this many steps that do not halve the residual's square. More
 # would find some barely determined subspaces, and cost every noisy table time.

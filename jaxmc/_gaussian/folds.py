@@ -9,8 +9,8 @@ from jaxmc._gaussian.held_out import HeldOut, hold_out
 # More folds fit more like the final model, and each takes as long as it. Small tables
 # lose the most by a fold, and pay the least.
 _FOLDS, _FOLDS_IF_SMALL, _SMALL_ROWS = 5, 10, 50
-# In units of `_row_cost`. Beyond the first, only some of the folds are fitted; beyond the
-# second, only a sample of the rows. More of either would gain a little accuracy.
+# In units of `_row_cost`. Beyond the first, only some of the folds are fitted; beyond
+# the second, only a sample of the rows. More of either would gain a little accuracy.
 _WORK_OF_ALL_FOLDS, _WORK_OF_SAMPLE = 1.5e6, 3e6
 # The sample's bounds: rows for each column, and rows in all.
 _MIN_ROWS_PER_COLUMN, _MAX_ROWS = 20, 20_000

@@ -1,7 +1,7 @@
 """Folds of whole rows, and the cells in them that the models are scored on.
 
-A model never sees the rows of its fold. Each scored cell is hidden in a copy of its row,
-so it is estimated from as many cells as a real hole would be.
+A model never sees the rows of its fold. Each scored cell is hidden in a copy of its
+row, so it is estimated from as many cells as a real hole would be.
 """
 
 from typing import NamedTuple
@@ -19,8 +19,9 @@ _COLUMNS_PER_HIDDEN_CELL = 12
 # Columns are scored in proportion to their holes, plus this share of the mean number.
 # More would serve new rows with other holes better, and the table's own holes worse.
 _EVEN_SHARE = 0.2
-# A column is thin with fewer cells than this, if others have twice as many. Its cells are
-# too few to choose its model. A higher count would overrule more columns that could.
+# A column is thin with fewer cells than this, if others have twice as many. Its cells
+# are too few to choose its model. A higher count would overrule more columns that
+# could.
 _THIN_COUNT = 15
 # The most that a hole's estimated chance can be, and one minus the least. Wider limits
 # would follow the holes more closely, with fewer cells.

@@ -25,7 +25,7 @@ class Leverage(NamedTuple):
         return np.concatenate([_products(self.projection, x) @ inverses for x in parts])
 
     def drawn(self, filled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Errors whose variances are the leverages, from one draw of each regression."""
+        """Errors whose variances are the leverages, from a draw of each regression."""
         roots = np.linalg.cholesky((self.inverses + self.inverses.mT) / 2)
         slopes = roots @ rng.standard_normal((*roots.shape[:2], 1))
         return (filled @ self.projection[:-1] + self.projection[-1]) @ slopes[..., 0].T

@@ -25,8 +25,9 @@ _K_MEANS_STEPS = 4
 # EM then takes this many steps over the number of columns. A narrow table's steps are
 # cheap, and it gains the most from them, since each hole there blurs its row's place.
 _EM_COLUMNS, _MAX_EM_STEPS = 24, 4
-# A component's ridge is the overall one, up to this many times columns over rows. Without
-# a limit, a table with no linear relation would get a ridge that hides its curves too.
+# A component's ridge is the overall one, up to this many times columns over rows.
+# Without a limit, a table with no linear relation would get a ridge that hides its
+# curves too.
 _MAX_RIDGE = 2
 # The share of the overall covariance in the components' prior. The rest is their own
 # average. More of it is steadier, and blurs fine structure.

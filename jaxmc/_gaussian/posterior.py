@@ -15,14 +15,14 @@ from jaxmc._gaussian.mixtures import NEAREST, Mixture, fit_mixture, single
 from jaxmc._gaussian.selection import Selection
 from jaxmc._gaussian.threads import one_thread
 
-# A mixture is drawn from if it lowers each cell's deviance by this much. Less would take
-# more noise for structure, which weakens linear relations.
+# A mixture is drawn from if it lowers each cell's deviance by this much. Less would
+# take more noise for structure, which weakens linear relations.
 _MIXTURE_CHARGE = 0.08
 # A replicate moves the fills by about 1/√rows, and EM follows it to this share of that.
 # Less takes more steps, and more understates the uncertainty.
 _TOL, _MAX_STEPS = 0.1, 100
-# Leaving out far components lowers the share of rare values. So draws use them all, up to
-# this many cells times components. More would do so for larger tables, in more time.
+# Leaving out far components lowers the share of rare values. So draws use them all, up
+# to this many cells times components. More would do so for larger tables, in more time.
 _MAX_CELLS = 2**20
 
 
@@ -50,8 +50,8 @@ class Posterior(NamedTuple):
 def posterior_of(table: np.ndarray, prior: em.Prior, selection: Selection) -> Posterior:
     """Of the model under which the held-out cells are likeliest.
 
-    The least squared error can come with more shrinkage, which would bias an analysis. For
-    the same reason the prior is worth no more rows than there are columns.
+    The least squared error can come with more shrinkage, which would bias an analysis.
+    For the same reason the prior is worth no more rows than there are columns.
     """
 
     def deviance(x: Candidate) -> float:

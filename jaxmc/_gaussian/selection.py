@@ -15,18 +15,19 @@ from jaxmc._gaussian.held_out import HeldOut, is_thin
 from jaxmc._gaussian.mixtures import Mixture, moments, single
 from jaxmc._gaussian.stacking import stacked
 
-# The final fit ends once a step moves the fills by less than this share of their standard
-# deviations. A smaller one would take more steps, and add nothing that their noise shows.
+# The final fit ends once a step moves the fills by less than this share of their
+# standard deviations. A smaller one would take more steps, and add nothing that their
+# noise shows.
 _TOL, _MAX_STEPS = 0.03, 300
-# The slopes that a column's regression is taken to have. More would turn thin columns to
-# the prior sooner.
+# The slopes that a column's regression is taken to have. More would turn thin columns
+# to the prior sooner.
 _SLOPES = 4
 # A table of exact rank is left to that model alone if it determines the first share of
-# the holes; or the second, with at most this much of the average's squared error. Looser
-# limits would report the rank of more tables, and fill their other holes worse.
+# the holes; or the second, with at most this much of the average's squared error.
+# Looser limits would report the rank of more tables, and fill their other holes worse.
 _MIN_DETERMINED, _MAX_ERROR_RATIO = (0.9, 0.6), 1.2
-# A mixture's variances are taken if they narrow the intervals by half this share. A smaller
-# gain would not repay its time.
+# A mixture's variances are taken if they narrow the intervals by half this share. A
+# smaller gain would not repay its time.
 _MIN_DEVIANCE_GAIN = 0.03
 
 
@@ -78,7 +79,9 @@ def select(
     if subspace := find_subspace(table[:, :scored], near):
         exact = single(subspace.confined(best), 0)
         share = _determined_share(exact, split.table)
-        is_as_good = found[last].error <= _MAX_ERROR_RATIO * held_out.error(both[0])
+        # The average's weights were fitted to those cells, which flatters it if few.
+        ratio = _MAX_ERROR_RATIO * (1 + 4 / len(held_out.values) ** 0.5)
+        is_as_good = found[last].error <= ratio * held_out.error(both[0])
         if scored == table.shape[1] and share >= _MIN_DETERMINED[is_as_good]:
             alone = single(subspace.confined(near), 0)
             return _alone(alone, subspace.rank, found, held_out)

@@ -49,8 +49,8 @@ def path(table: np.ndarray, largest: float) -> Iterator[Fit]:
 def as_gaussian(fit: Fit, table: np.ndarray) -> Gaussians:
     """The Gaussian whose conditional means are the fit's estimates of a new row.
 
-    A row's factors solve a ridge regression on the columns' factors B, so its covariance
-    is BBᵀ/λ + 11ᵀ/γ + I, times a variance that the residuals give.
+    A row's factors solve a ridge regression on the columns' factors B, so its
+    covariance is BBᵀ/λ + 11ᵀ/γ + I, times a variance that the residuals give.
     """
     squares, vectors = np.linalg.eigh(fit.low_rank.T @ fit.low_rank)
     shape = vectors * np.sqrt(np.maximum(squares, 0)) @ vectors.T / fit.lam

@@ -8,8 +8,8 @@ from jaxmc._gaussian.held_out import HeldOut
 # All columns together count as this many held-out cells of each one. More steady the
 # weights, and fewer let each column have the models that suit it.
 _POOLED_CELLS = 100
-# A model must lower the squared error by this share to be kept. A smaller gain would not
-# repay the time that it adds to every fill.
+# A model must lower the squared error by this share to be kept. A smaller gain would
+# not repay the time that it adds to every fill.
 _MIN_GAIN = 0.002
 
 

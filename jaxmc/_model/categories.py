@@ -11,8 +11,8 @@ from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
 from jaxmc._model.tables import Table
 
-# A column of text is taken for categories if it has at most this many, and this many rows
-# to each. Looser limits would take in ids and free text, which only add noise.
+# A column of text is taken for categories if it has at most this many, and this many
+# rows to each. Looser limits would take in ids and free text, which only add noise.
 _MAX_LEVELS, _MIN_ROWS_PER_LEVEL = 30, 4
 # The indicators in all. Each costs as much time as a numeric column.
 _MAX_INDICATORS = 200
@@ -41,7 +41,7 @@ class Categories(NamedTuple):
         return np.split(indicators, np.cumsum([len(x) for x in self.levels]), 1)[:-1]
 
     def filled(self, table: Table, codes: np.ndarray, fills_all: bool) -> Table:
-        """With these levels in the holes of the named columns, or of all. −1 is none."""
+        """With these levels, or −1 for none, in the named columns or in all."""
         frame = table.frame
         changed: set[int] = set()
         found = zip(self.labels, self.levels, self._positions(table), strict=True)
@@ -76,12 +76,15 @@ def find_categories(table: Table, named: tuple) -> Categories:
         has_room = sum(map(len, found.values())) + len(levels) <= _MAX_INDICATORS
         if column.name in named and not has_room:
             raise ValueError(
-                f"Column {column.name!r} has {len(levels):,} categories, but all columns "
-                f"together may have {_MAX_INDICATORS}. Merge the rare ones."
+                f"Column {column.name!r} has {len(levels):,} categories, but all "
+                f"columns together may have {_MAX_INDICATORS}. Merge the rare ones."
             )
         is_few = len(levels) <= min(_MAX_LEVELS, texts.count() / _MIN_ROWS_PER_LEVEL)
         is_plain = all(isinstance(x, str | int | float) for x in levels)
-        if levels and (column.name in named or (has_room and is_few and is_plain)):
+        # One level tells nothing, and matters only if it has holes to fill.
+        is_telling = len(levels) > 1 or texts.isna().any()
+        is_usable = has_room and is_few and is_plain and is_telling
+        if levels and (column.name in named or is_usable):
             found[column.name] = levels
     return Categories(tuple(found), tuple(found.values()), named)
 

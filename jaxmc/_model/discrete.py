@@ -21,7 +21,7 @@ _MIN_OWN_COUNT = 20
 
 
 class Grid(NamedTuple):
-    """Each column's values lie whole steps apart. Each array ends with an unknown one."""
+    """Each column's values lie whole steps apart. The last column is unknown."""
 
     origin: np.ndarray
     step: np.ndarray  # zero for a continuous column

@@ -7,10 +7,16 @@ import numpy as np
 
 from jaxmc._gaussian.mixtures import Mixture, moments, sample
 from jaxmc._gaussian.threads import one_thread
+from jaxmc._host import memory
+from jaxmc._host.progress import progress_bar
+from jaxmc._host.warnings import warnings_once
+from jaxmc._model.filling import filled_table, solve_table, working_matrix
 from jaxmc._model.model import Model
+from jaxmc._model.options import FitOptions
 from jaxmc._model.state import State
 from jaxmc._model.table_model import TableModel
 from jaxmc._model.tables import Table
+from jaxmc._numerics.checks import static_count
 
 # A bootstrap understates what is unknown about a column with fewer values than this, if
 # it also lacks most of its rows. A higher count would overstate it for more columns.
@@ -25,7 +31,7 @@ class Replicate(NamedTuple):
 
     def draw(self, table: Table, rng: np.random.Generator, min_count: int = 0) -> Any:
         """The table with a random draw in each hole."""
-        state, j = self.model._solved(table, None)
+        state, j = solve_table(self.model._state, table, None)
         i, everywhere = (
             np.arange(len(state.rows.ids))[:, None],
             np.arange(len(state.cols.counts)),
@@ -34,14 +40,14 @@ class Replicate(NamedTuple):
         if self.mixture is None:
             drawn = _with_noise(state, i, j, values, rng)
         else:
-            working = self.model._working(table, self.model._numbered(table)[0])
+            working = working_matrix(state, table)
             standard, codes = _from_mixture(state, self.mixture, working, rng)
             drawn = state.on_data_scale(standard, everywhere)[:, j]
             if (is_empty := state.cols.counts[j] == 0).any():
                 empty = j[is_empty], drawn[:, is_empty]
                 drawn[:, is_empty] = _with_noise(state, i, *empty, rng)
         values = state.valid(np.where(np.isnan(values), np.nan, drawn), j)
-        return self.model._filled(table, state, values, min_count, codes)
+        return filled_table(table, state, values, min_count, codes)
 
 
 Replicates = Callable[[np.random.Generator], Replicate]
@@ -92,7 +98,8 @@ def _from_mixture(
             drawn = moments(mixture, np.where(is_hole & is_level, np.nan, drawn))[0]
     numbers, indicators = model.units.split(drawn)
     if state.grid is not None:
-        # Rounded after this, a mean goes to each value with the chance that it stands for.
+        # Rounded after this, a mean goes to each value with the chance that it stands
+        # for.
         steps = state.grid.step[columns] / state.scaling.scale[columns]
         numbers += is_binary * steps * (rng.random(numbers.shape) - 0.5)
     standard = state.standardised(
@@ -110,3 +117,26 @@ def _levels(
         sums = np.maximum(chances, 1e-12).cumsum(1)
         codes[:, k] = np.sum(sums < rng.random((len(sums), 1)) * sums[:, -1:], axis=1)
     return codes
+
+
+def check_draws(draws: int, shape: tuple[int, int]) -> None:
+    size = 8 * static_count("draws", draws) * shape[0] * shape[1]
+    memory.require(2 * size, f"Drawing {draws:,} tables", "Draw fewer at a time.")
+
+
+def draw_tables(
+    table: Table,
+    replicates: Replicates,
+    draws: int,
+    options: FitOptions,
+    min_count: int,
+) -> list[Any]:
+    """Each draw has its own random numbers, so more draws begin with the same ones."""
+    generators = np.random.default_rng(options.seed % 2**32).spawn(draws)
+    with (
+        warnings_once(),
+        progress_bar(
+            options.progress, iterable=generators, desc="Drawing", leave=False
+        ) as bar,
+    ):
+        return [replicates(rng).draw(table, rng, min_count) for rng in bar]

@@ -1,27 +1,21 @@
 """`fit`, `fit_entries`, `complete` and `impute`."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from jaxmc._host import memory
-from jaxmc._host.progress import progress_bar
-from jaxmc._host.warnings import warnings_once
-from jaxmc._model.categories import Categories, find_categories
-from jaxmc._model.discrete import find_grid
-from jaxmc._model.drawing import Replicate, Replicates
-from jaxmc._model.entries import Entries, as_ids, number_entries
+from jaxmc._model.dispatch import fit_by_method, not_empty
+from jaxmc._model.drawing import Replicates, check_draws, draw_tables
+from jaxmc._model.entries import as_ids, number_entries
 from jaxmc._model.feature_tables import as_feature_table, positions_in
-from jaxmc._model.methods import resolved
+from jaxmc._model.filling import filled_table, solve_table
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions, shows_options
 from jaxmc._model.order import in_order
 from jaxmc._model.priors import labelled_features
-from jaxmc._model.table_training import train_table
 from jaxmc._model.tables import (
     Table,
     as_table,
@@ -53,9 +47,9 @@ def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
         return filled_like(read, np.empty(read.entries.shape))
     model, _ = fit_table(read, settings)
     # Solved anew, the rows are exactly those of `Model.transform` and the command line.
-    state, columns = model._solved(read, None)
+    state, columns = solve_table(model._state, read, None)
     cells = np.arange(len(state.rows.ids))[:, None], columns
-    return model._filled(read, state, state.estimate(*cells, min_count), min_count)
+    return filled_table(read, state, state.estimate(*cells, min_count), min_count)
 
 
 def impute(
@@ -84,29 +78,6 @@ def impute(
     if _is_whole(read, settings):
         return [filled_like(read, np.empty(read.entries.shape)) for _ in range(draws)]
     return draw_tables(read, fit_table(read, settings)[1], draws, settings, min_count)
-
-
-def check_draws(draws: int, shape: tuple[int, int]) -> None:
-    size = 8 * static_count("draws", draws) * shape[0] * shape[1]
-    memory.require(2 * size, f"Drawing {draws:,} tables", "Draw fewer at a time.")
-
-
-def draw_tables(
-    table: Table,
-    replicates: Replicates,
-    draws: int,
-    options: FitOptions,
-    min_count: int,
-) -> list[Any]:
-    """Each draw has its own random numbers, so more draws begin with the same ones."""
-    generators = np.random.default_rng(options.seed % 2**32).spawn(draws)
-    with (
-        warnings_once(),
-        progress_bar(
-            options.progress, iterable=generators, desc="Drawing", leave=False
-        ) as bar,
-    ):
-        return [replicates(rng).draw(table, rng, min_count) for rng in bar]
 
 
 def read_table(source: Any, options: FitOptions) -> Table:
@@ -194,7 +165,7 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
     settings = dataclasses.replace(settings, row_features=row, col_features=col)
     if settings.named_categories:
         raise ValueError("categories is for tables. For entries, see row_features.")
-    return _fit(_not_empty(entries), None, settings)[0]
+    return fit_by_method(not_empty(entries), None, settings)[0]
 
 
 def _with_listed(name: str, source: Any, ids: pd.Index) -> tuple[Any, pd.Index]:
@@ -218,7 +189,7 @@ def fit_table(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
     if not isinstance(options.cell_weights, str | None):
         table = with_weights(table, options.cell_weights)
     entries, is_wide = (
-        _not_empty(table.entries),
+        not_empty(table.entries),
         not scipy.sparse.issparse(table.source),
     )
     for name, ids in (
@@ -229,87 +200,4 @@ def fit_table(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
             options = options.updated(
                 "fit", {name: labelled_features(name, source, ids)}
             )
-    return _fit(entries, table if is_wide else None, options)
-
-
-def _fit(
-    entries: Entries, table: Table | None, options: FitOptions
-) -> tuple[Model, Replicates]:
-    """``table`` is None unless the entries are those of a dense one."""
-    options = resolved(entries, table is not None, options)
-    text_columns = None if table is None else table.text_columns
-
-    def finished(model: Model) -> Model:
-        if not options.discrete:
-            return model
-        known = entries._replace(col_ids=model._state.cols.ids)
-        grid = find_grid(known, table is not None, model._state.scaling)
-        return Model(model.report, model._state._replace(grid=grid))
-
-    if options.method != "gaussian":
-        model = finished(_fit_convex(entries, text_columns, options))
-        refit = functools.partial(_refitted, entries, text_columns, options, model)
-        return model, lambda rng: Replicate(finished(refit(rng)), None)
-    categories, indicators = Categories(), np.empty((entries.shape[0], 0))
-    if table is not None and options.uses_categories:
-        categories = find_categories(table, options.named_categories)
-        indicators = categories.indicators(table)
-    model, posterior = train_table(
-        entries, categories, indicators, text_columns, options
-    )
-    model = finished(model)
-    return model, lambda rng: Replicate(model, posterior.replicate(rng))
-
-
-def _refitted(
-    entries: Entries,
-    text_columns: tuple | None,
-    options: FitOptions,
-    model: Model,
-    rng: np.random.Generator,
-) -> Model:
-    """Under the weights of a Bayesian bootstrap, with the model's own calibration."""
-    report, known = model.report, model._state.cell_weights
-    weights = rng.exponential(size=len(entries.values)) * (
-        1 if known is None else known
-    )
-    fixed: Any = {
-        "method": report.method,
-        "lam": report.lam,
-        "mix": report.mix,
-        "offsets": report.offsets or False,
-    }
-    options = dataclasses.replace(options, cell_weights=None, progress=False, **fixed)
-    new = _fit_convex(entries._replace(weights=weights), text_columns, options)._state
-    return Model(report, new._replace(calibration=model._state.calibration))
-
-
-def _fit_convex(
-    entries: Entries, text_columns: tuple | None, options: FitOptions
-) -> Model:
-    from jaxmc._model.training import train  # here, since it loads JAX
-
-    validation = None
-    if options.validation is not None:
-        validation = _numbered_like(entries, options.validation)
-        axis = options.ordered_axis
-        if axis is not None and validation.shape[axis] > entries.shape[axis]:
-            raise ValueError(
-                f"The validation entries lie in {options.ordered} that have no place "
-                "in the order. Add those to the data, with missing values."
-            )
-    return train(entries, validation, text_columns, options)
-
-
-def _numbered_like(entries: Entries, validation: tuple[Any, Any, Any]) -> Entries:
-    known = entries.row_ids, entries.col_ids
-    if not (known[0].is_unique and known[1].is_unique):
-        raise ValueError("A validation set needs a table with distinct labels.")
-    row_ids, col_ids, values = validation
-    return _not_empty(number_entries(row_ids, col_ids, values, known))
-
-
-def _not_empty(entries: Entries) -> Entries:
-    if not len(entries.values):
-        raise ValueError("There are no observations: every value is missing.")
-    return entries
+    return fit_by_method(entries, table if is_wide else None, options)

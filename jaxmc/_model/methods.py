@@ -17,8 +17,9 @@ from jaxmc._model.shared_unit import shares_unit
 _MAX_COLUMNS, _MAX_TYPICAL_HOLES, _MAX_COLUMNS_IF_NAMED = 400, 150, 1000
 # With a smaller share observed, EM crawls, and the convex methods are as accurate.
 _MIN_DENSITY = 0.15
-# Ratings with a smaller share observed may owe something to their pattern. A higher limit
-# would test more tables, whose holes tell little, and compile for those that pass.
+# Ratings with a smaller share observed may owe something to their pattern. A higher
+# limit would test more tables, whose holes tell little, and compile for those that
+# pass.
 _MAX_PATTERN_DENSITY = 0.5
 # Options that mean something only to the convex methods.
 _CONVEX_OPTIONS = (

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._model import ranking, storage
-from jaxmc._model.categories import Categories
-from jaxmc._model.entries import Entries, as_ids
+from jaxmc._model.entries import as_ids
 from jaxmc._model.feature_tables import as_feature_table
-from jaxmc._model.new_rows import condition_rows, solve_rows
+from jaxmc._model.filling import filled_table, solve_table
 from jaxmc._model.order import in_order
 from jaxmc._model.report import Report
 from jaxmc._model.sides import joined, text_id
@@ -122,7 +121,7 @@ class Model:
         Entries give a DataFrame, and a sparse matrix an array.
         """
         table, state, cells = self._whole(new_rows, row_features)
-        return self._filled(table, state, state.estimate(*cells, min_count), min_count)
+        return filled_table(table, state, state.estimate(*cells, min_count), min_count)
 
     def transform_interval(
         self,
@@ -161,7 +160,7 @@ class Model:
             if len(others := listed[~listed.isin(ids) & ~listed.isin(old.rows.ids)]):
                 ids = as_ids("ids", ids.append(others) if len(ids) else others)
                 table = table._replace(entries=table.entries._replace(row_ids=ids))
-        new, _ = self._solved(table, row_features)
+        new, _ = solve_table(self._state, table, row_features)
         is_kept = ~old.rows.ids.isin(new.rows.ids)
         i, j = np.divmod(old.observed, width)
         renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
@@ -227,63 +226,8 @@ class Model:
     ) -> tuple[Table, State, tuple[Any, Any]]:
         table = self._new_rows(new_rows)
         require_dense(table.entries.shape)
-        state, j = self._solved(table, row_features)
+        state, j = solve_table(self._state, table, row_features)
         return table, state, (np.arange(len(state.rows.ids))[:, None], j)
-
-    def _solved(self, table: Table, row_features: Any) -> tuple[State, np.ndarray]:
-        """The state with the table's rows for its own, and where its columns are."""
-        state, (entries, j) = self._state, self._numbered(table)
-        if row_features is not None and state.prior.table is None:
-            raise ValueError(
-                "This model was fitted without row_features. Leave them out."
-            )
-        keys = state.keys(entries.rows, entries.cols)
-        # The table of the fit keeps its cell weights. Other rows have weights of 1.
-        if entries.row_ids.equals(state.rows.ids) and np.array_equal(
-            keys, state.observed
-        ):
-            entries = entries._replace(weights=state.cell_weights)
-        if state.table_model is None:
-            state = state._replace(rows=solve_rows(entries, state, row_features))
-        else:
-            state = condition_rows(entries, state, self._working(table, entries))
-        return state._replace(observed=np.sort(keys), cell_weights=None), j
-
-    def _numbered(self, table: Table) -> tuple[Entries, np.ndarray]:
-        """Its entries in the model's columns, and where its own columns are."""
-        entries, j = table.entries, _column_positions(table, self._state)
-        known = entries._replace(cols=j[entries.cols], col_ids=self._state.cols.ids)
-        return known.subset(known.cols >= 0), j
-
-    def _working(self, table: Table, entries: Entries) -> np.ndarray:
-        """The rows as the Gaussian method takes them, from their `_numbered` entries."""
-        assert self._state.table_model is not None
-        standard = self._state.scaling.standardised(entries)
-        indicators = self._categories.indicators(table)
-        return self._state.table_model.units.matrix(standard, indicators)
-
-    @property
-    def _categories(self) -> Categories:
-        model = self._state.table_model
-        return Categories() if model is None else model.categories
-
-    def _filled(
-        self,
-        table: Table,
-        state: State,
-        values: np.ndarray,
-        min_count: int,
-        codes: np.ndarray | None = None,
-    ) -> Any:
-        """With the numbers, and with these or else the likeliest levels where wanted."""
-        if codes is None:
-            codes = None if state.solved is None else state.solved.codes
-        if codes is None:
-            codes = np.empty((len(values), 0), int)
-        codes = np.where(state.rows.counts[:-1, None] >= min_count, codes, -1)
-        is_discrete = state.grid is not None
-        table = self._categories.filled(table, codes, is_discrete)
-        return filled_like(table, values, is_discrete)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -298,28 +242,3 @@ def load(path: str | os.PathLike[str]) -> Model:
         True
     """
     return Model(*storage.read(Path(path)))
-
-
-def _column_positions(table: Table, state: State) -> np.ndarray:
-    """By label; for a table without labels, by position."""
-    ids, known = table.entries.col_ids, state.cols.ids
-    if lost := [x for x in table.text_columns if x in known]:
-        raise ValueError(
-            f"Column {lost[0]!r} was numeric in the fit, but is not now. Convert it "
-            "with pandas.to_numeric."
-        )
-    if table.source is None or isinstance(table.source, pd.DataFrame):
-        if ids.equals(known):
-            return np.arange(len(ids))
-        if not ids.isin(known).any():
-            raise ValueError(
-                f"None of the columns, such as {ids[0]!r}, is among the model's, such "
-                f"as {known[0]!r}. Rename them, or pass an array."
-            )
-        return state.cols.positions("column", ids)
-    if len(ids) != len(known):
-        raise ValueError(
-            f"The new rows have {len(ids)} columns, but the model has {len(known)}. "
-            "If it was fitted to a DataFrame with other columns too, pass one."
-        )
-    return np.arange(len(ids))

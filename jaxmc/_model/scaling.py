@@ -21,8 +21,8 @@ _MIN_COUNT_FOR_SPREAD = 5
 # Among columns with this many ratings, the spreads differ by less than this ratio. A
 # lower count or ratio would scale more tables of counts, and some of ratings too.
 _MIN_COUNT_TO_COMPARE, _MAX_SPREAD_RATIO = 50, 4
-# A smaller spread, over a column's largest value, is rounding error. A higher limit would
-# also take true differences in the last digits for none.
+# A smaller spread, over a column's largest value, is rounding error. A higher limit
+# would also take true differences in the last digits for none.
 ROUNDING = 1e-14
 
 

@@ -9,11 +9,11 @@ from jaxmc._model.additive import fit_additive
 from jaxmc._model.entries import Entries
 from jaxmc._model.scaling import ROUNDING
 
-# Columns look alike if each one's spread is within this factor of what the others have in
-# the same rows. A larger one would leave more tables of mixed units unscaled.
+# Columns look alike if each one's spread is within this factor of what the others have
+# in the same rows. A larger one would leave more tables of mixed units unscaled.
 _MAX_SPREAD_RATIO = 1.6
-# A column with fewer values tells little of its spread, so its level must be within this
-# many spreads of the others'. Looser limits would take in columns of another unit.
+# A column with fewer values tells little of its spread, so its level must be within
+# this many spreads of the others'. Looser limits would take in columns of another unit.
 _MIN_COUNT_FOR_SPREAD, _MAX_DISTANCE = 4, 3.0
 # Spreads that differ by more cannot have one unit, which saves the held-out test.
 _MAX_TESTED_RATIO = 1000

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
+from jaxmc._model.categories import Categories
 from jaxmc._model.discrete import Grid
 from jaxmc._model.intervals import Calibration
 from jaxmc._model.liking import Liking
@@ -46,6 +47,10 @@ class State(NamedTuple):
     # Of the Gaussian method:
     table_model: TableModel | None = None
     solved: SolvedRows | None = None
+
+    @property
+    def categories(self) -> Categories:
+        return Categories() if self.table_model is None else self.table_model.categories
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.cols.ids) + j

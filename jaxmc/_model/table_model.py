@@ -42,7 +42,8 @@ class WorkingUnits(NamedTuple):
 class SolvedRows(NamedTuple):
     """What the model says of its rows, beyond their factors."""
 
-    # Each cell's standard deviation, standardised. It ends with an unknown row and column.
+    # Each cell's standard deviation, standardised. It ends with an unknown row and
+    # column.
     spreads: np.ndarray
     codes: np.ndarray | None = None  # the likeliest level of each category; −1 for none
     digest: bytes = b""  # of the rows, so that the same ones are not solved twice

@@ -23,8 +23,8 @@ from jaxmc._model.table_model import TableModel, WorkingUnits, with_unknown_row
 from jaxmc._model.table_scoring import calibrated, table_report
 from jaxmc._numerics.checks import static_count
 
-# The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower one
-# they are killed midway.
+# The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower
+# one they are killed midway.
 _BYTES_PER_CELL = 200
 # No value lies more working units from its column's centre. A higher limit would give a
 # column of rare events more sway over the others.
@@ -32,8 +32,9 @@ _MAX_DEVIATION = 4
 # In a table of one unit, a column with this many equal values is constant. With fewer,
 # ratings that agree by chance would be.
 _MIN_COUNT_OF_CONSTANT = 20
-# Where units differ, the prior is worth this many rows to a column's leverage. With more,
-# a column that is seen in a few similar rows would get narrow intervals far from them.
+# Where units differ, the prior is worth this many rows to a column's leverage. With
+# more, a column that is seen in a few similar rows would get narrow intervals far from
+# them.
 _LEVERAGE_ROWS = 0.05
 # Where they share a unit, it is worth what the shrinkage says, up to this many. More
 # would rule out that a thin column is unlike the rest.
@@ -93,8 +94,8 @@ def train_table(
         factors, solved = model.solve(working, cols, estimates)
     if not selection.is_settled:
         warn(
-            "The Gaussian model's fills were still moving when EM stopped. There may be "
-            'too few observations for it: try method="weighted".'
+            "The Gaussian model's fills were still moving when EM stopped. There may "
+            'be too few observations for it: try method="weighted".'
         )
     rows = make_axis(
         entries.row_ids,

@@ -1,4 +1,4 @@
-"""A model that has every member new in format 3, and the answers that it must keep giving.
+"""A model with every member new in format 3, and the answers that it must keep giving.
 
 Running this file stored both. Do not run it again: the point is that they are old.
 """
