@@ -167,6 +167,14 @@ def test_numbers_that_are_named_as_categories_get_a_level_and_no_mean():
         jaxmc.complete(table, categories=[2], lam=1)
 
 
+def test_a_level_in_another_letter_case_is_the_same_level():
+    typed = HOLED.astype({"region": object})
+    typed.loc[:20, "region"] = typed.region[:21].str.upper() + " "
+    found, expected = (jaxmc.complete(x, discrete=True) for x in (typed, HOLED))
+    assert_allclose(found["size"], expected["size"])
+    assert found.region[21:].tolist() == expected.region[21:].tolist()
+
+
 def test_a_category_that_no_new_row_has_stays_a_category():
     row = HOLED.dropna().head(1).assign(size=5.0, region=np.nan)
     assert jaxmc.fit(HOLED, discrete=True).transform(row).region.item() == "south"

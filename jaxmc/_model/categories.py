@@ -1,6 +1,7 @@
 """A table's columns of categories, as indicators that are modelled with its numbers."""
 
 import itertools
+import unicodedata
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Categories(NamedTuple):
             codes = np.full(len(parts[0]), -1)
             if position is not None:
                 texts = _texts(table.frame.iloc[:, position])
-                codes = pd.Index(map(_text, levels)).get_indexer(pd.Index(texts))
+                codes = pd.Index(map(_level_key, levels)).get_indexer(pd.Index(texts))
             is_level = codes[:, None] == np.arange(len(levels))
             parts.append(np.where(codes[:, None] < 0, np.nan, is_level))
         return np.hstack(parts)
@@ -71,8 +72,7 @@ def find_categories(table: Table, named: tuple) -> Categories:
     columns = [x for x, twin in zip(columns, is_repeated, strict=True) if not twin]
     for column in sorted(columns, key=lambda x: x.name not in named):
         texts = _texts(column)
-        first = ~texts.duplicated() & texts.notna()
-        levels = tuple(map(_plain, column[first.to_numpy()]))
+        levels = _levels(column, texts)
         has_room = sum(map(len, found.values())) + len(levels) <= _MAX_INDICATORS
         if column.name in named and not has_room:
             raise ValueError(
@@ -89,6 +89,14 @@ def find_categories(table: Table, named: tuple) -> Categories:
     return Categories(tuple(found), tuple(found.values()), named)
 
 
+def _levels(column: pd.Series, texts: pd.Series) -> tuple:
+    """In the order of their first rows, each in its commonest spelling."""
+    cells = pd.DataFrame({"key": texts.to_numpy(), "as typed": column.to_numpy(str)})
+    counts = cells.groupby(["key", "as typed"])["key"].transform("size").dropna()
+    commonest = counts.groupby(cells["key"], sort=False).idxmax()
+    return tuple(map(_plain, column.iloc[commonest.to_numpy(int)]))
+
+
 def _plain(x: Any) -> Any:
     return x.item() if isinstance(x, np.generic) else x
 
@@ -98,8 +106,13 @@ def _text(x: Any) -> str:
     return text_id(x).removesuffix(".0") if is_float else text_id(x)
 
 
+def _level_key(x: Any) -> str:
+    """Spellings that differ in letter case, width or outer spaces are one level."""
+    return unicodedata.normalize("NFKC", _text(x)).strip().casefold()
+
+
 def _texts(column: pd.Series) -> pd.Series:
-    return column.astype(object).map(_text, na_action="ignore").astype(object)
+    return column.astype(object).map(_level_key, na_action="ignore").astype(object)
 
 
 def _with_levels(column: pd.Series, levels: tuple, codes: np.ndarray) -> Any:

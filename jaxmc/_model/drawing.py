@@ -16,7 +16,6 @@ from jaxmc._model.options import FitOptions
 from jaxmc._model.state import State
 from jaxmc._model.table_model import TableModel
 from jaxmc._model.tables import Table
-from jaxmc._numerics.checks import static_count
 
 # A bootstrap understates what is unknown about a column with fewer values than this, if
 # it also lacks most of its rows. A higher count would overstate it for more columns.
@@ -120,7 +119,9 @@ def _levels(
 
 
 def check_draws(draws: int, shape: tuple[int, int]) -> None:
-    size = 8 * static_count("draws", draws) * shape[0] * shape[1]
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise ValueError(f"draws must be a whole number from 1, but is {draws!r}.")
+    size = 8 * draws * shape[0] * shape[1]
     memory.require(2 * size, f"Drawing {draws:,} tables", "Draw fewer at a time.")
 
 

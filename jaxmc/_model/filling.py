@@ -51,7 +51,7 @@ def filled_table(
     min_count: int,
     codes: np.ndarray | None = None,
 ) -> Any:
-    """With the numbers, and these or else the likeliest levels where they are wanted."""
+    """With the numbers and, where wanted, these levels or else the likeliest."""
     if codes is None:
         codes = None if state.solved is None else state.solved.codes
     if codes is None:
