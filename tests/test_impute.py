@@ -167,6 +167,14 @@ def test_numbers_that_are_named_as_categories_get_a_level_and_no_mean():
         jaxmc.complete(table, categories=[2], lam=1)
 
 
+def test_columns_of_other_objects_pass_through():
+    others = {"lists": [[1, 2], [3]] * 150, "empty": pd.array([None] * 300, "string")}
+    frame = HOLED.assign(**others, day=pd.Timestamp("2020-01-01"))
+    model = jaxmc.fit(frame)
+    assert model.transform(frame).iloc[:, -3:].equals(frame.iloc[:, -3:])
+    assert model.report.categories == ("region", "member")
+
+
 def test_a_level_in_another_letter_case_is_the_same_level():
     typed = HOLED.astype({"region": object})
     typed.loc[:20, "region"] = typed.region[:21].str.upper() + " "

@@ -91,7 +91,8 @@ def find_categories(table: Table, named: tuple) -> Categories:
 
 def _levels(column: pd.Series, texts: pd.Series) -> tuple:
     """In the order of their first rows, each in its commonest spelling."""
-    cells = pd.DataFrame({"key": texts.to_numpy(), "as typed": column.to_numpy(str)})
+    typed = column.astype(object).map(str).to_numpy()
+    cells = pd.DataFrame({"key": texts.to_numpy(), "as typed": typed})
     counts = cells.groupby(["key", "as typed"])["key"].transform("size").dropna()
     commonest = counts.groupby(cells["key"], sort=False).idxmax()
     return tuple(map(_plain, column.iloc[commonest.to_numpy(int)]))
