@@ -25,8 +25,8 @@ from jaxmc._tuning.tuner import Tuner
 
 # The gap of the search's solves with features or on thin data, whose last digits come
 # slowly. A looser one is faster, but moves the held-out error by more than the search
-# can gain.
-_SEARCH_TOL = 2e-3
+# can gain. The uncompiled solver takes fewer entries, on which that error is noisier.
+_SEARCH_TOL, _UNCOMPILED_SEARCH_TOL = 2e-3, 4e-3
 # Beyond this many entries, compiled code saves more time than it takes to compile.
 _MAX_UNCOMPILED_ENTRIES = 300_000
 # Above λ_max for any data in the solvers' unit, and far from overflow.
@@ -88,8 +88,9 @@ def select_fit(
         splits = [(part(data, ~mask), part(data, mask)) for mask in masks]
     else:
         masks, rescored, splits = [None], [], [(obs, part(validation))]
+    loose = _SEARCH_TOL if is_compiled else _UNCOMPILED_SEARCH_TOL
     tuner = Tuner(
-        tol=max(options.tol, _SEARCH_TOL * (design.has_features or is_thin)),
+        tol=max(options.tol, loose * (design.has_features or is_thin)),
         max_rank=options.max_rank,
         terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
