@@ -58,7 +58,9 @@ def train(
     if isinstance(options.cell_weights, str):
         entries = entries._replace(weights=inverse_propensities(entries))
     elif entries.weights is not None:
-        shares = entries.weights / entries.weights.max()
+        # Rounded, so that their unit cannot change the last bits, and so the search.
+        shares = (entries.weights / entries.weights.max()).astype(np.float32)
+        shares = shares.astype(float)
         entries = entries._replace(weights=shares / shares.mean())
     scaling, is_scaled = _scaling(entries, loss, options)
     standard = scaling.standardised(entries)

@@ -26,7 +26,8 @@ class Offsets:
         features: tuple[Features | None, Features | None] = (None, None),
     ) -> None:
         self.cells, self.weights, self.dtype = cells, weights, weights.dtype
-        ones = (np.ones(n, self.dtype) for n in cells.shape)
+        # An empty line has no offset of its own, whatever a warm start says.
+        ones = ((counts > 0).astype(self.dtype) for counts in cells.counts)
         self.sides = row, col = tuple(map(Side, ones, features))
         self.size = 1 + row.width + col.width
         self.parts = slice(1, 1 + row.width), slice(1 + row.width, self.size)
