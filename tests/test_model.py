@@ -13,7 +13,7 @@ import pytest
 from statsmodels.datasets import fertility
 
 import jaxmc
-from jaxmc._tuning import tuner
+from jaxmc._model.uncompiled.engine import Uncompiled
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -122,8 +122,8 @@ def test_bad_files_get_a_clear_error_and_a_failed_save_loses_nothing(model, tmp_
 
 def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
     """At the best λ of this table, the gradient's linear solve runs out of steps."""
-    evaluate = mock.Mock(wraps=tuner.evaluate)
-    monkeypatch.setattr(tuner, "evaluate", evaluate)
+    evaluate = mock.Mock(wraps=Uncompiled().evaluate)
+    monkeypatch.setattr(Uncompiled, "evaluate", evaluate)
     rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
     full = rates.dropna(thresh=20).dropna(how="all", axis=1).to_numpy()
     rng, shares = np.random.default_rng(0), []
@@ -135,7 +135,7 @@ def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
         )
         shares.append(np.mean(((low <= full) & (full <= high))[hidden]))
     assert 0.88 <= np.mean(shares) <= 0.92
-    assert evaluate.call_count <= 15 * len(shares)
+    assert len(shares) < evaluate.call_count <= 15 * len(shares)
 
 
 def test_a_model_saved_in_format_1_opens_whole():

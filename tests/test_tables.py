@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._model import training
+from jaxmc._model import selection, training
 from jaxmc._model.baselines import baseline_estimates
 from jaxmc._model.scaling import find_scaling, wants_scaling
 from jaxmc._model.tables import as_table
@@ -163,9 +163,11 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
     assert not any("interpolation" in name for name in fit(TABLE).report.baselines)
 
 
-@pytest.fixture
-def fitted_observations(monkeypatch):
-    """A function that gives what the last fit handed to the core."""
+@pytest.fixture(params=["compiled", "uncompiled"])
+def fitted_observations(monkeypatch, request):
+    """A function that gives the last fit's data, in the core's layout and precision."""
+    if request.param == "compiled":
+        monkeypatch.setattr(selection, "_MAX_UNCOMPILED_ENTRIES", 0)
     spy = mock.Mock(wraps=training.select_fit)
     monkeypatch.setattr(training, "select_fit", spy)
     return lambda: spy.call_args.args[0].obs

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmc._gaussian.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
 from jaxmc._model.pattern import pattern_features
@@ -27,6 +28,7 @@ _MAX_MOVE = 1.5
 _CHUNK = 2**15
 
 
+@one_thread()
 def solve_rows(entries: Entries, state: State, row_features: Any) -> FittedAxis:
     """``entries`` are sorted by row, and number their columns as the model does."""
     cols, prior, n_rows = state.cols, state.prior, len(entries.row_ids)

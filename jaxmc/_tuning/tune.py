@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
@@ -157,9 +158,8 @@ def tune_on_splits(
     ``given`` holds the arguments of `tune` that name a hyperparameter. ``tol`` is
     that of the refit.
     """
-    # Imported here, so that the core needs neither.
+    # Imported here, so that the core does not need it.
     from threadpoolctl import threadpool_limits
-    from tqdm import tqdm
 
     growth = lambda_ratio(obs, splits[0][0], tuner.scaled)
     fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
@@ -174,7 +174,7 @@ def tune_on_splits(
     # BLAS threads that wait for work would take the cores from XLA's.
     with (
         threadpool_limits(1, "blas"),
-        tqdm(desc="Tuning", unit=" fits", disable=not progress, leave=False) as bar,
+        progress_bar(progress, desc="Tuning", unit=" fits", leave=False) as bar,
     ):
         best, loss, fits, history, path = search_on_host(
             engine, tuner, splits, start, limit, show
