@@ -34,9 +34,10 @@ gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture
-def user_environment():
+def user_environment(tmp_path):
     ours = ("XLA_FLAGS", *map(str.upper, SETTINGS))
-    return {k: v for k, v in USER_ENVIRONMENT.items() if k not in ours}
+    kept = {k: v for k, v in USER_ENVIRONMENT.items() if k not in ours}
+    return kept | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def complete(flags=""):
 def test_the_installed_command_tunes_reports_and_predicts(user_environment):
     command = [Path(sys.executable).with_name("jaxmc"), *COMMAND.split()]
     run = subprocess.run(command, capture_output=True, text=True, env=user_environment)
-    assert run.returncode == 0 and "Tuning" in run.stderr
+    assert run.returncode == 0 and not run.stderr
     assert "certified" in run.stdout and "offsets alone" in run.stdout
     lines = Path("out.csv").read_text().splitlines()
     assert [line.rsplit(",", 1)[0] for line in lines] == PAIRS.splitlines()

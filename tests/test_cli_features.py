@@ -45,6 +45,7 @@ def calls(monkeypatch):
         source.return_value = model
     calls.load.return_value = model
     model.factors.columns.index = pd.Index(["a", "b"])
+    model.report.text_columns = model._state.categories.named = ()
     model.predict.side_effect = lambda rows, *_, **__: np.zeros(len(rows))
     model.transform.side_effect = model.transform_status.side_effect = lambda x, **_: x
     model.transform_interval.side_effect = lambda x, *_, **__: (x, x)

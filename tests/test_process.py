@@ -29,7 +29,7 @@ def python(tmp_path, user_environment):
     table = rng.normal(size=(30, 1)) + rng.normal(size=(30, 4))
     table[np.arange(30), np.arange(30) % 4] = np.nan
     np.savetxt(tmp_path / "in.csv", table, delimiter=",", header="a,b,c,d", comments="")
-    environment = user_environment | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment = dict(user_environment)
     environment.pop("PYTHONUNBUFFERED", None)
 
     def run(*arguments, stdout=subprocess.PIPE):

@@ -17,6 +17,7 @@ from jaxmc._cli.writing import check_outputs, write_all
 from jaxmc._host.warnings import warnings_once
 from jaxmc._model.drawing import check_draws, draw_tables
 from jaxmc._model.fitting import (
+    fit,
     fit_entries,
     fit_table,
     read_table,
@@ -154,8 +155,8 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
         table = _named_like(saved, table) if sheet.header is None else table
         model, draws = saved, list[Any]()
     else:
-        options: Any = _options(args) | features | {"categories": own or uses_text}
-        model, draws = _fit_and_draw(table, FitOptions(**options), args)
+        options = _options(args) | features | {"categories": own or uses_text}
+        model, draws = _fit_and_draw(table, options, args)
     is_piping = not (args.output or args.save)
     _report_and_save(args, model, is_piping)
     if args.output or is_piping:
@@ -165,11 +166,11 @@ def _run_table(args: argparse.Namespace, dialect: Dialect) -> None:
 
 
 def _fit_and_draw(
-    frame: pd.DataFrame, options: FitOptions, args: argparse.Namespace
+    frame: pd.DataFrame, given: dict[str, Any], args: argparse.Namespace
 ) -> tuple[Model, list]:
-    table = read_table(frame, options)
     if args.draws is None:
-        return fit_table(table, options)[0], []
+        return fit(frame, **given), []
+    table = read_table(frame, options := FitOptions(**given))
     check_draws(args.draws, table.entries.shape)
     model, replicates = fit_table(table, options)
     return model, draw_tables(table, replicates, args.draws, options, args.min_count)
