@@ -57,7 +57,7 @@ assert solve(obs, *map(float, sys.argv[2:])).converged
 print(time.perf_counter() - start)
 """
 # The least time of this many counts. More lower the noise, and take longer.
-TURNS = 3
+TURNS = 2
 
 
 def run(*arguments, cache=None):
@@ -97,6 +97,9 @@ def tables():
     for name, full in real_tables.first_five():
         hidden = real_tables.hidden_cells(full, "random", 0)
         yield against_iterative(name, np.where(hidden, np.nan, full), TURNS)
+
+
+def long_table():
     rng = np.random.default_rng(0)
     table = np.tanh(instances.planted(rng, (100_000, 50), 5))
     table = (table + 0.2 * rng.normal(size=table.shape)).round(4)
@@ -146,6 +149,9 @@ def ratings():
 
 
 def main():
+    parts, rows = (tables, within_a_process, ratings, long_table), []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        rows = [*tables(), *within_a_process(), *ratings()]
+        for row in (row for part in parts for row in part()):
+            print(row, flush=True)
+            rows.append(row)
     publish("benchmark_cold", rows)

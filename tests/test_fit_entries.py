@@ -122,6 +122,7 @@ def test_the_signature_and_the_help_show_every_option(function, scale):
     unset |= dict.fromkeys(["row_features", "col_features", "ordered", "cell_weights"])
     others = {"offsets": True, "bounds": "auto", "tol": 1e-4, "seed": 0}
     others |= {"method": "auto", "loss": "squared"}
+    others |= {"discrete": False, "categories": True}
     assert shown == unset | others | {"scale": scale, "progress": False}
     lines = [line.strip().partition(": ")[0] for line in function.__doc__.splitlines()]
     assert set(shown) <= {name for line in lines for name in line.split(", ")}
