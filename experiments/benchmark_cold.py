@@ -61,7 +61,10 @@ TURNS = 2
 
 
 def run(*arguments, cache=None):
-    """The seconds, the peak GiB and the output of Python with these arguments."""
+    """The seconds, the peak GiB and the output of Python with these arguments.
+
+    The peak is at least this process's own size, which the new one starts from.
+    """
     environment = {k: x for k, x in os.environ.items() if not k.startswith("JAX_")}
     # As after an install, the modules' bytecode is at hand.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)

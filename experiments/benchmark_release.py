@@ -6,8 +6,6 @@ import benchmark_solvers
 import benchmark_tuning
 import instances
 import jax
-import numpy as np
-import real_tables
 from output import publish
 from paper_figures import RATES, SIZE, WEIGHTS
 from processes import in_new_process
@@ -55,14 +53,8 @@ def sweeps():
     yield "sweep, rank 10", grid, 1
 
 
-def tables():
-    for name, full in real_tables.first_five():
-        table = np.where(real_tables.hidden_cells(full, "random", 0), np.nan, full)
-        yield f"complete, {name}", partial(jaxmc.complete, table), 3
-
-
 def timings(works):
-    jax.config.update("jax_enable_x64", works is not tables)
+    jax.config.update("jax_enable_x64", True)
     return {work: warm_seconds(call, repeats)[:2] for work, call, repeats in works()}
 
 
@@ -77,7 +69,7 @@ def fastest(works):
 
 def main():
     rows = []
-    for works in (gradients, noisy, exact, tuning, tables, sweeps):
+    for works in (gradients, noisy, exact, tuning, sweeps):
         old, new = fastest(works)
         for work, (took, compiling) in new.items():
             row = {"work": work, "seconds": took, "compile": compiling}
