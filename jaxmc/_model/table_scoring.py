@@ -1,12 +1,13 @@
 """The Gaussian method's errors on held-out cells, for the report and the intervals."""
 
 import numpy as np
+import pandas as pd
 import scipy.special
 
+from jaxmc._gaussian.held_out import HeldOut
 from jaxmc._gaussian.leverage import Leverage
 from jaxmc._gaussian.selection import Selection
 from jaxmc._gaussian.soft_impute import OFFSETS
-from jaxmc._model.additive import fit_additive
 from jaxmc._model.baselines import baseline_estimates
 from jaxmc._model.entries import Entries
 from jaxmc._model.intervals import Calibration
@@ -99,6 +100,7 @@ def table_report(
     keys = state.keys(cells.rows, units.columns[cells.columns])
     wanted = np.searchsorted(state.keys(standard.rows, standard.cols), keys)
     baselines = _baselines(state, standard, wanted, text_columns is not None)
+    baselines |= _row_baselines(state, standard, cells, text_columns is not None)
     whole = state.standardised(
         np.arange(standard.shape[0])[:, None], np.arange(standard.shape[1])
     )
@@ -132,17 +134,32 @@ def _baselines(
     """The estimates of those entries, each made without it."""
     count = len(standard.values)
     parts = min(int(np.ceil(len(wanted) / (_BASELINE_SHARE * count))), len(wanted))
-    unit = max(np.abs(standard.values).max(), np.finfo(float).tiny)
     estimates: dict[str, np.ndarray] = {}
     for part in range(parts):
         is_hidden = np.zeros(count, bool)
         is_hidden[wanted[part::parts]] = True
         train, hidden = standard.subset(~is_hidden), standard.subset(is_hidden)
-        additive = fit_additive(train.to_matrix() / unit, _BASELINE_RIDGE)
-        offsets = additive.rows[hidden.rows] + additive.columns[hidden.cols]
-        found = {"offsets alone": unit * offsets}
-        found |= baseline_estimates(train, hidden, state.scaling, is_table)
+        found = baseline_estimates(train, hidden, state.scaling, is_table)
         ranks = np.argsort(np.argsort(wanted[part::parts]))
         for name, x in found.items():
             estimates.setdefault(name, np.empty(len(wanted)))[part::parts] = x[ranks]
     return estimates
+
+
+def _row_baselines(
+    state: State, standard: Entries, cells: HeldOut, is_table: bool
+) -> dict[str, np.ndarray]:
+    """Those that read a cell's row see it as the models did, with the same holes."""
+    assert state.table_model is not None
+    units = state.table_model.units
+    numbers, centre = units.split(cells.copies)[0], units.centre[: len(units.columns)]
+    (i, j), ids = np.nonzero(~np.isnan(numbers)), pd.RangeIndex(len(numbers))
+    counts = np.bincount(i, minlength=len(numbers)) + _BASELINE_RIDGE
+    levels = np.nansum(numbers - centre, 1) / counts
+    found = {"offsets alone": centre[cells.columns] + levels[cells.places]}
+    if len(i):
+        train = Entries(i, units.columns[j], numbers[i, j], ids, standard.col_ids)
+        wanted = train._replace(rows=cells.places, cols=units.columns[cells.columns])
+        estimates = baseline_estimates(train, wanted, state.scaling, is_table)
+        found |= {k: x for k, x in estimates.items() if "row" in k}
+    return found
