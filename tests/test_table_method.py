@@ -83,7 +83,7 @@ def test_the_baselines_face_the_same_long_gaps_as_the_fit():
     rng, years = np.random.default_rng(0), np.arange(2000, 2030)
     waves = np.array([np.sin(years / 3), np.cos(years / 3)])
     full = rng.normal(size=(100, 2)) @ waves + 0.02 * rng.normal(size=(100, 30))
-    table = pd.DataFrame(full, columns=years)
+    table = pd.DataFrame(full, columns=years, copy=True)
     table.iloc[::3, 5:25] = np.nan
     by_pandas = (table.interpolate(axis=1) - full).to_numpy()[table.isna()]
     found = jaxmc.fit(table, scale=False).report.baselines["interpolation along rows"]
