@@ -16,12 +16,7 @@ from jaxmc._cli.wide import read_wide
 from jaxmc._cli.writing import check_outputs, write_all
 from jaxmc._host.warnings import warnings_once
 from jaxmc._model.drawing import check_draws, draw_tables
-from jaxmc._model.fitting import (
-    fit,
-    fit_entries,
-    fit_table,
-    read_table,
-)
+from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
 from jaxmc._model.intervals import check_level
 from jaxmc._model.model import Model, load
 from jaxmc._model.options import OPTION_NAMES, FitOptions

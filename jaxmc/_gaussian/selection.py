@@ -69,7 +69,9 @@ def select(
     estimates = np.array([(x.means, x.variances) for x in found])
     errors = estimates[:, 0] - held_out.values
     weights = stacked(errors, held_out, _inflations(found, table), is_thin(table))
-    pairs = np.stack([weights, _for_variances(found, weights, held_out)], axis=1)
+    pairs = np.stack(
+        [weights, _for_variances(found, estimates, weights, held_out)], axis=1
+    )
     both = (pairs[..., held_out.columns] * estimates).sum(0)
 
     on_stage("all rows")
@@ -116,10 +118,9 @@ def select(
 
 
 def _for_variances(
-    found: list[Candidate], weights: np.ndarray, held_out: HeldOut
+    found: list[Candidate], by_cell: np.ndarray, weights: np.ndarray, held_out: HeldOut
 ) -> np.ndarray:
     """A mixture may know where the noise is large, though it predicts no better."""
-    by_cell = np.array([(x.means, x.variances) for x in found])
     means = (weights[:, held_out.columns] * by_cell[:, 0]).sum(0)
 
     def deviance(w: np.ndarray) -> float:
@@ -130,7 +131,7 @@ def _for_variances(
 
     mixtures = np.eye(len(found))[[x.family == "mixture" for x in found], :, None]
     blends = (weights + share * (x - weights) for x in mixtures for share in (0.5, 1))
-    return min(weights, *blends, weights, key=deviance)
+    return min([weights, *blends], key=deviance)
 
 
 def _determined_share(exact: Mixture, table: np.ndarray) -> float:

@@ -14,9 +14,7 @@ from jaxmc._model.methods import resolved
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
 from jaxmc._model.table_training import train_table
-from jaxmc._model.tables import (
-    Table,
-)
+from jaxmc._model.tables import Table
 
 
 def fit_by_method(

@@ -25,7 +25,7 @@ def solve_table(
     if state.table_model is None:
         state = state._replace(rows=solve_rows(entries, state, row_features))
     else:
-        state = condition_rows(entries, state, working_matrix(state, table))
+        state = condition_rows(entries, state, _working(state, table, entries))
     return state._replace(observed=np.sort(keys), cell_weights=None), j
 
 
@@ -38,8 +38,12 @@ def _numbered(state: State, table: Table) -> tuple[Entries, np.ndarray]:
 
 def working_matrix(state: State, table: Table) -> np.ndarray:
     """The rows as the Gaussian method takes them."""
+    return _working(state, table, _numbered(state, table)[0])
+
+
+def _working(state: State, table: Table, entries: Entries) -> np.ndarray:
     assert state.table_model is not None
-    standard = state.scaling.standardised(_numbered(state, table)[0])
+    standard = state.scaling.standardised(entries)
     indicators = state.categories.indicators(table)
     return state.table_model.units.matrix(standard, indicators)
 
