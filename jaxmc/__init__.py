@@ -23,6 +23,7 @@ if typing.TYPE_CHECKING:
         solve_bounded,
         solve_exact,
         solve_penalized,
+        solve_rank,
         solve_scaled,
     )
     from jaxmc._solvers.scales import (
@@ -88,6 +89,7 @@ __all__ = [
     "solve_bounded",
     "solve_exact",
     "solve_penalized",
+    "solve_rank",
     "solve_scaled",
     "split",
     "svt",
@@ -115,7 +117,13 @@ _NAMES = {
         "uniform_weights",
     ),
     "_recovery.certify": ("Evidence", "Verdict", "certify_recovery"),
-    "_solvers.api": ("solve_bounded", "solve_exact", "solve_penalized", "solve_scaled"),
+    "_solvers.api": (
+        "solve_bounded",
+        "solve_exact",
+        "solve_penalized",
+        "solve_rank",
+        "solve_scaled",
+    ),
     "_solvers.scales": (
         "lambda_max",
         "noise_free_lambda",

@@ -19,6 +19,9 @@ T = TypeVar("T")
 
 # Longer blocks leave `totals` fewer partial sums to store, but lose more digits.
 SUM_BLOCK = 32
+# Data drawn from the seed of a start vector can have that vector as a singular vector. So
+# this is one that nobody would pick.
+_PRIVATE_SEED = 0x5D1C_93E7_A46B_F028_71C5_0BE9_3F84_D6A2
 
 
 class Code(enum.IntEnum):
@@ -149,4 +152,5 @@ def fixed_noise(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:
 
     Drawn by NumPy while tracing, since compiling JAX's generator takes a while.
     """
-    return jnp.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)
+    rng = np.random.default_rng([_PRIVATE_SEED, seed])
+    return jnp.asarray(rng.standard_normal(shape), dtype)

@@ -29,13 +29,19 @@ def conjugate_gradients(
     precondition: Callable[[T], T],
     tol: Array | float,
     max_steps: Array | int,
+    must_be_convex: bool = False,
 ) -> tuple[T, Array]:
-    """x, and whether the residual fell to ``tol`` in the preconditioner's norm."""
+    """x, and whether the residual fell to ``tol`` in the preconditioner's norm.
+
+    If the matrix ``must_be_convex``, a direction of negative curvature makes x NaN.
+    """
 
     def advance(carry: tuple) -> tuple:
         x, residual, direction, square, steps = carry
         image = matvec(direction)
         length = square / inner(direction, image)
+        if must_be_convex:
+            length = jnp.where(length > 0, length, jnp.nan)
         residual = add(residual, -length, image)
         preconditioned = precondition(residual)
         new_square = inner(residual, preconditioned)

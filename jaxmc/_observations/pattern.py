@@ -125,5 +125,7 @@ def tile_pattern(
     """The pattern in NumPy arrays. The devices of a mesh get equal stretches of it."""
     axis, devices = major_axis(rows, cols, shape), 1 if mesh is None else mesh.size
     stretches = [np.split(index, devices) for index in (rows, cols)]
-    major, minor = both_tilings(stretches[axis], stretches[1 - axis])
+    major, minor = both_tilings(
+        stretches[axis], stretches[1 - axis], (shape[axis], shape[1 - axis])
+    )
     return Pattern(major, minor, axis, shape, rows.size // devices, mesh)

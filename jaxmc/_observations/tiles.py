@@ -22,6 +22,8 @@ _OWNER_BLOCK, _PARTNER_BLOCK = 4096, 1024
 # Tiles owned by the long side gather from the small factor, which stays in the cache.
 # That is worth up to this many times the tiles that the short side would need.
 _MAX_TILE_RATIO = 1.6
+# The padding allowed to reach a usual length: time in each product, for compilations.
+_MAX_LENGTH_RATIO = 1.06
 
 
 class Tiles(NamedTuple):
@@ -38,17 +40,17 @@ def major_axis(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> in
 
 
 def both_tilings(
-    owners: list[np.ndarray], partners: list[np.ndarray]
+    owners: list[np.ndarray], partners: list[np.ndarray], lines: tuple[int, int]
 ) -> tuple[Tiles, Tiles]:
     """The major and the minor tiles of each device's entries, side by side.
 
     Major tiles read from the list of entries, and their padding from beyond its end.
     Minor tiles read from the flattened major ones, and their padding from the last
-    of those, which is empty.
+    of those, which is empty. ``lines`` counts the possible owners and partners.
     """
     size = len(owners[0])
-    major = _of_one_length(list(map(_make_tiles, owners, partners)), size)
-    minor = _of_one_length(list(map(_make_tiles, partners, owners)), size)
+    major = _of_one_length(list(map(_make_tiles, owners, partners)), size, lines[0])
+    minor = _of_one_length(list(map(_make_tiles, partners, owners)), size, lines[1])
     for first, second in zip(major, minor, strict=True):
         position = np.empty(size + 1, np.int32)
         position[first.entry.ravel()] = np.arange(first.entry.size, dtype=np.int32)
@@ -76,9 +78,13 @@ def _make_tiles(owners: np.ndarray, partners: np.ndarray) -> Tiles:
     return Tiles(owner[order], np.append(partners, np.int32(0))[entry], entry)
 
 
-def _of_one_length(each: list[Tiles], size: int) -> list[Tiles]:
+def _of_one_length(each: list[Tiles], size: int, lines: int) -> list[Tiles]:
     """Lengthened by at least one empty tile, to whole chunks or blocks."""
     longest = max(len(tiles.owner) for tiles in each)
+    # Random patterns of one size then share a length, and so their compiled programs.
+    usual = size // TILE_SIZE + lines // 2 + SUM_BLOCK
+    if longest < usual <= _MAX_LENGTH_RATIO * longest + SUM_BLOCK:
+        longest = usual
     block = CHUNK if longest > _MIN_CHUNKS * CHUNK else SUM_BLOCK
     length = (longest // block + 1) * block
 

@@ -1,4 +1,4 @@
-"""The four solvers: they check their arguments and hand over to the one loop."""
+"""The solvers: they check their arguments and hand over to a loop."""
 
 import dataclasses
 from typing import Any
@@ -9,10 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics.arrays import on_device
-from jaxmc._numerics.checks import check_number, concrete, static_count
+from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
-from jaxmc._solvers import stages
+from jaxmc._solvers import fixed_rank, stages
 from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
@@ -170,6 +170,47 @@ def solve_scaled(
     )
     chosen = choose_solver(problem, solver)
     return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
+
+
+def solve_rank(
+    obs: Observations,
+    rank: int,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = 500,
+    init: Solution | None = None,
+) -> Solution:
+    """Minimise ½‖r‖² over matrices X of at most this rank.
+
+    It recovers a matrix from far fewer cells than `solve_exact`, and under noise it
+    does not shrink the estimate. The problem is not convex, so ``gap`` is NaN and
+    ``dual`` is zero. ``converged`` says that the gradient is within ``tol``, and that
+    the residual is either zero or small: X would still be a local minimum if the
+    residual were twice as large. It does not say that the cells determine X.
+
+    Args:
+        obs: The observations, on either layout.
+        rank: The rank. It is static.
+        tol: The size of the gradient to reach, as a change in the estimate relative to
+            the data: by default 1e-10 in float64 and 1e-5 in float32.
+        max_steps: The most Newton steps to take.
+        init: A solution of any solver to start from.
+
+    Example:
+        >>> obs = jaxmc.observe([[1.0, 2.0], [3.0, float("nan")]])
+        >>> round(float(jaxmc.solve_rank(obs, 1).predict(1, 1)), 2)
+        6.0
+    """
+    dtype = checked_observations(obs).values.dtype
+    rank = static_rank(rank, obs.shape)
+    tolerance = _number(
+        "tol", fixed_rank.default_tol(dtype) if tol is None else tol, dtype
+    )
+    check_number("max_steps", max_steps, positive=True, at_most=2**31 - 1)
+    start = fixed_rank.start(obs, rank, init and _checked_start(init, obs))
+    return fixed_rank.solve(
+        obs, start, tolerance, on_device(max_steps, jnp.int32), rank
+    )
 
 
 def solve_problem(

@@ -35,6 +35,7 @@ class Status(Code):
     RANK_CAPPED = 2
     PRECISION_FLOOR = 3
     INVALID_INPUT = 4
+    LARGE_RESIDUAL = 5
 
     @property
     def message(self) -> str:
@@ -43,7 +44,10 @@ class Status(Code):
 
 
 _MESSAGES = {
-    Status.CONVERGED: "The duality gap is within tol.",
+    Status.CONVERGED: (
+        "The duality gap is within tol or, for solve_rank, the fit is a local minimum "
+        "with a small residual."
+    ),
     Status.MAX_STEPS: (
         "The solver ran out of steps. Raise max_steps, or pass this solution as init "
         "to go on from it."
@@ -62,6 +66,11 @@ _MESSAGES = {
         "finite and not negative; offsets, Huber's delta and the weights of observed "
         "rows and columns positive; and the values within the loss's domain. "
         "Call the solver outside jit and vmap for an error that names the fault."
+    ),
+    Status.LARGE_RESIDUAL: (
+        "solve_rank found a local minimum, but its residual is not small against its "
+        "weakest component, so a better fit may exist. Try another rank, observe more "
+        "cells, or use solve_penalized, whose optimum is certified."
     ),
 }
 
@@ -121,7 +130,7 @@ class Solution:
 
     @property
     def converged(self) -> Array:
-        """Whether ``gap <= tol`` for the convex problem."""
+        """Whether ``gap <= tol`` for the convex problem; but see `solve_rank`."""
         return self.status == Status.CONVERGED
 
     @property
