@@ -30,27 +30,22 @@ from jaxmc._numerics.cg import add, conjugate_gradients, inner
 from jaxmc._numerics.linalg import qr
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Layout, Observations
+from jaxmc._solvers import shrinkage
 from jaxmc._solvers.least_squares import Factors, LeastSquares, balanced
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import zero_solution
 
-# These three are shares of the residual's spectral norm. More damping takes more steps,
-# and less lets rows with few cells diverge. More shrinkage recovers from fewer cells, but
-# is slow to admit weak components. A component's shrinkage has halved when its sampled
-# size reaches the last.
-_DAMPING, _SHRINKAGE, _HALVING_SIZE = 0.2, 0.6, 2.0
-# A step that moves the estimate by less than this share of the residual has stalled, and
-# the shrinkage falls by that factor. Hastier values end a search in fewer steps, and give
-# up on more matrices that it would have found.
-_STALL, _STALL_FACTOR = 0.03, 0.7
-_LEAST_SHRINKAGE, _MAX_SEARCH_STEPS = 0.02, 200
+# In the search, as a share of the residual's spectral norm. More takes more steps, and
+# less lets lines with few cells diverge.
+_DAMPING = 0.3
 # A step that fails even with this much damping fails by rounding. More only waits longer.
 _MAX_DAMPING = 1e4
 # For each step's linear system. A closer solve takes more products, and hardly fewer steps.
 _CG_TOL, _CG_STEPS = 0.1, 30
-# The residual is small if the minimum would still be one with the residual this many times
-# as large. More would pass fewer false minima, and fewer fits to noisy data.
-_RESIDUAL_MARGIN = 2.0
+# The residual is small if, with one this many times as large, the curvature in every
+# direction would still be this share of that in one factor alone. Larger values pass
+# fewer false minima, where the share is below 0.01, and fewer fits to noisy data.
+_RESIDUAL_MARGIN, _LEAST_CURVATURE = 2.0, 0.02
 # The test of that. More steps find fainter negative curvature, and cost time where there
 # is none. Its damping covers lines with too few cells to have any; more would hide some.
 _TEST_STEPS, _TEST_DAMPING = 100, 1e-3
@@ -62,7 +57,7 @@ class _State(NamedTuple):
     at: Factors
     values: Array
     basis: Array  # near the leading right singular vectors of the residual
-    shrinkage: Array  # zero once the search has ended
+    search: shrinkage.Schedule
     damping: Array
     steps: Array
     status: Array  # the one to give if the steps run out now
@@ -103,10 +98,9 @@ def solve(
     count = jnp.sum(cells.observed, dtype=tol.dtype)
     fit = LeastSquares(cells, scale, count / len(row) / len(col), first)
 
-    probe = fit.probe()
     end = jax.lax.while_loop(
         lambda state: (state.status == Status.MAX_STEPS) & (state.steps < max_steps),
-        lambda state: _step(fit._replace(at=state.at), probe, state, tol, rank),
+        lambda state: _step(fit._replace(at=state.at), state, tol, rank),
         _first_state(fit),
     )
     fit = fit._replace(at=Factors(*(x[:, :rank] for x in end.at)))
@@ -135,10 +129,10 @@ def _first_state(fit: LeastSquares) -> _State:
     is_active = b.any(axis=0)
     new = jnp.roll(basis, is_active.sum(), axis=1)
     a = jnp.where(is_active, a, fit.obs.matmul(cells, new))
-    shrinkage, damping = (jnp.asarray(x, b.dtype) for x in (_SHRINKAGE, _DAMPING))
+    search, damping = shrinkage.initial(b.dtype), jnp.asarray(_DAMPING, b.dtype)
     at, values = balanced(a, jnp.where(is_active, b, new))
     steps, status = jnp.int32(0), jnp.int32(Status.MAX_STEPS)
-    return _State(at, values, basis, shrinkage, damping, steps, status)
+    return _State(at, values, basis, search, damping, steps, status)
 
 
 def _power_steps(
@@ -153,31 +147,31 @@ def _power_steps(
     return jax.lax.fori_loop(0, count, step, (basis, jnp.zeros((), basis.dtype)))
 
 
-def _step(
-    fit: LeastSquares, probe: Factors, state: _State, tol: Array, rank: int
-) -> _State:
+def _step(fit: LeastSquares, state: _State, tol: Array, rank: int) -> _State:
     """At a stationary point, the linear solve tests the curvature instead."""
-    obs, residual, is_search = fit.obs, fit.residual(), state.shrinkage > 0
+    obs, residual, is_search = fit.obs, fit.residual(), state.search.strength > 0
     basis, level = _power_steps(obs, fit.scale * residual, state.basis, 2)
-    sizes = divide(fit.density * state.values, _HALVING_SIZE * level)
-    lam = state.shrinkage * level / (1 + sizes)
+    lam = shrinkage.penalties(state.search, fit.density * state.values, level)
     ridge = jnp.maximum(lam, state.damping * level)
     downhill = add(fit.adjoint(residual), -lam, fit.at)
-    precondition, goal = fit.preconditioner(ridge), tol**2 * squared(obs.values)
+    blocks, goal = fit.blocks(), tol**2 * squared(obs.values)
+    precondition = blocks.inverse(ridge).times
     is_test = ~is_search & (inner(downhill, precondition(downhill)) <= goal)
     is_fitted = squared(residual) <= _ZERO_RESIDUAL**2 * goal
     ridge = jnp.where(is_test, _TEST_DAMPING * level, ridge)
     curved = jnp.where(is_test, _RESIDUAL_MARGIN, 1) * residual
 
     def matvec(x: Factors) -> Factors:
+        def newton() -> Factors:
+            least = jnp.where(is_test, _LEAST_CURVATURE, 0).astype(tol.dtype)
+            return add(add(image, -1, fit.adjoint(curved, x)), -least, blocks.times(x))
+
         image = fit.gauss_newton(x, ridge)
-        return jax.lax.cond(
-            is_search, lambda: image, lambda: add(image, -1, fit.adjoint(curved, x))
-        )
+        return jax.lax.cond(is_search, lambda: image, newton)
 
     x, _ = conjugate_gradients(
         matvec,
-        select(is_test, probe, downhill),
+        select(is_test, fit.probe(), downhill),
         precondition,
         jnp.where(is_test, tol**0.5, _CG_TOL),
         jnp.where(is_test, jnp.where(is_fitted, 0, _TEST_STEPS), _CG_STEPS),
@@ -192,11 +186,8 @@ def _step(
     at, values = balanced(*select(is_taken, moved, fit.at))
     damping = state.damping * jnp.where(gain > inner(downhill, x) / 4, 1 / 3, 4)
 
-    has_moved = squared(change) > _STALL**2 * squared(residual)
-    shrinkage = state.shrinkage * jnp.where(has_moved, 1, _STALL_FACTOR)
-    goes_on = (shrinkage > _LEAST_SHRINKAGE) & (state.steps < _MAX_SEARCH_STEPS)
-    goes_on &= squared(residual) > goal
-    keep = goes_on | (jnp.arange(len(values)) < rank)
+    search = shrinkage.advance(state.search, squared(residual), goal, state.steps)
+    keep = (search.strength > 0) | (jnp.arange(len(values)) < rank)
     status = jnp.select(
         [is_test & is_convex, is_test, damping > _MAX_DAMPING],
         [Status.CONVERGED, Status.LARGE_RESIDUAL, Status.PRECISION_FLOOR],
@@ -206,7 +197,7 @@ def _step(
         Factors(at.a * keep, at.b * keep),
         values * keep,
         basis,
-        shrinkage * goes_on,
+        search,
         jnp.where(is_search, state.damping, damping),
         state.steps + 1,
         status.astype(jnp.int32),

@@ -1,6 +1,5 @@
 """Least squares over matrices of one rank: the quadratic model at a pair of factors."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import qr, thin_svd
 from jaxmc._observations import Layout
 from jaxmc._solvers import gauge
-from jaxmc._solvers.line_blocks import block_inverse, diagonal_inverse
+from jaxmc._solvers.line_blocks import LineBlocks, line_blocks
 
 # Wider blocks save steps, but cost more to invert than those steps do.
 _MAX_BLOCK_WIDTH = 32
@@ -65,16 +64,29 @@ class LeastSquares(NamedTuple):
         image = add(self.adjoint(self.change(x)), ridge, x)
         return add(image, 1, Factors(*gauge.matvec(weights, *self.at, *x)))
 
-    def preconditioner(self, ridge: Array) -> Callable[[Factors], Factors]:
+    def blocks(self) -> "Blocks":
         (a, b), obs, cells = self.at, self.obs, self.scale**2
-        invert = block_inverse if len(ridge) <= _MAX_BLOCK_WIDTH else diagonal_inverse
-        by_row = invert(lambda thin: obs.matmul(cells, thin), b, ridge)
-        by_col = invert(lambda thin: obs.rmatmul(cells, thin), a, ridge)
-        return lambda x: Factors(by_row(x.a), by_col(x.b))
+        is_wide = a.shape[1] > _MAX_BLOCK_WIDTH
+        return Blocks(
+            line_blocks(lambda thin: obs.matmul(cells, thin), b, is_wide),
+            line_blocks(lambda thin: obs.rmatmul(cells, thin), a, is_wide),
+        )
 
     def probe(self) -> Factors:
         """A right-hand side with a share of each direction that the cells can see."""
-        lengths = jnp.linalg.norm(self.at.a, axis=0)
         noise = (fixed_noise(x.shape, x.dtype, k) for k, x in enumerate(self.at))
-        counts = (jnp.sqrt(count)[:, None] for count in self.obs.line_counts())
-        return Factors(*(x * n * lengths for x, n in zip(noise, counts, strict=True)))
+        sizes = (jnp.linalg.norm(x, axis=0) * x.any(axis=1)[:, None] for x in self.at)
+        return Factors(*map(jnp.multiply, noise, sizes))
+
+
+class Blocks(NamedTuple):
+    """The curvature in each factor while the other is fixed."""
+
+    a: LineBlocks
+    b: LineBlocks
+
+    def times(self, x: Factors) -> Factors:
+        return Factors(self.a.times(x.a), self.b.times(x.b))
+
+    def inverse(self, ridge: Array) -> "Blocks":
+        return Blocks(self.a.inverse(ridge), self.b.inverse(ridge))

@@ -1,6 +1,7 @@
-"""The Hessian's block for each row or column of a factor, as a preconditioner."""
+"""The loss's curvature within each row of a factor: one small matrix for each line."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +11,44 @@ from jax import Array
 from jaxmc._numerics.arrays import divide
 
 
-def block_inverse(
-    line_sums: Callable[[Array], Array], other: Array, ridge: Array
-) -> Callable[[Array], Array]:
-    """Applies (Σ_j c_ij o_j o_jᵀ + diag(ridge))⁻¹ to row i, for the rows o of ``other``.
+class LineBlocks(NamedTuple):
+    """A stack of symmetric matrices, or of their diagonals alone."""
 
-    ``line_sums(thin)`` is the product of the cells c with a thin matrix.
+    blocks: Array
+
+    def times(self, thin: Array) -> Array:
+        """Each row of ``thin`` times its block."""
+        if self.blocks.ndim == 2:
+            return self.blocks * thin
+        return jnp.sum(self.blocks * thin[:, None, :], axis=2)
+
+    def inverse(self, ridge: Array) -> "LineBlocks":
+        """With ``ridge`` added to each diagonal. It is zero where a diagonal is."""
+        if self.blocks.ndim == 2:
+            return LineBlocks(divide(1, self.blocks + ridge))
+        identity = jnp.eye(self.blocks.shape[1], dtype=self.blocks.dtype)
+        blocks = self.blocks + ridge * identity
+        unit = divide(1, jnp.sqrt(jnp.diagonal(blocks, axis1=1, axis2=2)))
+        units = unit[:, :, None] * unit[:, None, :]
+        # It keeps a singular block invertible. More would lose the weakest directions.
+        jitter = jnp.finfo(blocks.dtype).eps ** 0.6
+        return LineBlocks(_inverses(blocks * units + jitter * identity) * units)
+
+
+def line_blocks(
+    line_sums: Callable[[Array], Array], other: Array, is_diagonal: bool = False
+) -> LineBlocks:
+    """Σ_j c_ij o_j o_jᵀ for each line i, where the o_j are the rows of ``other``.
+
+    ``line_sums(thin)`` is the product of the cells' curvatures c with a thin matrix.
     """
+    if is_diagonal:
+        return LineBlocks(line_sums(other**2))
     width = other.shape[1]
     i, j = np.triu_indices(width)
     place = np.zeros((width, width), int)
     place[i, j] = place[j, i] = np.arange(len(i))
-    blocks = line_sums(other[:, i] * other[:, j])[:, place] + jnp.diag(ridge)
-    unit = divide(1, jnp.sqrt(jnp.diagonal(blocks, axis1=1, axis2=2)))
-    units = unit[:, :, None] * unit[:, None, :]
-    # It keeps a singular block invertible. More would lose the weakest directions.
-    jitter = jnp.finfo(other.dtype).eps ** 0.6 * jnp.eye(width, dtype=other.dtype)
-    inverses = _inverses(blocks * units + jitter) * units
-    return lambda thin: jnp.sum(inverses * thin[:, None, :], axis=2)
-
-
-def diagonal_inverse(
-    line_sums: Callable[[Array], Array], other: Array, ridge: Array
-) -> Callable[[Array], Array]:
-    """`block_inverse` with the diagonal of each block alone."""
-    inverse = divide(1, line_sums(other**2) + ridge)
-    return lambda thin: inverse * thin
+    return LineBlocks(line_sums(other[:, i] * other[:, j])[:, place])
 
 
 def _inverses(blocks: Array) -> Array:
