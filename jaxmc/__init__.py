@@ -26,6 +26,7 @@ if typing.TYPE_CHECKING:
         solve_rank,
         solve_scaled,
     )
+    from jaxmc._solvers.derivative_status import DerivativeStatus
     from jaxmc._solvers.scales import (
         lambda_max,
         noise_free_lambda,
@@ -46,6 +47,7 @@ if typing.TYPE_CHECKING:
 
 __all__ = [
     "CrossValidation",
+    "DerivativeStatus",
     "Evidence",
     "Factors",
     "Features",
@@ -124,6 +126,7 @@ _NAMES = {
         "solve_rank",
         "solve_scaled",
     ),
+    "_solvers.derivative_status": ("DerivativeStatus",),
     "_solvers.scales": (
         "lambda_max",
         "noise_free_lambda",

@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 # Longer blocks leave `totals` fewer partial sums to store, but lose more digits.
 SUM_BLOCK = 32
-# Data drawn from the seed of a start vector can have that vector as a singular vector. So
-# this is one that nobody would pick.
+# Data drawn from the seed of a start vector can have that vector as a singular vector.
+# So this is one that nobody would pick.
 _PRIVATE_SEED = 0x5D1C_93E7_A46B_F028_71C5_0BE9_3F84_D6A2
 
 

@@ -1,6 +1,7 @@
 """The solvers: they check their arguments and hand over to a loop."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,8 +15,9 @@ from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
 from jaxmc._solvers import fixed_rank, stages
 from jaxmc._solvers.choice import choose_solver
-from jaxmc._solvers.implicit import differentiable
-from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
+from jaxmc._solvers.implicit import differentiable, with_derivative_status
+from jaxmc._solvers.objectives import Bounded, Exact, FixedRank, Penalized, Scaled
+from jaxmc._solvers.optimum import DERIVATIVE_STEPS, Accuracy
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.solver import Solver
@@ -37,6 +39,8 @@ def solve_exact(
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
     init: Solution | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Minimise ‖RXC‖* subject to X = M on the observed cells.
 
@@ -50,7 +54,14 @@ def solve_exact(
     """
     problem = checked_problem(obs, Exact, None, weights, None)
     return solve_problem(
-        problem, choose_solver(problem), tol, max_steps, max_rank, init
+        problem,
+        choose_solver(problem),
+        tol,
+        max_steps,
+        max_rank,
+        init,
+        derivative_steps,
+        check_derivative,
     )
 
 
@@ -63,6 +74,8 @@ def solve_bounded(
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
     init: Solution | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Minimise ‖RXC‖* subject to ‖r‖ ≤ δ, with r = M − X on the observed cells.
 
@@ -76,7 +89,14 @@ def solve_bounded(
     """
     problem = checked_problem(obs, Bounded, delta, weights, None)
     return solve_problem(
-        problem, choose_solver(problem), tol, max_steps, max_rank, init
+        problem,
+        choose_solver(problem),
+        tol,
+        max_steps,
+        max_rank,
+        init,
+        derivative_steps,
+        check_derivative,
     )
 
 
@@ -94,6 +114,8 @@ def solve_penalized(
     max_rank: int | None = None,
     init: Solution | None = None,
     solver: str | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Minimise ½‖r‖² + λ‖RXC‖*, with r = M − X on the observed cells.
 
@@ -120,6 +142,9 @@ def solve_penalized(
         solver: ``"factored"`` or ``"admm"``; by default the one that is faster for
             the problem. Both reach the same optimum, with the same certificate. Only
             the first takes features, cell weights and other losses.
+        derivative_steps: The most steps for each linear solve of a derivative.
+        check_derivative: Whether to find ``sol.derivative_status``, which says why a
+            derivative is NaN. It costs about as much as a gradient.
 
     Returns:
         A `Solution`. Check its ``converged``; ``message`` says what to do if not.
@@ -133,7 +158,16 @@ def solve_penalized(
         obs, Penalized, lam, weights, offsets, features, cell_weights, datafit
     )
     chosen = choose_solver(problem, solver)
-    return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
+    return solve_problem(
+        problem,
+        chosen,
+        tol,
+        max_steps,
+        max_rank,
+        init,
+        derivative_steps,
+        check_derivative,
+    )
 
 
 def solve_scaled(
@@ -150,6 +184,8 @@ def solve_scaled(
     max_rank: int | None = None,
     init: Solution | None = None,
     solver: str | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Minimise ‖r‖²/(qσ) + σ + λ‖RXC‖* over X and the noise level σ.
 
@@ -169,7 +205,16 @@ def solve_scaled(
         obs, Scaled, lam, weights, offsets, features, cell_weights, datafit
     )
     chosen = choose_solver(problem, solver)
-    return solve_problem(problem, chosen, tol, max_steps, max_rank, init)
+    return solve_problem(
+        problem,
+        chosen,
+        tol,
+        max_steps,
+        max_rank,
+        init,
+        derivative_steps,
+        check_derivative,
+    )
 
 
 def solve_rank(
@@ -179,6 +224,8 @@ def solve_rank(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 500,
     init: Solution | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Minimise ½‖r‖² over matrices X of at most this rank.
 
@@ -195,21 +242,25 @@ def solve_rank(
             the data: by default 1e-10 in float64 and 1e-5 in float32.
         max_steps: The most Newton steps to take.
         init: A solution of any solver to start from.
+        derivative_steps, check_derivative: As in `solve_penalized`.
 
     Example:
         >>> obs = jaxmc.observe([[1.0, 2.0], [3.0, float("nan")]])
         >>> round(float(jaxmc.solve_rank(obs, 1).predict(1, 1)), 2)
         6.0
     """
-    dtype = checked_observations(obs).values.dtype
-    rank = static_rank(rank, obs.shape)
-    tolerance = _number(
-        "tol", fixed_rank.default_tol(dtype) if tol is None else tol, dtype
-    )
-    check_number("max_steps", max_steps, positive=True, at_most=2**31 - 1)
+    problem = checked_problem(obs, FixedRank, 0, None, None)
+    rank, dtype = static_rank(rank, obs.shape), obs.values.dtype
+    tol = fixed_rank.default_tol(dtype) if tol is None else tol
+    accuracy = _accuracy(tol, derivative_steps, dtype)
     start = fixed_rank.start(obs, rank, init and _checked_start(init, obs))
-    return fixed_rank.solve(
-        obs, start, tolerance, on_device(max_steps, jnp.int32), rank
+    return _with_derivative(
+        lambda problem, settings: fixed_rank.solve(problem.obs, *settings, rank),
+        (rank,),
+        problem,
+        accuracy,
+        (start, accuracy.tol, _steps("max_steps", max_steps)),
+        check_derivative,
     )
 
 
@@ -220,23 +271,37 @@ def solve_problem(
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
     init: Solution | None = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
 ) -> Solution:
     """Any problem by any solver: certified, up the rank caps, and differentiable."""
     obs, dtype = problem.obs, problem.obs.values.dtype
-    tolerance = _number("tol", default_tol(dtype) if tol is None else tol, dtype)
-    check_number("max_steps", max_steps, positive=True, at_most=2**31 - 1)
+    tol = default_tol(dtype) if tol is None else tol
+    accuracy = _accuracy(tol, derivative_steps, dtype)
     if max_rank is not None:
         max_rank = static_count("max_rank", max_rank)
     caps = stages.rank_caps(obs, max_rank)
     start = None if init is None else _checked_start(init, obs)
-    return differentiable(
+    return _with_derivative(
         lambda problem, settings: stages.solve(solver, caps, problem, *settings),
         caps,
-        False,
         problem,
-        tolerance,
-        (start, tolerance, on_device(max_steps, jnp.int32)),
+        accuracy,
+        (start, accuracy.tol, _steps("max_steps", max_steps)),
+        check_derivative,
     )
+
+
+def _with_derivative(
+    solve: Callable[[Problem, Any], Solution],
+    widths: tuple[int, ...],
+    problem: Problem,
+    accuracy: Accuracy,
+    settings: Any,
+    is_checked: bool,
+) -> Solution:
+    sol = differentiable(solve, widths, False, problem, accuracy, settings)
+    return with_derivative_status(problem, sol, accuracy, widths) if is_checked else sol
 
 
 def checked_problem(
@@ -273,6 +338,18 @@ def _number(name: str, x: Any, dtype: DTypeLike) -> Array:
     return on_device(x, dtype)
 
 
+def _steps(name: str, steps: ArrayLike) -> Array:
+    check_number(name, steps, positive=True, at_most=2**31 - 1)
+    return on_device(steps, jnp.int32)
+
+
+def _accuracy(
+    tol: ArrayLike, derivative_steps: ArrayLike, dtype: DTypeLike
+) -> Accuracy:
+    steps = _steps("derivative_steps", derivative_steps)
+    return Accuracy(_number("tol", tol, dtype), steps)
+
+
 def _checked_start(init: Solution, obs: Observations) -> Solution:
     if not isinstance(init, Solution):
         raise TypeError(f"init must be a Solution, but is a {type(init).__name__}.")
@@ -286,5 +363,5 @@ def _checked_start(init: Solution, obs: Observations) -> Solution:
         raise ValueError("init comes from invalid input, and holds NaN. Leave it out.")
     if init.dual.shape != obs.values.shape:
         init = init._replace(dual=jnp.zeros_like(obs.values))
-    dtype = obs.values.dtype
+    dtype, init = obs.values.dtype, init._replace(derivative_status=None)
     return jax.tree.map(lambda x: x if x.dtype == jnp.int32 else x.astype(dtype), init)

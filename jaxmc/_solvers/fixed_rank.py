@@ -1,10 +1,10 @@
 """Least squares at a fixed rank, by damped Newton steps on the factors.
 
 A *search* comes first. It has a spare column, and shrinks each singular value the less
-the larger it is, as a log-determinant penalty does. The damping and the shrinkage follow
-the spectral norm of the residual, so they vanish with it. That leads past the local
-minima and the diverging rows that stop plain Gauss–Newton near the information limit.
-Levenberg–Marquardt steps without shrinkage then settle on the minimum.
+the larger it is, as a log-determinant penalty does. The damping and the shrinkage
+follow the spectral norm of the residual, so they vanish with it. That leads past the
+local minima and the diverging rows that stop plain Gauss–Newton near the information
+limit. Levenberg–Marquardt steps without shrinkage then settle on the minimum.
 
 Both work on Y = RXC, for the empirical weights, which gives all lines a like curvature.
 """
@@ -38,16 +38,19 @@ from jaxmc._solvers.start import zero_solution
 # In the search, as a share of the residual's spectral norm. More takes more steps, and
 # less lets lines with few cells diverge.
 _DAMPING = 0.3
-# A step that fails even with this much damping fails by rounding. More only waits longer.
+# A step that fails even with this much damping fails by rounding. More only waits
+# longer.
 _MAX_DAMPING = 1e4
-# For each step's linear system. A closer solve takes more products, and hardly fewer steps.
+# For each step's linear system. A closer solve takes more products, and hardly fewer
+# steps.
 _CG_TOL, _CG_STEPS = 0.1, 30
 # The residual is small if, with one this many times as large, the curvature in every
 # direction would still be this share of that in one factor alone. Larger values pass
 # fewer false minima, where the share is below 0.01, and fewer fits to noisy data.
 _RESIDUAL_MARGIN, _LEAST_CURVATURE = 2.0, 0.02
-# The test of that. More steps find fainter negative curvature, and cost time where there
-# is none. Its damping covers lines with too few cells to have any; more would hide some.
+# The test of that. More steps find fainter negative curvature, and cost time where
+# there is none. Its damping covers lines with too few cells to have any; more would
+# hide some.
 _TEST_STEPS, _TEST_DAMPING = 100, 1e-3
 # In units of tol. A residual below it needs no test; near rounding, it would fail one.
 _ZERO_RESIDUAL = 10

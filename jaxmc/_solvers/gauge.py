@@ -1,9 +1,11 @@
-"""What makes a Hessian in the factors definite.
+"""The changes (aK, −bKᵀ) of balanced factors, which keep the product abᵀ.
 
-Changes (aK, −bKᵀ) keep the product abᵀ. The one solution that neither rotates balanced
-factors nor unbalances them has aᵀda = dbᵀb. A penalty on the difference picks that one,
-and cancels most of the coupling between a and b as well.
+A change that is orthogonal to all of them has aᵀda = dbᵀb: it neither rotates the
+factors nor unbalances them. A penalty on the difference makes a Hessian in the factors
+definite.
 """
+
+from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -11,20 +13,31 @@ from jax import Array
 from jaxmc._numerics.arrays import cross, divide
 
 
-def weights(values: Array, curvature: Array) -> Array:
-    """For each entry of the difference, given the typical curvature in each column.
+class Gauge(NamedTuple):
+    a: Array
+    b: Array
+    sums: Array  # of each pair of singular values
+    weights: Array  # the penalty's, for each entry of the difference
 
-    They give the penalty about that curvature, however unlike the singular ``values``.
+    def along(self, k: Array) -> tuple[Array, Array]:
+        return self.a @ k, -self.b @ k.T
+
+    def imbalance(self, da: Array, db: Array) -> Array:
+        return cross(self.a, da) - cross(db, self.b)
+
+    def coordinates(self, da: Array, db: Array) -> Array:
+        """The K of the orthogonal projection on these changes."""
+        return divide(self.imbalance(da, db), self.sums)
+
+    def penalty_matvec(self, da: Array, db: Array) -> tuple[Array, Array]:
+        return self.along(self.weights * self.imbalance(da, db))
+
+
+def gauge(a: Array, b: Array, values: Array, curvature: Array) -> Gauge:
+    """Given the singular values, and the typical curvature in each column.
+
+    The penalty gets about that curvature, however unlike the singular values are.
     """
-    scaled = values * curvature
-    active = curvature * (values > 0)
-    result = divide(2 * active[:, None] * active, scaled[:, None] + scaled)
-    return jax.lax.stop_gradient(result)
-
-
-def matvec(
-    weights: Array, a: Array, b: Array, da: Array, db: Array
-) -> tuple[Array, Array]:
-    """The penalty's Hessian times (da, db)."""
-    imbalance = weights * (cross(a, da) - cross(db, b))
-    return a @ imbalance, -b @ imbalance.T
+    scaled, active = values * curvature, curvature * (values > 0)
+    weights = divide(2 * active[:, None] * active, scaled[:, None] + scaled)
+    return Gauge(a, b, *jax.lax.stop_gradient((values[:, None] + values, weights)))

@@ -7,30 +7,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, magnitude, root, when
+from jaxmc._numerics.arrays import divide, magnitude, root, when
 from jaxmc._numerics.cg import conjugate_gradients, inner
 from jaxmc._solvers import smooth
+from jaxmc._solvers.gauge import gauge
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.smooth import Point
 
-# Beyond these the derivative is NaN. More would rescue some ill-conditioned systems,
-# and take longer over those that have no solution.
-_MAX_STEPS = 2000
-# The loosest relative residuals: digits of the derivative, for steps. A search needs
-# little more than its direction.
-_MAX_TOL, _MAX_ROUGH_TOL = 1e-2, 5e-2
 # The weight of the core step in the preconditioner. More suits small singular values,
 # and less the large ones, which the diagonal already covers.
 _CORE_WEIGHT = 0.3
+# A block for each line holds the steps near 100 where the diagonal needs thousands, but
+# inverting the blocks takes lines · width³ operations. Up to that many it is done at
+# once. Beyond, it is done if the diagonal has not succeeded in about the same time,
+# and if the blocks hold no more than so many numbers.
+_MAX_CHEAP_WORK, _DIAGONAL_STEPS, _MAX_BLOCK_NUMBERS = 2**26, 150, 2**26
 
 
 class Hessian:
-    """At balanced factors, on their active columns, and made definite.
-
-    The Hessian is singular along rotations of the factors. The solution that does not
-    rotate them, and keeps them balanced, has aᵀda = dbᵀb. A penalty on the difference
-    picks that one, and cancels most of the coupling between a and b as well.
-    """
+    """At balanced factors, on their active columns, and definite by the `gauge`."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.point = problem, point
@@ -46,89 +41,84 @@ class Hessian:
         self.curvature = smooth.diagonal_curvature(
             *jax.lax.stop_gradient((problem, u, v, self.cells))
         )
-        # With features, most of a factor lies where the loss has little curvature.
-        share = 0 if any(problem.penalty.features) else 1
-        typical = self.lam + share * values * jnp.diagonal(self.curvature.core)
-        gauge = divide(typical[:, None] + typical, values[:, None] + values)
-        self.gauge = jax.lax.stop_gradient(gauge * (values[:, None] * values > 0))
+        typical = self.lam + values * jnp.diagonal(self.curvature.core)
+        self.gauge = gauge(point.a, point.b, values, typical)
 
-    def matvec(self, x: Point) -> Point:
-        """For an x that is zero beyond the active columns, as the result then is."""
+    def change(self, x: Point) -> Array:
+        """The derivative of the estimate at the cells, along x."""
         problem, (a, b, _) = self.problem, self.point
-        obs, penalty = problem.obs, problem.penalty
-        change = problem.estimate(x.a, b, x.offsets) + obs.sample(
-            *penalty.expand(a, x.b)
-        )
+        by_b = problem.obs.sample(*problem.penalty.expand(a, x.b))
+        return problem.estimate(x.a, b, x.offsets) + problem.obs.restrict(by_b)
+
+    def matvec(self, x: Point, extra: Array | float = 0) -> Point:
+        """For an x that is zero beyond the active columns, as the result then is."""
+        on_a, on_b = self.gauge.penalty_matvec(x.a, x.b)
+        image = self.bare_matvec(x, self.cells * self.change(x) + extra)
+        return Point(image.a + on_a, image.b + on_b, image.offsets)
+
+    def bare_matvec(self, x: Point, slope_change: Array) -> Point:
+        """Without the gauge's penalty, and given the change in the loss's slope."""
+        problem, (a, b, _) = self.problem, self.point
         # The gradient is bilinear in the slope and the point.
         by_point = smooth.gradient(problem, x, self.slope, self.lam)
         radial = self.coupling * inner((a, b), x[:2])
         by_slope = smooth.gradient(
-            problem, Point(a, b, x.offsets), self.cells * change, radial
+            problem, Point(a, b, x.offsets), slope_change, radial
         )
-        imbalance = self.gauge * (cross(a, x.a) - cross(x.b, b))
-        return Point(
-            by_point.a + by_slope.a + a @ imbalance,
-            by_point.b + by_slope.b - b @ imbalance.T,
-            by_slope.offsets,
-        )
+        return Point(by_point.a + by_slope.a, by_point.b + by_slope.b, by_slope.offsets)
 
-    def solve(self, rhs: Point, tol: Array, steps: Array) -> tuple[Point, Array]:
+    def preconditioner(self, has_blocks: bool) -> Callable[[Point], Point]:
+        """For the part that is orthogonal to the gauge.
+
+        Each factor's own inverse gives a change of that factor alone. Taking the gauge
+        out of the sum, in place of penalising it, keeps the weak directions weak.
+        """
+        parts = self.problem, self.point, self.values, self.curvature, self.cells
+        apply = smooth.preconditioner(*parts, self.lam, _CORE_WEIGHT, has_blocks)
+        return lambda x: self.projected(apply(self.lam, self.projected(x)))
+
+    def projected(self, x: Point) -> Point:
+        on_a, on_b = self.gauge.along(self.gauge.coordinates(x.a, x.b))
+        return Point(x.a - on_a, x.b - on_b, x.offsets)
+
+    def with_gauge_part(self, x: Point, rhs: Point) -> Point:
+        """The rest of the solution. Only unbalancing the factors meets the penalty λ."""
+        k = self.gauge.coordinates(rhs.a, rhs.b)
+        curvature = self.gauge.weights * self.gauge.sums
+        k = divide(k + k.T, curvature + 2 * self.lam) + divide(k - k.T, curvature)
+        on_a, on_b = self.gauge.along(k / 2)
+        return Point(x.a + on_a, x.b + on_b, x.offsets)
+
+    @property
+    def fits_blocks(self) -> bool:
+        lines, width = len(self.point.a) + len(self.point.b), len(self.values)
+        has_features = any(self.problem.penalty.features)
+        return lines * width**2 <= _MAX_BLOCK_NUMBERS and not has_features
+
+    def solve(
+        self, rhs: Point, tol: Array, steps: Array, rough: bool = False
+    ) -> tuple[Point, Array]:
         """The answer, and whether conjugate gradients reached it."""
         size = magnitude(jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(rhs)]))
         rhs = jax.tree.map(lambda x: x / size, rhs.keep(self.values > 0))
-        apply = smooth.preconditioner(
-            self.problem,
-            self.point,
-            self.values,
-            self.curvature,
-            self.cells,
-            self.lam,
-            _CORE_WEIGHT,
-        )
-        precondition = functools.partial(apply, self.lam)
-        answer, solved = conjugate_gradients(self.matvec, rhs, precondition, tol, steps)
+
+        def attempt(has_blocks: bool, steps: Array) -> tuple[Point, Array]:
+            return conjugate_gradients(
+                lambda x: self.bare_matvec(x, self.cells * self.change(x)),
+                self.projected(rhs),
+                self.preconditioner(has_blocks),
+                tol,
+                steps,
+            )
+
+        work = (len(rhs.a) + len(rhs.b)) * len(self.values) ** 3
+        has_blocks = self.fits_blocks and not rough
+        if not has_blocks or work <= _MAX_CHEAP_WORK:
+            answer, solved = attempt(has_blocks, steps)
+        else:
+            answer, solved = attempt(False, jnp.minimum(steps, _DIAGONAL_STEPS))
+            left = jnp.where(solved, 0, steps - _DIAGONAL_STEPS)
+            second = functools.partial(attempt, True, left)
+            answer, solved = when(left > 0, second, (answer, solved))
+        answer = self.with_gauge_part(answer, rhs)
         return jax.tree.map(lambda x: x * size, answer), solved
-
-
-def solver_at(
-    problem: Problem,
-    point: Point,
-    widths: tuple[int, ...],
-    exists: Array,
-    gap_tol: Array,
-    rough: bool,
-) -> Callable[[Point], Point]:
-    """H⁻¹, at the first of ``widths`` that holds the rank.
-
-    It gives NaN unless the derivative ``exists`` and, unless a ``rough`` answer will
-    do, if it runs out of steps.
-    """
-    rank = point.a.any(axis=0).sum()
-    loosest = _MAX_ROUGH_TOL if rough else _MAX_TOL
-    # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7.
-    tol = jnp.clip(1e3 * gap_tol**1.5, jnp.finfo(gap_tol.dtype).eps ** 0.6, loosest)
-
-    def at_width(width: int, rhs: Point, fits: Array) -> Point:
-        hessian = Hessian(problem, _resized(point, width))
-        steps = jnp.where(fits, _MAX_STEPS, 0)
-        answer, solved = hessian.solve(_resized(rhs, width), tol, steps)
-        answer = jax.tree.map(lambda x: jnp.where(solved | rough, x, jnp.nan), answer)
-        return _resized(answer, widths[-1])
-
-    def solve(rhs: Point) -> Point:
-        answer, narrower = jax.tree.map(lambda x: jnp.full_like(x, jnp.nan), rhs), -1
-        for width in widths:
-            fits = exists & (rank > narrower) & (rank <= width)
-            answer = when(fits, functools.partial(at_width, width, rhs, fits), answer)
-            narrower = width
-        return answer
-
-    return solve
-
-
-def _resized(point: Point, width: int) -> Point:
-    a, b = (
-        jnp.pad(x[:, :width], ((0, 0), (0, max(width - x.shape[1], 0))))
-        for x in point[:2]
-    )
-    return Point(a, b, point.offsets)

@@ -2,7 +2,7 @@
 
 The gradient g(θ, problem) of the objective's smooth form vanishes at the balanced
 factors θ, so H dθ = −∂g. That needs the solution alone, and neither the solver nor the
-steps that led to it.
+steps that led to it. A constraint adds its multiplier to θ, and its equation to g.
 """
 
 import functools
@@ -14,15 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, full_precision, is_float, squared
+from jaxmc._numerics.arrays import cross, divide, full_precision, is_float
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
-from jaxmc._solvers import hessian, smooth
+from jaxmc._solvers.conditions import Stationary, Unknowns
+from jaxmc._solvers.derivative_status import DerivativeStatus
+from jaxmc._solvers.optimum import Accuracy, Optimum, nan_unless
 from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.smooth import Point
-from jaxmc._solvers.solution import Solution, default_tol
-from jaxmc._solvers.units import from_standard, standardise, to_standard
+from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.units import from_standard, standardise
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
@@ -31,7 +32,7 @@ def differentiable(
     widths: tuple[int, ...],
     rough: bool,
     problem: Problem,
-    tol: Array,
+    accuracy: Accuracy,
     extra: Any,
 ) -> Solution:
     """``solve(problem, extra)``, with the derivative of the optimum in ``problem``.
@@ -50,18 +51,32 @@ def _differentiable_jvp(
     primals: tuple,
     tangents: tuple,
 ) -> tuple[Solution, Solution]:
-    problem, tol, _ = primals
-    if problem.objective.is_constrained:
-        raise TypeError(
-            "solve_exact and solve_bounded have no derivative. Use solve_penalized or "
-            "solve_scaled, or put jax.lax.stop_gradient around their arguments."
-        )
+    problem, accuracy, _ = primals
     sol = differentiable(solve, widths, rough, *primals)
-    if (rank := concrete(sol.rank)) is not None:
-        widths = (min(width for width in widths if width >= rank),)
-    change = _tangent(problem, _floats(tangents[0]), sol, tol, widths, rough)
-    codes = np.zeros((), jax.dtypes.float0)
-    return sol, _with_floats(sol, change, codes)
+    d_floats, widths = _floats(tangents[0]), _needed(widths, sol)
+    change = _tangent(problem, d_floats, sol, accuracy, widths, rough)
+    return sol, _with_floats(sol, change, np.zeros((), jax.dtypes.float0))
+
+
+def with_derivative_status(
+    problem: Problem, sol: Solution, accuracy: Accuracy, widths: tuple[int, ...]
+) -> Solution:
+    inputs = jax.lax.stop_gradient((problem, sol, accuracy))
+    return sol._replace(derivative_status=_status(*inputs, _needed(widths, sol)))
+
+
+@program("widths")
+@full_precision
+def _status(
+    problem: Problem, sol: Solution, accuracy: Accuracy, widths: tuple[int, ...]
+) -> Array:
+    return Optimum(problem, sol, accuracy, widths, False).checked_status()
+
+
+def _needed(widths: tuple[int, ...], sol: Solution) -> tuple[int, ...]:
+    if (rank := concrete(sol.rank)) is None:
+        return widths
+    return (min(width for width in widths if width >= rank),)
 
 
 def _floats(tree: Any) -> list[Array]:
@@ -82,63 +97,75 @@ def _tangent(
     problem: Problem,
     d_floats: list[Array],
     sol: Solution,
-    tol: Array,
+    accuracy: Accuracy,
     widths: tuple[int, ...],
     rough: bool,
 ) -> list[Array]:
     """The tangent of the solution's float leaves, for one of the problem's."""
-    standard, units = standardise(problem.packed())
-    floats = _floats(problem)
+    optimum, floats = Optimum(problem, sol, accuracy, widths, rough), _floats(problem)
+    system, status = optimum.conditions, optimum.status
 
     def at(floats: list[Array]) -> Problem:
         return standardise(_with_floats(problem, floats).packed())[0]
 
-    start = to_standard(sol._resized(widths[-1]), units)
-    optimum = Point(*standard.variables(start))
-    is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
-    exists = is_optimal & standard.objective.is_differentiable(sol.sigma)
-
-    def outputs(floats: list[Array], point: Point) -> list[Array]:
-        result = _solution(at(floats), point, optimum, sol)
+    def outputs(floats: list[Array], x: Unknowns) -> Solution:
+        result = _solution(at(floats), system, x, sol)
         result = result._replace(dual=problem.obs.unpack(result.dual))
-        return _floats(from_standard(result, problem.objective, units))
+        result = from_standard(result, problem.objective, optimum.units)
+        return result._replace(steps=None, status=None)
 
-    _, rhs = jax.jvp(lambda x: _minus_gradient(at(x), optimum), (floats,), (d_floats,))
-    d_point = linear_solve(
-        lambda x: hessian.Hessian(standard, optimum).matvec(x),
-        rhs,
-        hessian.solver_at(standard, optimum, widths, exists, tol, rough),
+    # The values are the first float leaf.
+    d_values = _if_unique(optimum, d_floats[0], transposed_only=True)
+    _, rhs = jax.jvp(
+        lambda x: system.equations(at(x)), (floats,), ([d_values, *d_floats[1:]],)
     )
-    _, result = jax.jvp(outputs, (floats, optimum), (d_floats, d_point))
-    return [x * jnp.where(exists, 1, jnp.nan).astype(x.dtype) for x in result]
+    change = linear_solve(system.matvec, rhs, optimum.solve)
+    _, result = jax.jvp(outputs, (floats, system.at), (d_floats, change))
+    # Under a constraint the objective has a slope wherever there is a dual point.
+    has_slope = status == DerivativeStatus.EXISTS
+    if problem.objective.is_constrained:
+        has_slope = status != DerivativeStatus.NOT_CONVERGED
+    slope = nan_unless(has_slope, result.objective)
+    result = nan_unless(status == DerivativeStatus.EXISTS, result)
+    dual = _if_unique(optimum, result.dual, transposed_only=False)
+    return _floats(result._replace(objective=slope, dual=dual))
 
 
-def _minus_gradient(problem: Problem, point: Point) -> Point:
-    estimate = problem.estimate(*point)
-    loss = problem.loss(estimate, point.offsets)
-    lam = problem.objective.plain_lam(loss, problem.n_observed, 0)
-    gradient = smooth.gradient(problem, point, problem.slope(estimate), lam)
-    return jax.tree.map(jnp.negative, gradient)
+def _if_unique(optimum: Optimum, cells: Array, transposed_only: bool) -> Array:
+    """``cells``, or NaN where the exact problem's multiplier is not unique.
+
+    Its system then has a solution only for some changes of the values. The forward
+    solve finds that out, but the transposed one would return one gradient of many.
+    """
+    if not optimum.is_exact:
+        return cells
+
+    def checked(_: Any, x: Array) -> Array:
+        return nan_unless(optimum.follows_any_values(x.any()), x)
+
+    forward = (lambda _, x: x) if transposed_only else checked
+    return jax.lax.custom_linear_solve(lambda x: x, cells, forward, checked)
 
 
 def _solution(
-    problem: Problem, point: Point, optimum: Point, sol: Solution
+    problem: Problem, system: Stationary, x: Unknowns, sol: Solution
 ) -> Solution:
-    """``sol`` as a function of the problem and the point, in standard units."""
-    objective, estimate = problem.objective, problem.estimate(*point)
-    nuclear = (squared(optimum.a) + squared(optimum.b)) / 2
-    sizes = problem.sizes(estimate, point.offsets, nuclear)
-    lam = objective.plain_lam(sizes.loss, sizes.n_observed, 0)
-    # The objective is stationary in the point, so it needs no linear solve.
-    stationary = problem.sizes(problem.estimate(*optimum), optimum.offsets, nuclear)
-    return (
-        jax.lax.stop_gradient(sol)
-        ._replace(
-            **problem.fields(*point),
-            singular_values=jnp.sum(point.a**2, axis=0),
-            dual=-divide(objective.lam, lam) * problem.slope(estimate),
-            objective=objective.value(stationary),
-            sigma=objective.sigma(sizes, lam),
-        )
-        ._resized(sol.left.shape[1])
-    )
+    """``sol`` as a function of the problem and the unknowns, in standard units."""
+    point, sol = x.point, jax.lax.stop_gradient(sol)
+    values = _eigenvalues(cross(point.a, point.a))
+    sizes = problem.sizes(problem.estimate(*point), point.offsets, values.sum())
+    return sol._replace(
+        **problem.fields(*point),
+        singular_values=values,
+        dual=system.dual_at(problem, x),
+        objective=system.objective(problem),
+        sigma=problem.objective.smooth_sigma(sizes),
+    )._resized(sol.left.shape[1])
+
+
+def _eigenvalues(matrix: Array) -> Array:
+    """Of a symmetric matrix, to second order about a diagonal one."""
+    diagonal = jnp.diagonal(matrix)
+    gaps = diagonal[:, None] - diagonal
+    is_apart = jnp.abs(gaps) > jnp.finfo(gaps.dtype).eps ** 0.5 * diagonal[:, None]
+    return diagonal + divide(matrix**2, jnp.where(is_apart, gaps, 0)).sum(axis=1)

@@ -9,7 +9,7 @@ from jaxmc._numerics.arrays import fixed_noise
 from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import qr, thin_svd
 from jaxmc._observations import Layout
-from jaxmc._solvers import gauge
+from jaxmc._solvers.gauge import gauge
 from jaxmc._solvers.line_blocks import LineBlocks, line_blocks
 
 # Wider blocks save steps, but cost more to invert than those steps do.
@@ -60,9 +60,9 @@ class LeastSquares(NamedTuple):
         That term is ``-adjoint(residual, x)``.
         """
         values = jnp.sum(self.at.a**2, axis=0)
-        weights = gauge.weights(values, ridge + self.density * values)
+        penalty = gauge(*self.at, values, ridge + self.density * values).penalty_matvec
         image = add(self.adjoint(self.change(x)), ridge, x)
-        return add(image, 1, Factors(*gauge.matvec(weights, *self.at, *x)))
+        return add(image, 1, Factors(*penalty(*x)))
 
     def blocks(self) -> "Blocks":
         (a, b), obs, cells = self.at, self.obs, self.scale**2

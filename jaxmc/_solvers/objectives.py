@@ -82,6 +82,14 @@ class Objective(abc.ABC):
     def sigma(self, primal: PrimalSizes, plain_lam: Array) -> Array:
         return primal.residual_norm / jnp.sqrt(primal.n_observed)
 
+    def smooth_sigma(self, primal: PrimalSizes) -> Array:
+        """`sigma` wherever that has a derivative."""
+        return self.sigma(primal, jnp.ones_like(primal.loss))
+
+    def is_differentiable(self, sigma: Array) -> Array:
+        """Whether the optimum may be smooth in the problem, given its σ̂."""
+        return jnp.array(True)
+
     # Whether the residual is bounded, rather than charged for.
     is_constrained: ClassVar[bool] = True
 
@@ -97,6 +105,9 @@ class Exact(Objective):
 
     def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
         return jnp.zeros_like(length)
+
+    def smooth_sigma(self, primal: PrimalSizes) -> Array:
+        return jnp.zeros_like(primal.loss)
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         return Bounded(jnp.zeros_like(primal.loss)).gap(primal, dual)
@@ -115,6 +126,9 @@ class Bounded(Objective):
 
     def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
         return divide(jnp.minimum(self.delta, primal.data_norm), length)
+
+    def is_differentiable(self, sigma: Array) -> Array:
+        return self.delta > 0
 
     def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
         """A Newton step on 1 / ‖r‖ = 1 / δ, which is nearly linear in 1 / plain_lam."""
@@ -151,7 +165,6 @@ class Unconstrained(Objective):
         """
 
     def is_differentiable(self, sigma: Array) -> Array:
-        """Whether the optimum is smooth in the problem, given its σ̂."""
         return self.lam > 0
 
     def value(self, primal: PrimalSizes) -> Array:
@@ -191,6 +204,15 @@ class Penalized(Unconstrained):
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         return self._gap(primal, -dual.conjugate(self.lam), self.lam)
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class FixedRank(Penalized):
+    """For the derivative of `solve_rank`: λ is 0, and the width limits the rank."""
+
+    def is_differentiable(self, sigma: Array) -> Array:
+        return jnp.array(True)
 
 
 @pytree

@@ -1,4 +1,4 @@
-"""How much `fixed_rank` shrinks each singular value in its search, and when that ends."""
+"""How much `fixed_rank` shrinks each singular value in its search, and for how long."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from jax.typing import DTypeLike
 
 from jaxmc._numerics.arrays import divide
 
-# Both are multiples of the residual's spectral norm: the penalty on a tiny component, and
-# the sampled size at which that has halved. Larger ones recover from fewer cells, but are
-# slow to admit weak components.
+# Both are multiples of the residual's spectral norm: the penalty on a tiny component,
+# and the sampled size at which that has halved. Larger ones recover from fewer cells,
+# but are slow to admit weak components.
 _STRENGTH, _HALVING_SIZE = 0.65, 4.0
 # After this many steps in which ‖r‖² has not fallen by this share, each further one
 # weakens the penalty by this factor. Hastier values end a search on noisy data in fewer

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, totals
 from jaxmc._numerics.linalg import eigh
+from jaxmc._solvers.line_blocks import line_blocks
 from jaxmc._solvers.problem import Problem
 from jaxmc._terms.feature_map import FeatureMap, Solve
 
@@ -67,13 +68,17 @@ def preconditioner(
     cells: Array,
     typical_lam: Array,
     core_weight: float,
+    has_blocks: bool = False,
 ) -> Callable[[Array, Point], Point]:
     """``apply(lam, gradient)``: each column's own inverse, and a share of `_core_step`.
 
-    ``cells`` is the curvature of the loss there.
+    ``cells`` is the curvature of the loss there. With blocks, each line has its own
+    inverse instead, at the typical λ.
     """
     if any(problem.penalty.features):
         by_row, by_col = _decorrelated(problem, point, values > 0, cells, typical_lam)
+    elif has_blocks:
+        by_row, by_col = _by_lines(problem, point, cells, typical_lam)
     else:
         by_row, by_col = (
             side.preconditioner(values * diagonal, typical_lam)
@@ -90,6 +95,20 @@ def preconditioner(
         )
 
     return apply
+
+
+def _by_lines(
+    problem: Problem, point: Point, cells: Array, lam: Array
+) -> tuple[Solve, Solve]:
+    obs, (row, col) = problem.obs, problem.penalty.maps
+    left, right = problem.penalty.expand(point.a, point.b)
+
+    def inverse(side: FeatureMap, other: Array, matmul: Any) -> Solve:
+        blocks = line_blocks(lambda x: side.own[:, None] ** 2 * matmul(cells, x), other)
+        apply = blocks.inverse(lam).times
+        return lambda _, rhs: apply(rhs)
+
+    return inverse(row, right, obs.matmul), inverse(col, left, obs.rmatmul)
 
 
 def _decorrelated(

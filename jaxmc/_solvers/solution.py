@@ -98,6 +98,8 @@ class Solution:
             ``F @ coefficients.left``, and likewise for ``right``, ``row_offsets`` and
             ``col_offsets``. Each is None on a side without features. The balanced
             factors are then R times the rest, with the coefficients below it.
+        derivative_status: Under ``check_derivative=True``, a `DerivativeStatus` as an
+            integer array; otherwise None.
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
@@ -118,6 +120,7 @@ class Solution:
     steps: Array
     status: Array
     coefficients: Coefficients = Coefficients()
+    derivative_status: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -17,6 +17,7 @@ from jaxmc._solvers.api import (
 )
 from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Penalized, Scaled
+from jaxmc._solvers.optimum import Accuracy
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.scales import sigma_update
 from jaxmc._solvers.solution import Solution
@@ -179,5 +180,7 @@ def loss_at_optimum(
     """`validation_loss`, with a rough derivative, from a solution already at hand."""
     problem, weights = problem_with(values, train, scaled, terms)
     widths = (sol.left.shape[1],)
-    sol = differentiable(lambda _, known: known, widths, True, problem, tol, sol)
+    sol = differentiable(
+        lambda _, known: known, widths, True, problem, Accuracy(tol), sol
+    )
     return held_out_loss(sol, held_out, loss, problem.datafit, weights)

@@ -1,0 +1,243 @@
+"""The equations that hold at the optimum of each problem, and their linear systems.
+
+Their unknowns are the balanced factors and, under a constraint, its multiplier. All is
+in standard units, on packed cells.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, root, squared
+from jaxmc._numerics.cg import add, inner
+from jaxmc._numerics.minres import minres
+from jaxmc._solvers import smooth
+from jaxmc._solvers.derivative_status import DerivativeStatus
+from jaxmc._solvers.hessian import Hessian
+from jaxmc._solvers.objectives import Bounded, Exact, FixedRank, Penalized
+from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.smooth import Point
+
+# An optimum counts as unique unless a random force moves it this many times as far as
+# the preconditioner expects. More passes worse-conditioned ones, and some that only the
+# solver's error keeps from being singular.
+_MAX_GAIN = 1e3
+# The λ of the exact problem's augmented Lagrangian, against its typical curvature. Less
+# makes the multiplier easier to solve for, and the factors harder.
+_AUGMENTATION = 0.1
+# The exact system's tolerance over the gap's. Where its solution exists only along some
+# directions, the solver's error shows as a residual; less would refuse those.
+_EXACT_TOL_RATIO = 30
+
+
+class Unknowns(NamedTuple):
+    point: Point
+    multiplier: Any = None
+
+
+class Limits(NamedTuple):
+    gap_tol: Array
+    tol: Array
+    steps: Array
+    rough: bool
+
+
+class Stationary:
+    """The gradient of the smooth form vanishes."""
+
+    # Whether the solver may well return one optimum of many.
+    tests_uniqueness = False
+
+    def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
+        self.problem, self.dual, self.at = problem, dual, Unknowns(point)
+
+    @property
+    def hessian(self) -> Hessian:
+        return Hessian(self.problem, self.at.point)
+
+    def equations(self, problem: Problem) -> Unknowns:
+        """Their derivative in the problem is the right-hand side."""
+        point = self.at.point
+        estimate = problem.estimate(*point)
+        lam = _plain_lam(problem, estimate, point)
+        return Unknowns(_downhill(problem, point, problem.slope(estimate), lam))
+
+    def matvec(self, x: Unknowns) -> Unknowns:
+        return Unknowns(self.hessian.matvec(x.point))
+
+    def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
+        x, solved = self.hessian.solve(
+            rhs.point, limits.tol, limits.steps, limits.rough
+        )
+        return Unknowns(x), solved
+
+    def dual_at(self, problem: Problem, x: Unknowns) -> Array:
+        estimate = problem.estimate(*x.point)
+        lam = _plain_lam(problem, estimate, x.point)
+        return -divide(problem.objective.lam, lam) * problem.slope(estimate)
+
+    def objective(self, problem: Problem) -> Array:
+        """It is stationary in the unknowns, so its derivative needs no linear solve."""
+        point = self.at.point
+        sizes = problem.sizes(problem.estimate(*point), point.offsets, _nuclear(point))
+        return problem.objective.value(sizes)
+
+    def probe(self, limits: Limits) -> Array:
+        """The `DerivativeStatus` that a random right-hand side meets."""
+        hessian, point = self.hessian, self.at.point
+        # Rows of zeros are those of empty lines, which nothing moves.
+        a, b = (
+            fixed_noise(x.shape, x.dtype, k)
+            * x.any(axis=1)[:, None]
+            * root(hessian.values)
+            for k, x in enumerate(point[:2])
+        )
+        rhs = hessian.projected(
+            Point(a, b, jax.tree.map(jnp.zeros_like, point.offsets))
+        )
+        x, solved = hessian.solve(rhs, limits.tol, limits.steps)
+        status = jnp.where(solved, DerivativeStatus.EXISTS, DerivativeStatus.MAX_STEPS)
+        if not self.tests_uniqueness:
+            return status
+        expected = inner(rhs, hessian.preconditioner(hessian.fits_blocks)(rhs))
+        is_stable = jnp.abs(inner(rhs, x)) <= _MAX_GAIN * expected
+        return jnp.where(is_stable, status, DerivativeStatus.NOT_UNIQUE)
+
+
+class AtFixedRank(Stationary):
+    tests_uniqueness = True
+
+
+class Constrained(Stationary):
+    """The optimum is that of a penalized problem, which lends its Hessian."""
+
+    def objective(self, problem: Problem) -> Array:
+        """The Lagrangian."""
+        point, delta = self.at.point, getattr(problem.objective, "delta", 0)
+        slack = jnp.vdot(self.dual, problem.obs.residual(problem.estimate(*point)))
+        return _nuclear(point) + slack - delta * root(squared(self.dual))
+
+
+class OnBound(Constrained):
+    """Stationary at the λ for which ‖r‖ = δ. That λ is the multiplier."""
+
+    def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
+        estimate = problem.estimate(*point)
+        lam = divide(-jnp.vdot(problem.slope(estimate), estimate), _nuclear(point))
+        self.problem = problem._replace(objective=Penalized(lam))
+        self.dual, self.at = dual, Unknowns(point, lam)
+
+    def equations(self, problem: Problem) -> Unknowns:
+        (point, lam), delta = self.at, problem.objective.delta
+        estimate = problem.estimate(*point)
+        excess = problem.loss(estimate, None) - delta**2 / 2
+        downhill = _downhill(problem, point, problem.slope(estimate), lam)
+        return Unknowns(downhill, divide(excess, lam))
+
+    def matvec(self, x: Unknowns) -> Unknowns:
+        point = self.at.point
+        image = add(self.hessian.matvec(x.point), x.multiplier, point)
+        return Unknowns(image, inner(point, x.point))
+
+    def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
+        point, hessian = self.at.point, self.hessian
+        both, solved = jax.lax.map(
+            lambda x: hessian.solve(x, limits.tol, limits.steps),
+            jax.tree.map(lambda *x: jnp.stack(x), rhs.point, point),
+        )
+        free, radial = (Point(both.a[k], both.b[k], None) for k in range(2))
+        lam = divide(inner(point, free) - rhs.multiplier, inner(point, radial))
+        return Unknowns(add(free, -lam, radial), lam), solved.all()
+
+    def dual_at(self, problem: Problem, x: Unknowns) -> Array:
+        return divide(-problem.slope(problem.estimate(*x.point)), x.multiplier)
+
+
+class Interpolating(Constrained):
+    """X = M on the cells, and the augmented Lagrangian is stationary.
+
+    That is the penalized objective for the data M + λy, at any λ. The multiplier is
+    −λy.
+    """
+
+    tests_uniqueness = True
+
+    def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
+        estimate, values = problem.estimate(*point), jnp.sum(point.a**2, axis=0)
+        middle = jnp.exp(jnp.mean(jnp.log(values), where=values > 0))
+        lam = _AUGMENTATION * middle * squared(estimate) / squared(values)
+        self.lam = lam = jax.lax.stop_gradient(jnp.where(values.any(), lam, 1))
+        shifted = problem.obs.replace(values=estimate + lam * dual)
+        self.problem = problem._replace(obs=shifted, objective=Penalized(lam))
+        self.dual, self.at = dual, Unknowns(point, -lam * dual)
+
+    def equations(self, problem: Problem) -> Unknowns:
+        point, multiplier = self.at
+        residual = problem.obs.residual(problem.estimate(*point))
+        # Its value is the solver's error, and only its derivative counts.
+        residual -= jax.lax.stop_gradient(residual)
+        downhill = _downhill(problem, point, multiplier - residual, self.lam)
+        return Unknowns(downhill, residual)
+
+    def matvec(self, x: Unknowns) -> Unknowns:
+        hessian = self.hessian
+        return Unknowns(hessian.matvec(x.point, x.multiplier), hessian.change(x.point))
+
+    def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
+        hessian = self.hessian
+        size = magnitude(jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(rhs)]))
+        rhs = jax.tree.map(lambda x: x / size, rhs)
+        force = rhs.point.keep(hessian.values > 0)
+        precondition = hessian.preconditioner(hessian.fits_blocks)
+
+        def matvec(x: Unknowns) -> Unknowns:
+            change = hessian.change(x.point)
+            return Unknowns(hessian.bare_matvec(x.point, change + x.multiplier), change)
+
+        x, solved = minres(
+            matvec,
+            Unknowns(
+                hessian.projected(force), self.problem.obs.restrict(rhs.multiplier)
+            ),
+            lambda x: Unknowns(precondition(x.point), x.multiplier),
+            jnp.clip(_EXACT_TOL_RATIO * limits.gap_tol, limits.tol, 1e-2),
+            limits.steps,
+        )
+        x = Unknowns(hessian.with_gauge_part(x.point, force), x.multiplier)
+        return jax.tree.map(lambda x: x * size, x), solved
+
+    def dual_at(self, problem: Problem, x: Unknowns) -> Array:
+        return -x.multiplier / self.lam
+
+    def follows_any_values(self, limits: Limits) -> Array:
+        """Whether a matrix of this rank does. Only then is the multiplier unique."""
+        obs, point = self.problem.obs, self.at.point
+        rank, lines = (
+            point.a.any(axis=0).sum(),
+            sum(x.any(axis=1).sum() for x in point[:2]),
+        )
+        has_room = self.problem.n_observed <= rank * (lines - rank)
+        noise = obs.restrict(fixed_noise(obs.values.shape, obs.values.dtype))
+        rhs = Unknowns(jax.tree.map(jnp.zeros_like, point), noise)
+        limits = limits._replace(steps=jnp.where(has_room, limits.steps, 0))
+        return self.solve(rhs, limits)[1]
+
+
+def conditions(problem: Problem, point: Point, dual: Array) -> Stationary:
+    kinds = {Bounded: OnBound, Exact: Interpolating, FixedRank: AtFixedRank}
+    return kinds.get(type(problem.objective), Stationary)(problem, point, dual)
+
+
+def _nuclear(point: Point) -> Array:
+    return (squared(point.a) + squared(point.b)) / 2
+
+
+def _plain_lam(problem: Problem, estimate: Array, point: Point) -> Array:
+    loss = problem.loss(estimate, point.offsets)
+    return problem.objective.plain_lam(loss, problem.n_observed, 0)
+
+
+def _downhill(problem: Problem, point: Point, slope: Array, lam: Array) -> Point:
+    return jax.tree.map(jnp.negative, smooth.gradient(problem, point, slope, lam))
