@@ -19,6 +19,7 @@ if typing.TYPE_CHECKING:
         uniform_weights,
     )
     from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
+    from jaxmc._recovery.margin import recovery_margin
     from jaxmc._solvers.api import (
         solve_bounded,
         solve_exact,
@@ -40,6 +41,7 @@ if typing.TYPE_CHECKING:
     from jaxmc._tuning.history import History
     from jaxmc._tuning.hyperparameters import Hyperparameter
     from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
+    from jaxmc._tuning.risk import Risk, estimate_risk
     from jaxmc._tuning.tune import Tuned, tune
     from jaxmc._tuning.tuner import Tuner, TunerState
     from jaxmc._tuning.validation import Params, validation_loss
@@ -58,6 +60,7 @@ __all__ = [
     "Observations",
     "Params",
     "Report",
+    "Risk",
     "Solution",
     "Status",
     "Tuned",
@@ -70,6 +73,7 @@ __all__ = [
     "cross_validate",
     "datafits",
     "enable_compilation_cache",
+    "estimate_risk",
     "features",
     "fit",
     "fit_entries",
@@ -84,6 +88,7 @@ __all__ = [
     "observe",
     "observe_entries",
     "plain_lambda",
+    "recovery_margin",
     "sampling",
     "scaled_lambda",
     "sigma_update",
@@ -119,6 +124,7 @@ _NAMES = {
         "uniform_weights",
     ),
     "_recovery.certify": ("Evidence", "Verdict", "certify_recovery"),
+    "_recovery.margin": ("recovery_margin",),
     "_solvers.api": (
         "solve_bounded",
         "solve_exact",
@@ -140,6 +146,7 @@ _NAMES = {
     "_tuning.history": ("History",),
     "_tuning.hyperparameters": ("Hyperparameter",),
     "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),
+    "_tuning.risk": ("Risk", "estimate_risk"),
     "_tuning.tune": ("Tuned", "tune"),
     "_tuning.tuner": ("Tuner", "TunerState"),
     "_tuning.validation": ("Params", "validation_loss"),

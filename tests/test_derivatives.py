@@ -13,9 +13,9 @@ from cases import (
     solve,
     with_empty_lines,
 )
+from statsmodels.datasets import fertility
 
 import jaxmc
-from jaxmc._solvers import hessian, implicit
 
 RNG = np.random.default_rng(0)
 
@@ -158,20 +158,61 @@ def test_gradient_at_the_ends_of_mix_with_empty_lines(mix, inward):
     assert slope == pytest.approx(float(beside - at) / inward, rel=1e-3)
 
 
-def test_a_derivative_that_cannot_be_had_is_nan(monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "kind", "strength", "options"),
+    [
+        ("EXISTS", "penalized", 1, {}),
+        ("NOT_SMOOTH", "scaled", 0.1, {}),
+        ("NOT_SMOOTH", "penalized", 0, {}),
+        ("NOT_CONVERGED", "penalized", 1, {"max_steps": 3}),
+        ("MAX_STEPS", "penalized", 1, {"derivative_steps": 1}),
+    ],
+)
+def test_a_derivative_that_cannot_be_had_is_nan_and_says_why(
+    cause, kind, strength, options
+):
     c = case()
-    collapsing = parameter_for("scaled", c, 0.1)
-    assert np.isnan(jax.grad(loss_of, 1)(c.obs(), collapsing, kind="scaled"))
-    assert np.isnan(jax.grad(loss_of, 1)(c.obs(), 1.0, max_steps=3))
-    monkeypatch.setattr(hessian, "_MAX_STEPS", 1)
-    monkeypatch.setattr(implicit, "_tangent", implicit._tangent.__wrapped__)
-    assert np.isnan(jax.grad(loss_of, 1)(c.obs(), 1.0))
+
+    def loss(lam):
+        sol = solve(kind, c.obs(), lam, check_derivative=True, **options)
+        return jnp.sum(sol.to_dense() ** 2), sol.derivative_status
+
+    slope, status = jax.grad(loss, has_aux=True)(parameter_for(kind, c, strength))
+    assert jaxmc.DerivativeStatus(status).name == cause
+    assert np.isnan(slope) == (cause != "EXISTS")
 
 
-@pytest.mark.parametrize("kind", ["exact", "bounded"])
-def test_exact_and_bounded_refuse_to_be_differentiated(kind):
-    with pytest.raises(TypeError, match="no derivative"):
-        jax.grad(loss_of, 2)(case().obs(), 1.0, 0.5, kind)
+def test_the_cause_and_the_step_limit_are_traced():
+    def loss(lam, steps):
+        options = {"derivative_steps": steps, "check_derivative": True}
+        sol = jaxmc.solve_penalized(case().obs(), lam, **options)
+        return sol.predict(0, 1), sol.derivative_status
+
+    slopes = jax.jit(jax.vmap(jax.grad(loss, has_aux=True), (None, 0)))
+    slope, status = slopes(1.0, np.array([1, 500]))
+    assert np.isnan(slope).tolist() == [True, False]
+    assert "derivative_steps" in jaxmc.DerivativeStatus(status[0]).message
+    assert status[1] == jaxmc.DerivativeStatus.EXISTS
+
+
+def test_gradient_along_the_whole_path_of_a_table_of_high_rank():
+    rates = fertility.load_pandas().data.filter(regex=r"^\d+$").to_numpy()
+    train, held_out = jaxmc.split(jax.random.key(0), jaxmc.observe(rates), 0.3)
+
+    def loss(lam, init, **options):
+        return jaxmc.validation_loss(
+            {"lam": lam, "mix": 0.0}, train, held_out, init=init, **options
+        )
+
+    sol = jaxmc.solve_penalized(train, 100.0)
+    for lam in jaxmc.lambda_max(train) * np.array([1e-2, 1e-3, 1e-4, 1e-5]):
+        # The diagonal preconditioner alone needs thousands of steps at the end.
+        slope, sol = jax.grad(loss, has_aux=True)(
+            lam, sol, tol=1e-9, derivative_steps=400
+        )
+        ends = [loss(x, sol, tol=1e-11)[0] for x in lam * np.array([0.999, 1.001])]
+        assert slope == pytest.approx(float(ends[1] - ends[0]) / lam / 0.002, rel=1e-4)
+    assert sol.rank > 50
 
 
 def test_jitted_gradient_follows_the_rank_into_a_wider_block():
@@ -182,8 +223,13 @@ def test_jitted_gradient_follows_the_rank_into_a_wider_block():
         assert slope(lam) == pytest.approx(-2 * np.maximum(values - lam, 0).sum(), 1e-4)
 
 
-def test_second_derivative_in_lambda():
-    obs = case(noise=0.5).obs()
-    slope = jax.grad(lambda lam: loss_of(obs, lam, tol=1e-12))
-    expected = float(central(slope, 2.0, 1.0, 1e-4))
-    assert jax.jacfwd(slope)(2.0) == pytest.approx(expected, rel=1e-4)
+@pytest.mark.parametrize(
+    ("kind", "layout", "offsets"),
+    [("penalized", "dense", False), ("scaled", "dense", True)],
+)
+def test_hessian_matches_differences_of_the_gradient(kind, layout, offsets):
+    outputs = study(kind, layout, case(WIDE if offsets else TALL, noise=0.5), offsets)
+    expected = np.stack(
+        [central(jax.jacfwd(outputs), X, e, 1e-4) for e in np.eye(6)], -1
+    )
+    assert np.allclose(jax.hessian(outputs)(X), expected, rtol=1e-3, atol=1e-6)

@@ -82,7 +82,7 @@ class Hessian:
         return Point(x.a - on_a, x.b - on_b, x.offsets)
 
     def with_gauge_part(self, x: Point, rhs: Point) -> Point:
-        """The rest of the solution. Only unbalancing the factors meets the penalty λ."""
+        """The rest of the solution. λ resists unbalancing, but not rotating."""
         k = self.gauge.coordinates(rhs.a, rhs.b)
         curvature = self.gauge.weights * self.gauge.sums
         k = divide(k + k.T, curvature + 2 * self.lam) + divide(k - k.T, curvature)

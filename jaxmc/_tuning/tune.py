@@ -12,12 +12,13 @@ from jax.typing import ArrayLike
 from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
-from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations import Observations
 from jaxmc._solvers.api import MAX_STEPS, Ridge, checked_problem
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
+from jaxmc._tuning.by_risk import ByRisk
 from jaxmc._tuning.engine import Engine
 from jaxmc._tuning.history import History
 from jaxmc._tuning.host import Compiled, search_on_host
@@ -74,6 +75,8 @@ def tune(
     datafit: DataFit | None = None,
     terms: Terms | None = None,
     shrinkage: float = 0.0,
+    criterion: str = "held-out",
+    sigma: float | None = None,
 ) -> Tuned:
     """Choose λ and the mix by gradient descent on held-out error, and refit.
 
@@ -102,6 +105,9 @@ def tune(
         progress: Whether to show a progress bar.
         features, cell_weights, datafit: As in `solve_penalized`, and not tuned. A
             function for ``features`` sees only the cells that are being trained on.
+        criterion: ``"sure"`` or ``"gcv"`` holds nothing out, and descends that estimate
+            of `estimate_risk`. The loss is then the RMSE to expect against new values.
+        sigma: The standard deviation of the noise, which ``"sure"`` needs.
 
     Example:
         >>> noise = jax.random.normal(jax.random.key(1), (24, 16))
@@ -118,10 +124,20 @@ def tune(
     )
     if tol is not None:
         check_number("tol", tol)
+    engine: Engine
+    if criterion == "held-out" and sigma is None:
+        engine, splits = Compiled(), make_splits(key, obs, validation, folds, fraction)
+    else:
+        engine, splits = ByRisk(key, criterion, sigma), [(obs, obs)]
+        if not (validation is folds is loss is None and fraction == HELD_OUT_FRACTION):
+            raise ValueError(
+                f"criterion={criterion!r} holds nothing out, so it takes no validation, "
+                "folds, fraction or loss."
+            )
     tuned, _ = tune_on_splits(
-        Compiled(),
+        engine,
         obs,
-        make_splits(key, checked_observations(obs), validation, folds, fraction),
+        splits,
         {"lam": lam, "mix": mix, "offsets": offsets},
         Tuner(
             scaled,

@@ -1,0 +1,75 @@
+"""The `Engine` for a search that holds nothing out, and descends SURE or GCV."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc._numerics.checks import check_number
+from jaxmc._numerics.programs import program
+from jaxmc._observations import Observations
+from jaxmc._observations.splitting import Split
+from jaxmc._solvers.implicit import differentiable
+from jaxmc._solvers.optimum import Accuracy
+from jaxmc._solvers.solution import Solution
+from jaxmc._tuning.host import Compiled
+from jaxmc._tuning.risk import PROBES, risk_along
+from jaxmc._tuning.search import Evaluation
+from jaxmc._tuning.space import Space
+from jaxmc._tuning.tuner import Tuner, params_at
+from jaxmc._tuning.validation import problem_with
+
+
+class ByRisk(Compiled):
+    def __init__(self, key: Array, criterion: str, sigma: float | None) -> None:
+        if criterion not in ("held-out", "sure", "gcv"):
+            raise ValueError(
+                f'criterion must be "held-out", "sure" or "gcv", but is {criterion!r}.'
+            )
+        if (criterion == "sure") != (sigma is not None):
+            raise ValueError(
+                'sigma, the standard deviation of the noise, goes with criterion="sure". '
+                'Give both or, if sigma is unknown, criterion="gcv" alone.'
+            )
+        if sigma is not None:
+            check_number("sigma", sigma, positive=True)
+        self.key, self.sigma = key, sigma
+
+    def evaluate(  # type: ignore[override]
+        self, tuner: Tuner, space: Space, point: Array, split: Split, sol: Solution
+    ) -> Evaluation:
+        inputs = self.key, self.sigma, space, point, split[0], sol
+        return _evaluate(tuner.scaled, *inputs, tuner.tol)
+
+
+@program("scaled")
+def _evaluate(
+    scaled: bool,
+    key: Array,
+    sigma: Any,
+    space: Space,
+    point: Array,
+    obs: Observations,
+    sol: Solution,
+    tol: float,
+) -> Evaluation:
+    """The loss is the RMSE to expect against new values, as a held-out one would be."""
+    signs = jax.random.rademacher(key, (PROBES, *obs.values.shape), obs.values.dtype)
+    accuracy, widths = Accuracy(jnp.asarray(tol, point.dtype)), (sol.left.shape[1],)
+
+    def loss_at(x: Array) -> Array:
+        def solve(obs: Observations) -> Solution:
+            problem, _ = problem_with(params_at(space, x), obs, scaled, space.terms)
+            if not problem.datafit.is_squared:
+                raise ValueError(
+                    "SURE and GCV hold for the squared loss only. Leave criterion out."
+                )
+            return differentiable(lambda _, x: x, widths, False, problem, accuracy, sol)
+
+        risk = risk_along(signs, solve, obs, sigma)
+        return jnp.sqrt(risk.gcv if risk.sure is None else risk.sure + sigma**2)
+
+    value, gradient = jax.value_and_grad(loss_at)(point)
+    is_usable = sol.converged & jnp.isfinite(value)
+    return Evaluation(value.astype(point.dtype), gradient, sol.rank, is_usable)
