@@ -205,7 +205,7 @@ def test_gradient_along_the_whole_path_of_a_table_of_high_rank():
         )
 
     sol = jaxmc.solve_penalized(train, 100.0)
-    for lam in jaxmc.lambda_max(train) * np.array([1e-2, 1e-3, 1e-4, 1e-5]):
+    for lam in float(jaxmc.lambda_max(train)) * np.array([1e-2, 1e-3, 1e-4, 1e-5]):
         # The diagonal preconditioner alone needs thousands of steps at the end.
         slope, sol = jax.grad(loss, has_aux=True)(
             lam, sol, tol=1e-9, derivative_steps=400

@@ -19,6 +19,11 @@ T = TypeVar("T")
 
 # Longer blocks leave `totals` fewer partial sums to store, but lose more digits.
 SUM_BLOCK = 32
+# Equal terms round alike, so a float32 sum in sequence can be off by an eighth of its
+# length in rounding errors. Longer sums are cut into blocks, which costs some time.
+LONG_SUM = 2048
+# The partial sums that a dot product keeps.
+_LANES = 8
 # Data drawn from the seed of a start vector can have that vector as a singular vector.
 # So this is one that nobody would pick.
 _PRIVATE_SEED = 0x5D1C_93E7_A46B_F028_71C5_0BE9_3F84_D6A2
@@ -96,9 +101,20 @@ def magnitude(x: Array) -> Array:
     return jnp.ldexp(jnp.ones((), x.dtype), exponent)
 
 
+def loses_digits(length: int, dtype: Any) -> bool:
+    """Whether a sum of this length has to be taken in blocks."""
+    return length > LONG_SUM and dtype == jnp.float32
+
+
+def dot(x: Array, y: Array) -> Array:
+    """A dot product sums in sequence. A sum goes by a tree, but stores its terms."""
+    if loses_digits(jnp.size(x) // _LANES, jnp.result_type(x, y)):
+        return jnp.sum(x * y)
+    return jnp.vdot(x, y)
+
+
 def squared(x: Array) -> Array:
-    """The sum of squares, as a dot product: XLA would store the squares first."""
-    return jnp.vdot(x, x)
+    return dot(x, x)
 
 
 def last_axis_sums(*terms: Array) -> tuple[Array, ...]:
@@ -121,6 +137,12 @@ def totals(*terms: Array) -> list[Array]:
 
 def cross(a: Array, b: Array) -> Array:
     """``a.T @ b`` for thin matrices. XLA's own transposed product is thrice as slow."""
+    # Wide products are cut into blocks already, by the library that takes them.
+    block = max(128, SUM_BLOCK * min(a.shape[-1], b.shape[-1]))
+    if a.ndim == b.ndim == 2 and loses_digits(len(a), a.dtype) and len(a) > 2 * block:
+        a, b = (jnp.pad(x, ((0, -len(x) % block), (0, 0))) for x in (a, b))
+        a, b = (x.reshape(-1, block, x.shape[1]) for x in (a, b))
+        return jnp.sum(jax.lax.optimization_barrier(a.mT) @ b, axis=0)
     return jax.lax.optimization_barrier(a.T) @ b
 
 

@@ -4,15 +4,20 @@ import abc
 import dataclasses
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import concrete, first
 from jaxmc._numerics.programs import program
 from jaxmc._observations.layout import Layout
+
+# Values that span fewer rounding steps get a warning. More would warn of milder losses.
+_LEAST_STEPS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +36,8 @@ class Observations(Layout):
         """The same cells with other values. Traceable; unobserved ones are unread."""
         result = self.replace(values=self.as_cells("values", values))
         check_finite(result)
+        if np.shape(values) == self.observed.shape:
+            warn_of_rounding(values, self.observed)
         return result
 
     def as_cells(self, name: str, cells: ArrayLike) -> Array:
@@ -58,6 +65,29 @@ class Observations(Layout):
 @program(is_small=True)
 def _restricted(observed: Array, cells: Array) -> Array:
     return jnp.where(observed, cells, 0)
+
+
+def warn_of_rounding(given: Any, observed: Any = True) -> None:
+    """If float64 data lose their variation on the way to JAX's float32."""
+    if jax.dtypes.canonicalize_dtype(float) == np.float64 or isinstance(
+        given, jax.Array
+    ):
+        return
+    if (values := concrete(given)) is None or (mask := concrete(observed)) is None:
+        return
+    if values.dtype.kind not in "fiu" or values.dtype.itemsize < 8:
+        return
+    values = values[mask & np.isfinite(values)]
+    if not values.size:
+        return
+    low, high, limits = float(values.min()), float(values.max()), np.finfo(np.float32)
+    step = max(float(limits.eps) * max(-low, high), float(limits.tiny))
+    if 0 < high - low < _LEAST_STEPS * step or 0 < max(-low, high) < step * 2:
+        warn(
+            f"These values lie from {low:.10g} to {high:.10g}, where float32 rounds to "
+            f"steps of up to {step:.1g}, so they lose their variation. Centre and "
+            'scale them first, or call jax.config.update("jax_enable_x64", True).'
+        )
 
 
 def check_finite(obs: Observations) -> None:

@@ -13,7 +13,11 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float, cross, on_device
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
-from jaxmc._observations.base import Observations, checked_observations
+from jaxmc._observations.base import (
+    Observations,
+    checked_observations,
+    warn_of_rounding,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -70,8 +74,9 @@ def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observation
     """
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.where(matrix.mask, np.nan, matrix.data)
-    matrix = checked_matrix(matrix)
+    given, matrix = matrix, checked_matrix(matrix)
     mask = None if observed is None else checked_mask(observed, matrix.shape)
+    warn_of_rounding(given, True if mask is None else mask)
     return checked_observations(_masked(matrix, mask))
 
 

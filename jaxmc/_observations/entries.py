@@ -9,7 +9,11 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_indices, concrete, static_count
-from jaxmc._observations.base import Observations, checked_observations
+from jaxmc._observations.base import (
+    Observations,
+    checked_observations,
+    warn_of_rounding,
+)
 from jaxmc._observations.pattern import tile_pattern
 from jaxmc._observations.sharded import spread_out
 from jaxmc._observations.sparse import SparseObservations
@@ -42,6 +46,7 @@ def observe_entries(
     if len(shape) != 2:
         raise ValueError(f"The shape must be (rows, columns), but is {shape}.")
     n_rows, n_cols = (static_count("Each side of the shape", n) for n in shape)
+    warn_of_rounding(values)
     i, j, values = concrete(rows), concrete(cols), as_float(values)
     if i is None or j is None:
         raise TypeError(

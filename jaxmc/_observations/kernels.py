@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import last_axis_sums
+from jaxmc._numerics.arrays import last_axis_sums, loses_digits
 from jaxmc._observations.tiles import CHUNK, Tiles
 
 # The numbers that the processor takes as one vector.
@@ -42,7 +42,8 @@ def unpack(tiles: Tiles, tiled: Array, size: int) -> Array:
 def tile_sums(tiles: Tiles, tiled: Array, size: int) -> Array:
     """The sum of each owner's cells."""
     parts = functools.reduce(operator.add, tiled)
-    return _add_by_owner(jnp.zeros(size, parts.dtype), tiles.owner, parts)
+    zeros, owner = _accumulators(tiles, (size,), parts.dtype)
+    return _joined(tiles, _add_by_owner(zeros, owner, parts), size)
 
 
 def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
@@ -57,11 +58,12 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
         return _add_by_owner(total, owner, functools.reduce(operator.add, terms))
 
     thin = _stored(thin, tiles.partner[0])
-    zeros = jnp.zeros((size, thin.shape[1]), jnp.result_type(tiled, thin))
-    whole, length = (tiles.owner, tiles.partner, tiled), len(tiles.owner)
+    dtype = jnp.result_type(tiled, thin)
+    zeros, owner = _accumulators(tiles, (size, thin.shape[1]), dtype)
+    whole, length = (owner, tiles.partner, tiled), len(tiles.owner)
     # Chunks suit a processor's cache. An accelerator would launch kernels for each.
     if length % CHUNK or jax.default_backend() != "cpu":
-        return add_chunk(zeros, whole)
+        return _joined(tiles, add_chunk(zeros, whole), size)
 
     # Reverse mode would otherwise keep every chunk's gathers.
     @jax.checkpoint
@@ -69,7 +71,22 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
         cut = functools.partial(jax.lax.dynamic_slice_in_dim, axis=-1)
         return add_chunk(total, jax.tree.map(lambda x: cut(x, i * CHUNK, CHUNK), whole))
 
-    return jax.lax.fori_loop(0, length // CHUNK, add_next, zeros)
+    return _joined(tiles, jax.lax.fori_loop(0, length // CHUNK, add_next, zeros), size)
+
+
+def _accumulators(
+    tiles: Tiles, shape: tuple[int, ...], dtype: Any
+) -> tuple[Array, Array]:
+    """Zeros to add the tiles to, and the row of each tile."""
+    if not loses_digits(len(tiles.owner), dtype):
+        return jnp.zeros(shape, dtype), tiles.owner
+    return jnp.zeros((shape[0] + len(tiles.run_owner), *shape[1:]), dtype), tiles.run
+
+
+def _joined(tiles: Tiles, sums: Array, size: int) -> Array:
+    if len(sums) == size:
+        return sums
+    return _add_by_owner(sums[:size], tiles.run_owner, sums[size:])
 
 
 def tile_dense(tiles: Tiles, tiled: Array, shape: tuple[int, int]) -> Array:

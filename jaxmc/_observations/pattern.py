@@ -25,7 +25,7 @@ MESH_AXIS = "entries"
 # How each kind of array is spread over a mesh.
 WHOLE, ENTRIES = PartitionSpec(), PartitionSpec(MESH_AXIS)
 TILED = PartitionSpec(None, MESH_AXIS)
-TILES = Tiles(ENTRIES, TILED, TILED)
+TILES = Tiles(ENTRIES, TILED, TILED, ENTRIES, ENTRIES)
 
 # The columns of a Gram matrix formed at once: more take fewer passes, and more memory.
 _GRAM_BLOCK = 64

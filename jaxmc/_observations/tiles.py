@@ -5,6 +5,7 @@ other index of an entry is its partner. Only an owner's last tile is padded, so 
 long row costs the others nothing.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ class Tiles(NamedTuple):
     owner: Any  # (tiles,)
     partner: Any  # (TILE_SIZE, tiles)
     entry: Any  # (TILE_SIZE, tiles): where to read the cell's value
+    # A long sum in sequence loses digits in float32, so a long line is summed in runs.
+    run: Any = None  # (tiles,): the owner for its first run, and beyond all lines after
+    run_owner: Any = None  # for each of those later runs
 
 
 def major_axis(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> int:
@@ -90,13 +94,31 @@ def _of_one_length(each: list[Tiles], size: int, lines: int) -> list[Tiles]:
 
     def padded(tiles: Tiles) -> Tiles:
         end = (0, length - len(tiles.owner))
+        run, run_owner = _runs(tiles.owner, lines, length)
         return Tiles(
             np.pad(tiles.owner, end),
             np.pad(tiles.partner, ((0, 0), end)),
             np.pad(tiles.entry, ((0, 0), end), constant_values=size),
+            np.pad(run, end),
+            run_owner,
         )
 
     return list(map(padded, each))
+
+
+def _runs(owner: np.ndarray, lines: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The longest run is as long as the most runs of one line, which loses least."""
+    longest = math.isqrt(length)
+    counts, run_owner = np.bincount(owner), np.zeros(length // longest, np.int32)
+    later = np.maximum(counts - 1, 0) // longest
+    run_owner[: later.sum()] = np.repeat(np.arange(counts.size), later)
+    (long,) = np.nonzero(later[owner])
+    long = long[np.argsort(owner[long], kind="stable")]
+    owners, run = owner[long], owner.copy()
+    number = (np.arange(long.size) - np.searchsorted(owners, owners)) // longest
+    first = lines + np.cumsum(later) - later
+    run[long] = np.where(number > 0, first[owners] + number - 1, owners)
+    return run, run_owner
 
 
 def _side_by_side(each: list[Tiles]) -> Tiles:

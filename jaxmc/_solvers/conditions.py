@@ -166,7 +166,7 @@ class Interpolating(Constrained):
 
     def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
         estimate, values = problem.estimate(*point), jnp.sum(point.a**2, axis=0)
-        middle = jnp.exp(jnp.mean(jnp.log(values), where=values > 0))
+        middle = (jnp.sqrt(values).sum() / jnp.sum(values > 0)) ** 2
         lam = _AUGMENTATION * middle * squared(estimate) / squared(values)
         self.lam = lam = jax.lax.stop_gradient(jnp.where(values.any(), lam, 1))
         shifted = problem.obs.replace(values=estimate + lam * dual)
@@ -196,13 +196,14 @@ class Interpolating(Constrained):
             change = hessian.change(x.point)
             return Unknowns(hessian.bare_matvec(x.point, change + x.multiplier), change)
 
+        loose = jnp.minimum(_EXACT_TOL_RATIO * limits.gap_tol, 1e-2)
         x, solved = minres(
             matvec,
             Unknowns(
                 hessian.projected(force), self.problem.obs.restrict(rhs.multiplier)
             ),
             lambda x: Unknowns(precondition(x.point), x.multiplier),
-            jnp.clip(_EXACT_TOL_RATIO * limits.gap_tol, limits.tol, 1e-2),
+            jnp.where(self._has_room(), limits.tol, jnp.maximum(limits.tol, loose)),
             limits.steps,
         )
         x = Unknowns(hessian.with_gauge_part(x.point, force), x.multiplier)
@@ -214,15 +215,16 @@ class Interpolating(Constrained):
     def follows_any_values(self, limits: Limits) -> Array:
         """Whether a matrix of this rank does. Only then is the multiplier unique."""
         obs, point = self.problem.obs, self.at.point
-        rank, lines = (
-            point.a.any(axis=0).sum(),
-            sum(x.any(axis=1).sum() for x in point[:2]),
-        )
-        has_room = self.problem.n_observed <= rank * (lines - rank)
         noise = obs.restrict(fixed_noise(obs.values.shape, obs.values.dtype))
         rhs = Unknowns(jax.tree.map(jnp.zeros_like, point), noise)
-        limits = limits._replace(steps=jnp.where(has_room, limits.steps, 0))
+        limits = limits._replace(steps=jnp.where(self._has_room(), limits.steps, 0))
         return self.solve(rhs, limits)[1]
+
+    def _has_room(self) -> Array:
+        """Whether matrices of this rank have as many parameters as there are cells."""
+        a, b, _ = self.at.point
+        rank, lines = a.any(axis=0).sum(), a.any(axis=1).sum() + b.any(axis=1).sum()
+        return self.problem.n_observed <= rank.astype(a.dtype) * (lines - rank)
 
 
 def conditions(problem: Problem, point: Point, dual: Array) -> Stationary:

@@ -12,7 +12,7 @@ from jaxmc._solvers import gap
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.solver import Pair, Progress, Solver
-from jaxmc._solvers.units import from_standard, standardise, to_standard
+from jaxmc._solvers.units import from_standard, standardise, to_standard, with_underflow
 
 # The fewest columns of the block beyond max_rank. More find the next singular values
 # sooner and shorten the certificate, but every product pays for them.
@@ -80,7 +80,9 @@ def solve(
     end = _iterate(standard, solver, state, limits, max_rank, valid)
     sol = _solution(standard, solver.pair(standard, end.run.state), end)
     sol = sol._replace(dual=obs.unpack(sol.dual))._resized(max_rank)
-    sol = from_standard(sol, problem.objective, units)
+    sol = with_underflow(
+        from_standard(sol, problem.objective, units), units.data, limits.tol
+    )
     return select(valid, sol, _invalid(sol))
 
 

@@ -34,6 +34,7 @@ from jaxmc._solvers import shrinkage
 from jaxmc._solvers.least_squares import Factors, LeastSquares, balanced
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import zero_solution
+from jaxmc._solvers.units import with_underflow
 
 # In the search, as a share of the residual's spectral norm. More takes more steps, and
 # less lets lines with few cells diverge.
@@ -120,6 +121,7 @@ def solve(
         steps=end.steps,
         status=jnp.where(is_valid, end.status, Status.INVALID_INPUT),
     )
+    sol = with_underflow(sol, unit, tol)
     return jax.tree.map(
         lambda x: jnp.where(is_valid, x, jnp.nan) if is_float(x) else x, sol
     )

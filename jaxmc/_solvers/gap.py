@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.arrays import divide, dot, squared
 from jaxmc._solvers.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
@@ -69,8 +69,8 @@ def _with_gap(
         share = factor / norm
         return problem.conjugate(-share * y) + share**2 * offsets_square / 2
 
-    length = jnp.sqrt(offsets_square + jnp.vdot(y, problem.unweighted(y)))
-    dual = DualSizes(jnp.vdot(y, obs.values) / norm, length / norm, conjugate)
+    length = jnp.sqrt(offsets_square + dot(y, problem.unweighted(y)))
+    dual = DualSizes(dot(y, obs.values) / norm, length / norm, conjugate)
     objective, relative, scale = problem.objective.gap(primal, dual)
     rounding = jnp.where(objective > 0, 8 * jnp.finfo(y.dtype).eps, 0)
     gap = Gap(objective, jnp.maximum(relative, 0) + rounding, scale / norm)

@@ -102,8 +102,10 @@ def _tangent(
     rough: bool,
 ) -> list[Array]:
     """The tangent of the solution's float leaves, for one of the problem's."""
-    optimum, floats = Optimum(problem, sol, accuracy, widths, rough), _floats(problem)
-    system, status = optimum.conditions, optimum.status
+    system = Optimum(problem, sol, accuracy, widths, rough).conditions
+    # A second derivative passes through the system, and never through its solver.
+    optimum = Optimum(*jax.lax.stop_gradient((problem, sol, accuracy)), widths, rough)
+    status, floats = optimum.status, _floats(problem)
 
     def at(floats: list[Array]) -> Problem:
         return standardise(_with_floats(problem, floats).packed())[0]

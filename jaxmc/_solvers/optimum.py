@@ -26,9 +26,6 @@ DERIVATIVE_STEPS = 2000
 # The loosest relative residuals: digits of the derivative, for steps. A search needs
 # little more than its direction.
 _MAX_TOL, _MAX_ROUGH_TOL = 1e-2, 5e-2
-# In the exact problem, singular values below this many gaps are the solver's error.
-# More would drop real ones.
-_ERROR_RANK = 10
 
 
 class Accuracy(NamedTuple):
@@ -49,9 +46,6 @@ class Optimum:
         self.widths, self.is_exact = widths, isinstance(problem.objective, Exact)
         sol, tol = sol._resized(widths[-1]), accuracy.tol
         self.point = Point(*self.problem.variables(to_standard(sol, self.units)))
-        if self.is_exact:
-            values = sol.singular_values
-            self.point = self.point.keep(values > _ERROR_RANK * sol.gap * values[0])
         _, unit = problem.objective.units(
             self.units.data, self.units.row * self.units.col
         )
@@ -59,8 +53,9 @@ class Optimum:
         self.conditions = conditions(self.problem, self.point, self.dual)
         self.status = _status_without_solving(self.problem, sol, tol)
         loosest = _MAX_ROUGH_TOL if rough else _MAX_TOL
-        # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7.
-        own = jnp.clip(1e3 * tol**1.5, jnp.finfo(tol.dtype).eps ** 0.6, loosest)
+        # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7. A multiplier costs a digit.
+        own = (1e2 if problem.objective.is_constrained else 1e3) * tol**1.5
+        own = jnp.clip(own, jnp.finfo(tol.dtype).eps ** 0.6, loosest)
         self.limits = Limits(tol, own, accuracy.max_steps, rough)
 
     def solve(self, rhs: Unknowns) -> Unknowns:

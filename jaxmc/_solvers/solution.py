@@ -58,7 +58,8 @@ _MESSAGES = {
     ),
     Status.PRECISION_FLOOR: (
         "Rounding error keeps the gap above tol. Raise tol or, in float32, pass "
-        'float64 data after jax.config.update("jax_enable_x64", True).'
+        'float64 data after jax.config.update("jax_enable_x64", True). Data near the '
+        "smallest numbers of their dtype must be scaled up."
     ),
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "

@@ -10,7 +10,7 @@ from jax import Array
 from jaxmc._numerics.arrays import magnitude
 from jaxmc._solvers.objectives import Objective
 from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.solution import Solution, Status
 from jaxmc._terms.features import Coefficients
 
 
@@ -69,6 +69,16 @@ def from_standard(sol: Solution, objective: Objective, units: Units) -> Solution
         objective=sol.objective * objective_unit,
         sigma=sol.sigma * units.data,
         coefficients=_converted(sol.coefficients, jnp.multiply, units),
+    )
+
+
+def with_underflow(sol: Solution, unit: Array, tol: Array) -> Solution:
+    """Not converged, if XLA's flushing of tiny numbers to zero outweighs ``tol``."""
+    error = jnp.finfo(unit.dtype).tiny / unit * 16
+    is_spoilt = sol.converged & (error > jnp.maximum(tol, jnp.finfo(unit.dtype).eps))
+    return sol._replace(
+        gap=jnp.where(is_spoilt, jnp.maximum(sol.gap, error), sol.gap),
+        status=jnp.where(is_spoilt, Status.PRECISION_FLOOR, sol.status),
     )
 
 

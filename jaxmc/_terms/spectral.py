@@ -11,7 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, fixed_noise, magnitude, norm, squared
+from jaxmc._numerics.arrays import (
+    LONG_SUM,
+    cross,
+    divide,
+    fixed_noise,
+    magnitude,
+    norm,
+    squared,
+)
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
@@ -106,7 +114,9 @@ def upper_bound(
     and after it stands the cells' norm times ``gain``, which must bound ‖S‖₂.
     """
     n = obs.shape[1]
-    rounding = 2 * math.sqrt(n) * jnp.finfo(cells.dtype).eps
+    # For the factorisation, and for the Gram matrix's sums over the long side.
+    in_sequence = max(min(obs.shape[0], LONG_SUM), math.sqrt(obs.shape[0]))
+    rounding = (2 * math.sqrt(n) + in_sequence / 16) * jnp.finfo(cells.dtype).eps
     if n <= RIGOROUS_SIZE:
         is_above = _cholesky_test(obs, cells)
     else:

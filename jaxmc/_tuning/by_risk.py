@@ -29,7 +29,7 @@ class ByRisk(Compiled):
             )
         if (criterion == "sure") != (sigma is not None):
             raise ValueError(
-                'sigma, the standard deviation of the noise, goes with criterion="sure". '
+                'sigma, the noise\'s standard deviation, goes with criterion="sure". '
                 'Give both or, if sigma is unknown, criterion="gcv" alone.'
             )
         if sigma is not None:

@@ -131,8 +131,8 @@ def tune(
         engine, splits = ByRisk(key, criterion, sigma), [(obs, obs)]
         if not (validation is folds is loss is None and fraction == HELD_OUT_FRACTION):
             raise ValueError(
-                f"criterion={criterion!r} holds nothing out, so it takes no validation, "
-                "folds, fraction or loss."
+                f"criterion={criterion!r} holds nothing out, so it takes no "
+                "validation, folds, fraction or loss."
             )
     tuned, _ = tune_on_splits(
         engine,
