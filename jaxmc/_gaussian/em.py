@@ -107,11 +107,16 @@ def fit(
 
 
 def _pseudo_moments(prior: Prior, counts: np.ndarray, fits: Gaussians) -> np.ndarray:
-    """The prior as second moments of (row, 1), to be added to those of the data."""
+    """The `prior_moments` that are added to those of the data."""
     targets = prior.covariance
     if prior.is_scale_free:
         spreads = np.sqrt(np.maximum(np.linalg.diagonal(fits.covariances), 1))
         targets = targets * spreads[:, None] * spreads[:, :, None]
+    return prior_moments(prior, counts, targets)
+
+
+def prior_moments(prior: Prior, counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The prior as second moments of (row, 1), if it is worth each count of rows."""
     centre = np.append(prior.mean, 1)
     weights = np.minimum(counts * prior.mean_share, prior.mean_weight)
     moments = weights[:, None, None] * np.outer(centre, centre)

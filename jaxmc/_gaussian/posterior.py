@@ -13,7 +13,7 @@ from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.mixtures import NEAREST, Mixture, fit_mixture, single
 from jaxmc._gaussian.selection import Selection
-from jaxmc._gaussian.threads import one_thread
+from jaxmc._host.threads import one_thread
 
 # A mixture is drawn from if it lowers each cell's deviance by this much. Less would
 # take more noise for structure, which weakens linear relations.

@@ -7,16 +7,18 @@ import os
 import warnings
 from collections.abc import Iterator
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# A context manager that decorates a function puts a frame of contextlib before it.
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
 _given: contextvars.ContextVar[set[str]] = contextvars.ContextVar("given")
 
 
-def warn(message: str) -> None:
-    if message in (given := _given.get(set())):
+def warn(message: str, kind: str | None = None) -> None:
+    """Messages of one ``kind`` count as repeats, though their figures differ."""
+    if (key := kind or message) in (given := _given.get(set())):
         return
-    given.add(message)
+    given.add(key)
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxmc._model.categories import Categories, find_categories
+from jaxmc._model.components import lazy_signal
 from jaxmc._model.discrete import find_grid
 from jaxmc._model.drawing import Replicate, Replicates
 from jaxmc._model.entries import Entries, number_entries
+from jaxmc._model.extremes import warn_of_extremes
 from jaxmc._model.methods import resolved
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
+from jaxmc._model.scaling import as_bounds, is_auto
 from jaxmc._model.table_training import train_table
 from jaxmc._model.tables import Table
 
@@ -21,7 +24,8 @@ def fit_by_method(
     entries: Entries, table: Table | None, options: FitOptions
 ) -> tuple[Model, Replicates]:
     """``table`` is None unless the entries are those of a dense one."""
-    options = resolved(entries, table is not None, options)
+    given, options = options, resolved(entries, table is not None, options)
+    warn_of_extremes(entries, bool(options.scale), options.loss)
     text_columns = None if table is None else table.text_columns
 
     def finished(model: Model) -> Model:
@@ -33,6 +37,7 @@ def fit_by_method(
 
     if options.method != "gaussian":
         model = finished(_fit_convex(entries, text_columns, options))
+        model = _described(model, entries, given)
         refit = functools.partial(_refitted, entries, text_columns, options, model)
         return model, lambda rng: Replicate(finished(refit(rng)), None)
     categories, indicators = Categories(), np.empty((entries.shape[0], 0))
@@ -42,8 +47,22 @@ def fit_by_method(
     model, posterior = train_table(
         entries, categories, indicators, text_columns, options
     )
-    model = finished(model)
+    model = _described(finished(model), entries, given)
     return model, lambda rng: Replicate(model, posterior.replicate(rng))
+
+
+def _described(model: Model, entries: Entries, given: FitOptions) -> Model:
+    """With what the report says under every method: the noise, and the assumptions."""
+    state = model._state
+    # A validation set can add ids.
+    entries = entries._replace(row_ids=state.rows.ids, col_ids=state.cols.ids)
+    report = dataclasses.replace(
+        model.report,
+        bounds=as_bounds(state.scaling, state.cols.ids),
+        assumed=tuple(x for x in ("scale", "bounds") if is_auto(getattr(given, x))),
+        _signal=lazy_signal(entries, state.scaling, given.loss),
+    )
+    return Model(report, state)
 
 
 def _refitted(

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmc._gaussian.mixtures import Mixture, moments, sample
-from jaxmc._gaussian.threads import one_thread
 from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
+from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warnings_once
 from jaxmc._model.filling import filled_table, solve_table, working_matrix
 from jaxmc._model.model import Model
@@ -46,7 +46,7 @@ class Replicate(NamedTuple):
                 empty = j[is_empty], drawn[:, is_empty]
                 drawn[:, is_empty] = _with_noise(state, i, *empty, rng)
         values = state.valid(np.where(np.isnan(values), np.nan, drawn), j)
-        return filled_table(table, state, values, min_count, codes)
+        return filled_table(table, state, state.checked(values, i, j), min_count, codes)
 
 
 Replicates = Callable[[np.random.Generator], Replicate]

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from jaxmc._host.warnings import warnings_once
 from jaxmc._model.dispatch import fit_by_method, not_empty
 from jaxmc._model.drawing import Replicates, check_draws, draw_tables
 from jaxmc._model.entries import as_ids, number_entries
+from jaxmc._model.extremes import warn_if_all_equal
 from jaxmc._model.feature_tables import as_feature_table, positions_in
 from jaxmc._model.filling import filled_table, solve_table
 from jaxmc._model.model import Model
@@ -28,6 +30,7 @@ from jaxmc._numerics.checks import static_count
 _TABLE_DEFAULTS, _ENTRY_DEFAULTS = FitOptions(), FitOptions(scale=False)
 
 
+@warnings_once()
 def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
     """The table with its holes filled, and all else as it was.
 
@@ -52,6 +55,7 @@ def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
     return filled_table(read, state, state.estimate(*cells, min_count), min_count)
 
 
+@warnings_once()
 def impute(
     table: Any, draws: int = 20, seed: int = 0, *, min_count: int = 0, **options: Any
 ) -> list[Any]:
@@ -108,6 +112,7 @@ def _is_whole(table: Table, options: FitOptions) -> bool:
 
 
 @shows_options(_TABLE_DEFAULTS)
+@warnings_once()
 def fit(table: Any, **options: Any) -> Model:
     """Fit a model to a table. The ids are its labels.
 
@@ -128,6 +133,7 @@ def fit(table: Any, **options: Any) -> Model:
 
 
 @shows_options(_ENTRY_DEFAULTS)
+@warnings_once()
 def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Model:
     """Fit a mean, offsets and a weighted low-rank part to a list of entries.
 
@@ -157,6 +163,8 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
         keep_empty=settings.ordered is not None,
         weights=None if isinstance(weights, str) else weights,
     )
+    if values is not None:
+        warn_if_all_equal(entries.values)
     row, row_ids = _with_listed("row_features", settings.row_features, entries.row_ids)
     col, col_ids = _with_listed("col_features", settings.col_features, entries.col_ids)
     entries = entries._replace(row_ids=row_ids, col_ids=col_ids)
@@ -192,6 +200,8 @@ def fit_table(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
         not_empty(table.entries),
         not scipy.sparse.issparse(table.source),
     )
+    if not is_wide:
+        warn_if_all_equal(entries.values)
     for name, ids in (
         ("row_features", entries.row_ids),
         ("col_features", entries.col_ids),

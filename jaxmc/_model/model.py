@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._model import ranking, storage
+from jaxmc._model.components import Components, labelled
 from jaxmc._model.entries import as_ids
 from jaxmc._model.feature_tables import as_feature_table
 from jaxmc._model.filling import filled_table, solve_table
@@ -96,6 +97,19 @@ class Model:
             pd.Series((scaling.centre + scaling.scale * cols.offsets)[:-1], cols.ids),
             pd.Series(scaling.scale[:-1], cols.ids, copy=True),
         )
+
+    def components(self) -> Components:
+        """The `Components` that stand above the noise, for the rows of the fit.
+
+        They describe the data, whatever the method. For the parts that `predict` uses,
+        see ``factors``. It is an error if the report's ``noise`` is undefined.
+        """
+        if isinstance(signal := self.report._signal.get(), str):
+            raise ValueError(
+                f"The components need the noise level, which is undefined: {signal}. "
+                "Model.factors has the parts of the fit."
+            )
+        return labelled(signal, self._state.cols.ids, self._state.scaling)
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
         """The estimate for each pair, also where it was observed."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmc._gaussian.threads import one_thread
+from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
 from jaxmc._model.pattern import pattern_features

@@ -33,7 +33,7 @@ class FitOptions:
             have only some of those folds held out.
         bounds: ``(low, high)`` for the estimates, where either may be None, or a dict
             of those by column. By default ratings (at most 21 distinct values) are
-            kept within their range.
+            kept within their range, and counts above zero; None clips nothing.
         max_rank: The most that the rank may grow to; 508 by default on sparse data.
         tol: The relative duality gap to reach.
         seed: Draws the held-out entries.

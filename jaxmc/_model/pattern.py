@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse import csr_array
 
+from jaxmc._host.starts import start_generator
 from jaxmc._model.entries import Entries
 
 # The components that describe a line of the short side. Dense features this narrow are
@@ -44,7 +45,7 @@ def leading_eigenpairs(
     product: Callable[[np.ndarray], np.ndarray], size: int, rank: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of a positive semidefinite matrix, ascending, by seeded subspace iteration."""
-    image = np.random.default_rng(0).standard_normal((size, rank), np.float32)
+    image = start_generator().standard_normal((size, rank), np.float32)
     for _ in range(steps + 1):
         basis = scipy.linalg.qr(image, mode="economic")[0]
         image = product(basis)

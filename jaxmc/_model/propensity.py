@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
+from jaxmc._host.starts import start_generator
 from jaxmc._model.entries import Entries
 from jaxmc._model.liking import increasing_logistic
 from jaxmc._model.pattern import leading_eigenpairs
@@ -61,7 +62,7 @@ def inverse_propensities(entries: Entries) -> np.ndarray:
     count, size = len(entries.rows), entries.shape[0] * entries.shape[1]
     if count in (0, size):
         return np.ones(count)
-    rng, mask = np.random.default_rng(0), _summary(entries)
+    rng, mask = start_generator(), _summary(entries)
     sample = rng.choice(count, min(count, _SAMPLE), replace=False)
     observed = mask.features(entries.rows[sample], entries.cols[sample], True)
     unobserved = mask.features(*_unobserved_cells(entries, rng), False)

@@ -1,19 +1,59 @@
 """What a fit chose, how good it is, and what it could not know."""
 
 import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 # A row or column with fewer observations is reported as thin. A higher count would
 # flag more of the unreliable estimates, and more of the sound ones.
 THIN_COUNT = 3
 # The ids that the summary lists of each kind, which keeps it to one line.
 _MAX_LISTED = 5
+# The most components that are sought above the noise. More would describe richer data,
+# in a time that grows with their cube.
+MAX_COMPONENTS = 50
+# A noise level above the held-out error by this factor is marked as too high. A lower
+# one would mark more that are so by chance.
+_MAX_NOISE_RATIO = 1.1
+
+
+class Signal(NamedTuple):
+    """The noise level and the principal components, in standardised units.
+
+    The arrays have a line for each row or column of the fit, NaN if it took no part.
+    """
+
+    noise: float
+    ids: Any  # of the rows of the fit, which `Model.with_rows` leaves as they are
+    scores: np.ndarray
+    loadings: np.ndarray
+    means: np.ndarray
+    spread: float  # the root of the columns' summed variances
+
+
+class LazySignal:
+    """A `Signal` or the reason why there is none, found when it is first wanted."""
+
+    def __init__(self, source: Signal | str | Callable[[], Signal | str]) -> None:
+        self._source = source
+
+    def get(self) -> Signal | str:
+        if callable(source := self._source):
+            self._source = source = source()
+        return source
+
+
+_NOT_STORED = LazySignal("the model was saved without it, so fit it again")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Report:
     """The figures of a fit. ``print`` it for a summary.
 
-    λ, σ̂ and the errors are in the units of the data or, if the columns were
+    λ, σ̂, the noise and the errors are in the units of the data or, if the columns were
     ``scaled``, in their standard deviations.
 
     Attributes:
@@ -21,7 +61,8 @@ class Report:
         lam, mix, offsets: The hyperparameters of the final fit. By the Gaussian method,
             those of its "weighted" candidate.
         rank: That of the low-rank part.
-        sigma: σ̂, the root mean square residual on the observed cells.
+        sigma: σ̂, the root mean square residual on the observed cells. It is not
+            the noise level: see ``noise``.
         gap, converged: The relative duality gap, and whether it is within ``tol``. The
             Gaussian method has no gap: it is NaN, and ``converged`` says that the last
             step moved the fills by less than 3% of their standard deviations.
@@ -40,6 +81,14 @@ class Report:
         candidates: By the Gaussian method, the held-out error of each kind of model.
         shares: Their shares in the average that fills the table.
         categories: The columns of categories that informed it.
+        bounds: What the estimates are clipped to, in the form that `fit` takes.
+        assumed: Those of "scale" and "bounds" that the data decided, and not the
+            caller.
+        noise: The standard deviation of what the components leave unexplained; NaN
+            under a loss other than the squared, or with too few entries. It is
+            computed when first read, printed or saved.
+        components: How many principal components stand above that noise, up to 50;
+            None where it is NaN. `Model.components` gives them.
 
     Example:
         >>> report = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9))).report
@@ -71,12 +120,28 @@ class Report:
     candidates: dict[str, float] = dataclasses.field(default_factory=dict)
     shares: dict[str, float] = dataclasses.field(default_factory=dict)
     categories: tuple = ()
+    bounds: tuple | dict[Any, tuple] | None = None
+    assumed: tuple[str, ...] = ()
+    _signal: LazySignal = _NOT_STORED
+
+    @property
+    def noise(self) -> float:
+        signal = self._signal.get()
+        return math.nan if isinstance(signal, str) else float(signal.noise)
+
+    @property
+    def components(self) -> int | None:
+        signal = self._signal.get()
+        return None if isinstance(signal, str) else signal.scores.shape[1]
 
     def __eq__(self, other: object) -> bool:
-        """Two gaps of NaN are equal."""
+        """Two gaps or noise levels of NaN are equal."""
         if not isinstance(other, Report):
             return NotImplemented
-        mine, theirs = (vars(x) | {"gap": repr(float(x.gap))} for x in (self, other))
+        mine, theirs = (
+            vars(x) | {"gap": repr(float(x.gap)), "_signal": repr(x.noise)}
+            for x in (self, other)
+        )
         return mine == theirs
 
     def __repr__(self) -> str:
@@ -84,7 +149,9 @@ class Report:
         lines = {
             "data": "{:,} entries in {:,} x {:,}".format(self.count, *self.shape)
             + (", columns scaled" if self.scaled else ""),
+            **self._assumption_lines(),
             **(self._gaussian_lines() if self.candidates else self._convex_lines()),
+            "noise": self._noise_line(unit),
             "held-out RMSE": f"{self.held_out_rmse:.4g}{unit}",
         }
         for name, error in self.candidates.items():
@@ -102,10 +169,36 @@ class Report:
         ):
             if ids := getattr(self, name):
                 lines[name.replace("_", " ")] = _abridged(ids)
+        if self.text_columns:
+            lines["text columns"] += "  (taken as labels, not as numbers)"
         if len(self.blocks) > 1:
             shapes = tuple("{:,} x {:,}".format(*shape) for shape in self.blocks)
             lines["disconnected"] = f"blocks of {_abridged(shapes)}"
         return "\n".join(f"{name:<15}{text}" for name, text in lines.items())
+
+    def _assumption_lines(self) -> dict[str, str]:
+        lines = {}
+        if "scale" in self.assumed:
+            units = "different units" if self.scaled else "one unit"
+            lines["scaling"] = f"the columns are in {units}  (assumed: see scale)"
+        if isinstance(self.bounds, dict):
+            ranges = (f"{label} {_range(*x)}" for label, x in self.bounds.items())
+            lines["clipping"] = _abridged(tuple(ranges))
+        elif self.bounds is not None:
+            note = "  (assumed: see bounds)" * ("bounds" in self.assumed)
+            lines["clipping"] = _range(*self.bounds) + note
+        return lines
+
+    def _noise_line(self, unit: str) -> str:
+        if isinstance(reason := self._signal.get(), str):
+            return f"undefined: {reason}"
+        count = self.components
+        line = f"{self.noise:.4g}{unit}, with {count} component{'s' * (count != 1)}"
+        line += " or more" * (count == MAX_COMPONENTS) + " above it"
+        is_high = self.noise > _MAX_NOISE_RATIO * self.held_out_rmse
+        # Without noise, both figures are rounding error.
+        is_high &= self.noise > 1e-3 * max(self.baselines.values(), default=0)
+        return line + "  (too high: the fit errs less)" * is_high
 
     def _gaussian_lines(self) -> dict[str, str]:
         shares = ", ".join(f"{x:.0%} {k}" for k, x in self.shares.items() if x >= 0.005)
@@ -132,6 +225,12 @@ class Report:
             "sigma": f"{self.sigma:.4g}",
             "gap": f"{self.gap:.1e} ({verdict})",
         }
+
+
+def _range(low: float | None, high: float | None) -> str:
+    if low is None:
+        return f"at most {high:g}"
+    return f"at least {low:g}" if high is None else f"from {low:g} to {high:g}"
 
 
 def _abridged(items: tuple) -> str:

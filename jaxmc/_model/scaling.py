@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._host.warnings import warn
 from jaxmc._model.entries import Entries
+from jaxmc._model.losses import Loss
 
 Range = tuple[float | None, float | None]
 ClipRanges = Range | Mapping[Any, Range] | Literal["auto"] | None
@@ -17,13 +17,23 @@ ClipRanges = Range | Mapping[Any, Range] | Literal["auto"] | None
 _MAX_RATING_LEVELS, _MIN_ENTRIES_PER_LEVEL = 21, 10
 # The fewest values from which to estimate a column's spread. With fewer, more tables
 # would be scaled, by noisier estimates.
-_MIN_COUNT_FOR_SPREAD = 5
+MIN_COUNT_FOR_SPREAD = 5
 # Among columns with this many ratings, the spreads differ by less than this ratio. A
 # lower count or ratio would scale more tables of counts, and some of ratings too.
 _MIN_COUNT_TO_COMPARE, _MAX_SPREAD_RATIO = 50, 4
 # A smaller spread, over a column's largest value, is rounding error. A higher limit
 # would also take true differences in the last digits for none.
 ROUNDING = 1e-14
+# The top of a rating scale is this share of the values, or is reached in columns that
+# hold this share of them. The largest count is rarer. Lower limits would clip more
+# counts, and higher ones leave more ratings open at the top.
+_MIN_TOP_SHARE, _MIN_REACH = 0.1, 0.5
+# A column with this many values, none negative, is not expected to get negative fills.
+# With fewer, more columns would be so by chance.
+_MIN_COUNT_FOR_SIGN = 15
+# Such a fill is ignored within this share of the column's largest value. A smaller one
+# would warn of true zeros that are filled to the solver's accuracy.
+_NEGLIGIBLE = 1e-3
 
 
 class ColumnScaling(NamedTuple):
@@ -36,6 +46,8 @@ class ColumnScaling(NamedTuple):
     scale: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    # A fill below this brings a warning. Files of versions 1 and 2 have none.
+    floor: np.ndarray | None = None
 
     def standardised(self, entries: Entries) -> Entries:
         entries = entries.subset(self.scale[entries.cols] > 0)
@@ -56,7 +68,7 @@ def are_ratings(values: np.ndarray) -> bool:
 def wants_scaling(entries: Entries) -> bool:
     """Not ratings, and not so sparse that the columns' spreads would be noise."""
     counts = entries.counts()[1]
-    is_thin = counts[counts > 0] < min(_MIN_COUNT_FOR_SPREAD, len(entries.row_ids) / 4)
+    is_thin = counts[counts > 0] < min(MIN_COUNT_FOR_SPREAD, len(entries.row_ids) / 4)
     return not are_on_one_scale(entries) and bool(is_thin.mean() <= 0.25)
 
 
@@ -72,15 +84,31 @@ def _spreads_are_similar(entries: Entries) -> bool:
     return not wide > _MAX_SPREAD_RATIO * narrow
 
 
+def is_auto(option: Any) -> bool:
+    return isinstance(option, str) and option == "auto"
+
+
+def choose_scaling(
+    entries: Entries, scaled: bool, centred: bool, bounds: ClipRanges, loss: Loss
+) -> tuple[ColumnScaling, bool]:
+    """For a fit; and whether it standardises the columns: not if none varies."""
+    bounds = None if is_auto(bounds) and loss.has_link else bounds
+    scaling = find_scaling(entries, scaled, centred and not loss.has_link, bounds)
+    low, high = np.clip([scaling.low, scaling.high], *loss.limits)
+    scaling = scaling._replace(low=low, high=high)
+    if not scaling.scale.any():
+        return scaling._replace(scale=np.ones_like(scaling.scale)), False
+    return scaling, scaled
+
+
 def find_scaling(
     entries: Entries, scaled: bool, centred: bool, bounds: ClipRanges
 ) -> ColumnScaling:
     size = len(entries.col_ids) + 1
     groups = entries.cols if scaled else np.zeros_like(entries.cols)
-    _warn_of_sentinels(entries.values, groups)
     if scaled:
         # In units of each column's largest value, squares cannot overflow.
-        largest = _largest(np.abs(entries.values), groups, size)
+        largest = largest_by_group(np.abs(entries.values), groups, size)
         largest = np.where(largest > 0, largest, 1)
         columns = pd.Series(entries.values / largest[groups]).groupby(groups)
         moments = columns.agg(["mean", "std"]).reindex(range(size))
@@ -89,13 +117,58 @@ def find_scaling(
         scale = np.where(spread > ROUNDING * largest, spread, 0)
     else:
         centre, scale = np.full(size, np.median(entries.values)), np.ones(size)
-    return ColumnScaling(centre * centred, scale, *_limits(bounds, entries))
+    limits = _limits(bounds, entries)
+    floor = _floor(entries, scaled, bounds)
+    return ColumnScaling(centre * centred, scale, *limits, floor)
+
+
+def as_bounds(scaling: ColumnScaling, ids: pd.Index) -> tuple | dict | None:
+    """Its limits, in the form of the option."""
+
+    def pair(k: int) -> tuple:
+        ends = scaling.low[k], scaling.high[k]
+        return tuple(float(x) if np.isfinite(x) else None for x in ends)
+
+    is_bounded = np.isfinite(scaling.low) | np.isfinite(scaling.high)
+    if is_bounded[-1] and all((x == x[-1]).all() for x in (scaling.low, scaling.high)):
+        return pair(-1)
+    return {ids[k]: pair(k) for k in np.flatnonzero(is_bounded[:-1])} or None
+
+
+def _floor(entries: Entries, scaled: bool, bounds: ClipRanges) -> np.ndarray:
+    """Just below 0 where no value is negative, and the caller has said nothing."""
+    size, values = len(entries.col_ids) + 1, entries.values
+    groups = entries.cols if scaled else np.zeros_like(entries.cols)
+    is_signed = largest_by_group(-values, groups, size) > 0
+    is_signed |= np.bincount(groups, minlength=size) < _MIN_COUNT_FOR_SIGN
+    largest = largest_by_group(values, groups, size)
+    floor = np.where(is_signed, -np.inf, -_NEGLIGIBLE * largest)
+    floor = floor[np.arange(size) * scaled]
+    if isinstance(bounds, Mapping):
+        floor[:-1][entries.col_ids.isin(list(bounds))] = -np.inf
+    elif not is_auto(bounds):
+        floor[:] = -np.inf
+    return floor
+
+
+def _assumed_range(entries: Entries) -> Range | None:
+    """Ratings stay within their scale. Counts take few values too, but have no top."""
+    values = entries.values
+    if not are_ratings(values):
+        return None
+    low, high = values.min(), values.max()
+    is_top = values == high
+    reach = entries.counts()[1][np.unique(entries.cols[is_top])].sum() / len(values)
+    is_open = is_top.mean() < _MIN_TOP_SHARE and reach < _MIN_REACH
+    are_counts = is_open and low >= 0 and high > 1 and not (values % 1).any()
+    return (0, None) if are_counts else (low, high)
 
 
 def _limits(bounds: ClipRanges, entries: Entries) -> tuple[np.ndarray, np.ndarray]:
-    values, ids = entries.values, entries.col_ids
-    if isinstance(bounds, str) and bounds == "auto":
-        bounds = (values.min(), values.max()) if are_ratings(values) else None
+    ids, bounds = (
+        entries.col_ids,
+        _assumed_range(entries) if is_auto(bounds) else bounds,
+    )
     limits = np.full((len(ids) + 1, 2), [-np.inf, np.inf])
     if isinstance(bounds, Mapping):
         for label, pair in bounds.items():
@@ -118,28 +191,7 @@ def _checked_range(pair: Any) -> tuple[float, float]:
     )
 
 
-def _largest(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+def largest_by_group(values: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
     largest = np.full(size, -np.inf)
     np.maximum.at(largest, groups, values)
     return largest
-
-
-def _warn_of_sentinels(values: np.ndarray, groups: np.ndarray) -> None:
-    """An extreme that repeats, twice as far from the rest as they are wide."""
-    size = groups.max() + 1
-    for signed in (values, -values):
-        largest = _largest(signed, groups, size)
-        is_rest = signed < largest[groups]
-        rest, rest_groups = signed[is_rest], groups[is_rest]
-        second = _largest(rest, rest_groups, size)
-        width = second + _largest(-rest, rest_groups, size)
-        is_far = np.bincount(rest_groups, minlength=size) >= _MIN_COUNT_FOR_SPREAD
-        is_far &= (width > 0) & (largest > second + 2 * width)
-        found, counts = np.unique(values[is_far[groups] & ~is_rest], return_counts=True)
-        if counts.max(initial=0) > 1:
-            marker = found[counts.argmax()]
-            warn(
-                f"The extreme value {marker:g} occurs {np.sum(values == marker):,} "
-                "times, far from the rest, and was fitted as data. If it marks a "
-                f"missing value, replace it by NaN, or pass --missing={marker:g}."
-            )

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxmc._gaussian import soft_impute
 from jaxmc._gaussian.em import Prior
-from jaxmc._gaussian.threads import one_thread
+from jaxmc._host.threads import one_thread
 from jaxmc._model.additive import fit_additive
 from jaxmc._model.entries import Entries
 from jaxmc._model.scaling import ROUNDING

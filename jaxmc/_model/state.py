@@ -90,7 +90,26 @@ class State(NamedTuple):
 
     def estimate(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
         """Undetermined cells are NaN or, if ``min_count`` is 0, bring a warning."""
-        return self.valid(self.continuous(i, j, min_count), j)
+        return self.checked(self.valid(self.continuous(i, j, min_count), j), i, j)
+
+    def checked(self, values: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """The values, after a warning of any negative fill that is not expected."""
+        floor = self.scaling.floor
+        if floor is None or not (is_low := values < floor[j]).any():
+            return values
+        i, j = (np.broadcast_to(x, values.shape)[is_low] for x in (i, j))
+        if (is_fill := ~self.is_observed(i, j) & (j >= 0)).any():
+            lows, j = values[is_low][is_fill], j[is_fill]
+            label = self.cols.ids[j[lows.argmin()] :][:1].tolist()[0]
+            more = len(np.unique(j)) - 1
+            warn(
+                f"Column {label!r} was never negative, but gets fills as low as "
+                f"{lows.min():.3g}{f' ({more:,} more get some too)' * (more > 0)}. "
+                f"bounds={{{label!r}: (0, None)}} or --bounds rules them out, and "
+                "bounds=None accepts them.",
+                kind="negative fills",
+            )
+        return values
 
     def valid(self, values: np.ndarray, j: np.ndarray) -> np.ndarray:
         values = self.scaling.clip(values, j)

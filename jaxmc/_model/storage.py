@@ -2,11 +2,12 @@
 
 import datetime
 import decimal
+import functools
 import json
+import textwrap
 import uuid
-import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -22,13 +23,15 @@ from jaxmc._model.intervals import Calibration
 from jaxmc._model.liking import Liking
 from jaxmc._model.losses import Loss
 from jaxmc._model.priors import OrderPrior, RowPrior, TablePrior
-from jaxmc._model.report import Report
-from jaxmc._model.scaling import ColumnScaling
+from jaxmc._model.report import LazySignal, Report, Signal
+from jaxmc._model.scaling import ColumnScaling, as_bounds
 from jaxmc._model.sides import FittedAxis
 from jaxmc._model.state import RowPenalty, State
 from jaxmc._model.table_model import SolvedRows, TableModel, WorkingUnits
 
 FORMAT, VERSION = "jaxmc-model", 3
+# The characters of a library's message that an error quotes, to keep it to a line.
+_MAX_CAUSE = 100
 
 # Each part of a `State`: its type, and the prefix of its keys in the file.
 _PARTS: dict[str, tuple[Any, str]] = {
@@ -47,6 +50,7 @@ _TABLE_PARTS: dict[str, tuple[Any, str]] = {
     "leverage": (Leverage, "leverage"),
     "categories": (Categories, "categories"),
 }
+_SIGNAL_PARTS: dict[str, tuple[Any, str]] = {"signal": (Signal, "signal")}
 _PRIORS: dict[str, tuple[Any, str]] = {
     "table": (TablePrior, "features"),
     "order": (OrderPrior, "order"),
@@ -73,6 +77,7 @@ _STORED_AS = {
 }
 _OBSERVED_KEY, _WEIGHTS_KEY, _PATTERN_KEY = "seen", "cell_weights", "pattern"
 _SPREADS_KEY, _RATIOS_KEY = "spreads", "error_ratios"
+_NO_SIGNAL_KEY = "signal.undefined"
 
 # What JSON lacks, by tag: the type, its parts, and the way back from them.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -91,50 +96,57 @@ _TAGGED: dict[str, tuple[Any, Any, Any]] = {
 
 
 def write(path: Path, report: Report, state: State) -> None:
-    header = {"format": FORMAT, "version": VERSION, "report": _encode(vars(report))}
+    figures = {k: x for k, x in vars(report).items() if not k.startswith("_")}
+    header = {"format": FORMAT, "version": VERSION, "report": _encode(figures)}
     arrays: dict[str, Any] = {
         _OBSERVED_KEY: state.observed,
         _WEIGHTS_KEY: state.cell_weights,
         _PATTERN_KEY: state.prior.pattern,
     }
-    arrays = {key: x for key, x in arrays.items() if x is not None}
-    owners: list[tuple[Any, dict]] = [(state, _PARTS), (state.prior, _PRIORS)]
+    found = _parts_of(state, _PARTS) + _parts_of(state.prior, _PRIORS)
     if state.table_model is not None and state.solved is not None:
-        owners.append((state.table_model, _TABLE_PARTS))
+        found += _parts_of(state.table_model, _TABLE_PARTS)
         arrays[_SPREADS_KEY] = state.solved.spreads
         arrays[_RATIOS_KEY] = state.table_model.error_ratios
-    for owner, parts in owners:
-        for part, (kind, prefix) in parts.items():
-            for name, value in zip(
-                kind._fields, getattr(owner, part) or (), strict=False
-            ):
-                if name in _IN_HEADER:
-                    header[_key(prefix, name)] = _IN_HEADER[name][0](value)
-                else:
-                    arrays[_key(prefix, name)] = value
+    if isinstance(signal := report._signal.get(), str):
+        header[_NO_SIGNAL_KEY] = signal
+    else:
+        found.append((signal, _SIGNAL_PARTS["signal"][1]))
+    for part, prefix in found:
+        for name, value in part._asdict().items():
+            if name in _IN_HEADER:
+                header[_key(prefix, name)] = _IN_HEADER[name][0](value)
+            else:
+                arrays[_key(prefix, name)] = value
+    arrays = {key: x for key, x in arrays.items() if x is not None}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
+def _parts_of(owner: Any, parts: dict[str, tuple[Any, str]]) -> list[tuple[Any, str]]:
+    """Those that it has, each with its prefix."""
+    found = ((getattr(owner, name), prefix) for name, (_, prefix) in parts.items())
+    return [x for x in found if x[0] is not None]
+
+
 def read(path: Path) -> tuple[Report, State]:
     with path.open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                header = json.loads(archive["header"].tobytes())
-                if header["format"] != FORMAT:
-                    raise ValueError("its format is foreign")
-                if header["version"] <= VERSION:
-                    return Report(**_decode(header["report"])), _state(header, archive)
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:
+            members = _members(file)
+            header = json.loads(members["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise ValueError("its format is foreign")
+            if header["version"] <= VERSION:
+                state = _state(header, members)
+                return _report(header, members, state), state
+        except MemoryError:
+            raise
+        # Damaged bytes raise errors of many types, in zipfile and its decompressors.
+        except Exception as error:
+            cause = textwrap.shorten(str(error), _MAX_CAUSE) or type(error).__name__
             raise ValueError(
-                f"{path} is not a jaxmc model, or is truncated or damaged ({error}). "
+                f"{path} is not a jaxmc model, or is truncated or damaged ({cause}). "
                 "Copy it again, or fit and save the model anew."
             ) from None
     raise ValueError(
@@ -143,37 +155,57 @@ def read(path: Path) -> tuple[Report, State]:
     )
 
 
-def _state(header: dict[str, Any], archive: Any) -> State:
+def _members(file: BinaryIO) -> dict[str, np.ndarray]:
+    """All of them, checked first: a damaged one must not pass for an absent one."""
+    with np.lib.npyio.NpzFile(file) as archive:
+        assert archive.zip is not None
+        if name := archive.zip.testzip():
+            raise ValueError(f"its member {name!r} is altered")
+        # A wrong length in the directory turns the later members into a comment.
+        if any(info.comment for info in archive.zip.infolist()):
+            raise ValueError("its directory is altered")
+        return dict(archive)
+
+
+def _read_parts(
+    header: dict[str, Any], members: dict, parts: dict[str, tuple[Any, str]]
+) -> dict[str, Any]:
     """What the file lacks, as one of version 1 does, takes its default."""
+    found = {}
+    for part, (kind, prefix) in parts.items():
+        keys = {name: _key(prefix, name) for name in kind._fields}
+        fields = {
+            k: _IN_HEADER[k][1](header[key]) if key in header else members[key][()]
+            for k, key in keys.items()
+            if key in header or key in members
+        }
+        if fields:
+            found[part] = kind(**fields)
+    return found
 
-    def field(name: str, key: str) -> Any:
-        return _IN_HEADER[name][1](header[key]) if key in header else archive[key][()]
 
-    def read(parts: dict[str, tuple[Any, str]]) -> dict[str, Any]:
-        found = {}
-        for part, (kind, prefix) in parts.items():
-            keys = {name: _key(prefix, name) for name in kind._fields}
-            fields = {
-                k: field(k, key)
-                for k, key in keys.items()
-                if key in header or key in archive
-            }
-            if fields:
-                found[part] = kind(**fields)
-        return found
-
+def _state(header: dict[str, Any], members: dict) -> State:
+    read = functools.partial(_read_parts, header, members)
     state = State(
         **read(_PARTS),
-        observed=archive[_OBSERVED_KEY],
-        prior=RowPrior(**read(_PRIORS), pattern=archive.get(_PATTERN_KEY)),
-        cell_weights=archive.get(_WEIGHTS_KEY),
+        observed=members[_OBSERVED_KEY],
+        prior=RowPrior(**read(_PRIORS), pattern=members.get(_PATTERN_KEY)),
+        cell_weights=members.get(_WEIGHTS_KEY),
     )
     if parts := read(_TABLE_PARTS):
-        model = TableModel(**parts, error_ratios=archive[_RATIOS_KEY])
+        model = TableModel(**parts, error_ratios=members[_RATIOS_KEY])
         return state._replace(
-            table_model=model, solved=SolvedRows(archive[_SPREADS_KEY])
+            table_model=model, solved=SolvedRows(members[_SPREADS_KEY])
         )
     return state
+
+
+def _report(header: dict[str, Any], members: dict, state: State) -> Report:
+    fields = {"bounds": as_bounds(state.scaling, state.cols.ids)}
+    signal = _read_parts(header, members, _SIGNAL_PARTS).get("signal")
+    known = signal or header.get(_NO_SIGNAL_KEY)
+    lazy: Any = {"_signal": LazySignal(known)} if known else {}
+    return Report(**fields | _decode(header["report"]) | lazy)
 
 
 def _key(prefix: str, field: str) -> str:

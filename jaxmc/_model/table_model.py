@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmc._gaussian.ensemble import Ensemble, estimate
 from jaxmc._gaussian.leverage import Leverage
-from jaxmc._gaussian.threads import one_thread
+from jaxmc._host.threads import one_thread
 from jaxmc._model.categories import Categories
 from jaxmc._model.entries import Entries
 from jaxmc._model.sides import NO_BLOCK, FittedAxis

@@ -7,15 +7,16 @@ from jaxmc._gaussian import em
 from jaxmc._gaussian.leverage import fit_leverage
 from jaxmc._gaussian.posterior import Posterior, posterior_of
 from jaxmc._gaussian.selection import Selection, select
-from jaxmc._gaussian.threads import one_thread
 from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
+from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._model.categories import Categories
 from jaxmc._model.entries import Entries
+from jaxmc._model.losses import Loss
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
-from jaxmc._model.scaling import ROUNDING, ColumnScaling, find_scaling
+from jaxmc._model.scaling import ROUNDING, ColumnScaling, choose_scaling
 from jaxmc._model.shared_unit import exchangeable_prior
 from jaxmc._model.sides import NO_BLOCK, FittedAxis, find_blocks, make_axis
 from jaxmc._model.state import RowPenalty, State
@@ -60,7 +61,11 @@ def train_table(
     folds = options.folds
     if folds is not None:
         folds = static_count("folds", folds, least=2)
-    scaling, is_scaled = _scaling(entries, options)
+    scaling, is_scaled = choose_scaling(
+        entries, bool(options.scale), True, options.bounds, Loss()
+    )
+    if not options.scale:
+        scaling = _with_constants(scaling, entries)
     standard = scaling.standardised(entries)
     units = _working_units(standard, indicators, is_scaled)
     working, count = units.matrix(standard, indicators), len(units.columns)
@@ -118,23 +123,19 @@ def train_table(
     return Model(report, state), posterior_of(working, prior, selection)
 
 
-def _scaling(entries: Entries, options: FitOptions) -> tuple[ColumnScaling, bool]:
-    """The scaling, and whether it standardises the columns: not if none varies."""
-    scaling = find_scaling(entries, bool(options.scale), True, options.bounds)
-    if options.scale and scaling.scale.any():
-        return scaling, True
-    if options.scale:
-        return scaling._replace(scale=np.ones_like(scaling.scale)), False
+def _with_constants(scaling: ColumnScaling, entries: Entries) -> ColumnScaling:
+    """In a table of one unit too, a constant column is not fitted, unless all are."""
     table = entries.to_matrix()
     low, high = np.fmin.reduce(table), np.fmax.reduce(table)
     is_constant = high - low <= ROUNDING * np.abs(high)
     is_constant &= entries.counts()[1] >= _MIN_COUNT_OF_CONSTANT
-    if not is_constant[~np.isnan(low)].all():
-        scaling.centre[:-1][is_constant], scaling.scale[:-1][is_constant] = (
-            low[is_constant],
-            0,
-        )
-    return scaling, False
+    if is_constant[~np.isnan(low)].all():
+        return scaling
+    is_constant, low = np.append(is_constant, False), np.append(low, 0)
+    return scaling._replace(
+        centre=np.where(is_constant, low, scaling.centre),
+        scale=np.where(is_constant, 0, scaling.scale),
+    )
 
 
 def _working_units(
@@ -175,10 +176,7 @@ def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.
         count = float(
             np.clip(selection.candidates[0].parameter * rows, count, _MAX_LEVERAGE_ROWS)
         )
-    mean_count = min(count * prior.mean_share, prior.mean_weight)
-    centre = np.append(prior.mean, 1)
-    moments = scipy.linalg.block_diag(count * prior.covariance, 0)
-    return moments + mean_count * np.outer(centre, centre)
+    return em.prior_moments(prior, np.array([count]), prior.covariance)[0]
 
 
 def _columns(

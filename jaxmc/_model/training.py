@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jaxmc._host import memory
+from jaxmc._host.threads import one_thread
 from jaxmc._model.design import Design, make_design
 from jaxmc._model.encoding import Encoded, encode, precision_for
 from jaxmc._model.entries import Entries
@@ -18,7 +18,7 @@ from jaxmc._model.options import FitOptions
 from jaxmc._model.priors import RowPrior
 from jaxmc._model.propensity import inverse_propensities
 from jaxmc._model.report import Report
-from jaxmc._model.scaling import ColumnScaling, find_scaling
+from jaxmc._model.scaling import choose_scaling
 from jaxmc._model.scoring import score
 from jaxmc._model.selection import select_fit
 from jaxmc._model.sides import (
@@ -63,15 +63,17 @@ def train(
         shares = (entries.weights / entries.weights.max()).astype(np.float32)
         shares = shares.astype(float)
         entries = entries._replace(weights=shares / shares.mean())
-    scaling, is_scaled = _scaling(entries, loss, options)
+    centred = options.offsets not in (False, None)
+    scaling, is_scaled = choose_scaling(
+        entries, bool(options.scale), centred, options.bounds, loss
+    )
     standard = scaling.standardised(entries)
     if len(standard.values) < 2:
         raise ValueError(
             "There is one observation, but tuning needs more observations."
         )
 
-    # BLAS threads gain nothing on thin matrices, and would take the cores from XLA's.
-    with precision_for(standard), threadpool_limits(1, "blas"):
+    with precision_for(standard), one_thread():
         design = make_design(standard, options)
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
@@ -102,21 +104,6 @@ def train(
     )
     report = _report(state, tuned, data.unit, errors, is_scaled, text_columns or ())
     return Model(report, _linked(state, design))
-
-
-def _scaling(
-    entries: Entries, loss: Loss, options: FitOptions
-) -> tuple[ColumnScaling, bool]:
-    """The scaling, and whether it standardises the columns: not if none varies."""
-    centred = options.offsets not in (False, None) and not loss.has_link
-    is_auto = isinstance(options.bounds, str) and options.bounds == "auto"
-    bounds = None if is_auto and loss.has_link else options.bounds
-    scaling = find_scaling(entries, bool(options.scale), centred, bounds)
-    low, high = np.clip([scaling.low, scaling.high], *loss.limits)
-    scaling = scaling._replace(low=low, high=high)
-    if not scaling.scale.any():
-        return scaling._replace(scale=np.ones_like(scaling.scale)), False
-    return scaling, bool(options.scale)
 
 
 def _values(tuned: Tuned, unit: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._host.progress import progress_bar
+from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
@@ -158,9 +159,6 @@ def tune_on_splits(
     ``given`` holds the arguments of `tune` that name a hyperparameter. ``tol`` is
     that of the refit.
     """
-    # Imported here, so that the core does not need it.
-    from threadpoolctl import threadpool_limits
-
     growth = lambda_ratio(obs, splits[0][0], tuner.scaled)
     fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
     start = _first_values(start, given, fixed, growth)
@@ -171,9 +169,8 @@ def tune_on_splits(
         bar.set_postfix(rank=rank, refresh=False)
         bar.update()
 
-    # BLAS threads that wait for work would take the cores from XLA's.
     with (
-        threadpool_limits(1, "blas"),
+        one_thread(),
         progress_bar(progress, desc="Tuning", unit=" fits", leave=False) as bar,
     ):
         best, loss, fits, history, path = search_on_host(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from jaxmc._host.starts import start_generator
 from jaxmc._model.uncompiled.problem import Problem
 from jaxmc._terms.spectral import FALSE_PASS, RIGOROUS_SIZE
 
@@ -61,7 +62,7 @@ def dual_norm(problem: Problem, y: np.ndarray) -> float:
     n, (forward, backward) = problem.col.width, problem.operator(y)
     if n <= _BLOCK:
         return _exact_norm(problem, y)
-    start = backward(forward(np.random.default_rng(0).standard_normal((n, 1))))
+    start = backward(forward(start_generator().standard_normal((n, 1))))
     if not start.any():
         return 0.0
     gram = LinearOperator(
@@ -83,7 +84,7 @@ def dual_norm_bound(
     if n <= RIGOROUS_SIZE:
         return _exact_norm(problem, y) * rounding
     level = guess * (1 + margin)
-    vector = np.random.default_rng(1).standard_normal(n)
+    vector = start_generator(1).standard_normal(n)
     vector, last_vector = vector / np.linalg.norm(vector), 0 * vector
     beta, p, last_p = 0.0, 1.0, 0.0
     for _ in range(_LANCZOS_STEPS):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmc._host.starts import start_generator
 from jaxmc._model.uncompiled.problem import Problem
 
 # The candidates at rank zero; later at least this many, or this share of the rank. More
@@ -52,7 +53,7 @@ def survey(
     count = min(wanted if rank else _FIRST_CANDIDATES, n - rank)
     block = start[:, :count]
     if missing := count - block.shape[1]:
-        noise = np.random.default_rng(rank).standard_normal((n, missing), y.dtype)
+        noise = start_generator(rank).standard_normal((n, missing), y.dtype)
         block = np.hstack([block, noise])
 
     def beyond_rank(block: np.ndarray) -> np.ndarray:
