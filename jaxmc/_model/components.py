@@ -49,7 +49,7 @@ def lazy_signal(entries: Entries, scaling: ColumnScaling, loss: str) -> LazySign
 
 
 @one_thread()
-def _signal(entries: Entries, scaling: ColumnScaling) -> Signal | str:
+def _signal(entries: Entries, scaling: ColumnScaling, is_quick: bool) -> Signal | str:
     used = scaling.standardised(entries)
     if used.weights is not None:
         used = used.subset(used.weights > 0)
@@ -60,7 +60,8 @@ def _signal(entries: Entries, scaling: ColumnScaling) -> Signal | str:
             cols=has_col.cumsum()[used.cols] - 1,
             row_ids=used.row_ids[has_row],
             col_ids=used.col_ids[has_col],
-        )
+        ),
+        is_quick,
     )
     if not found:
         return "there are too few entries to tell it from the signal"
@@ -80,6 +81,7 @@ def _signal(entries: Entries, scaling: ColumnScaling) -> Signal | str:
         np.outer(absent, np.ones(len(values))),
         absent,
         found.spread,
+        found.is_cut,
     )
     signal.scores[has_row], signal.loadings[has_col] = signs * scores, signs * loadings
     signal.means[has_col] = found.means + found.right @ centre

@@ -11,6 +11,8 @@ from jaxmc._model.scaling import MIN_COUNT_FOR_SPREAD, largest_by_group
 # the least ratio of a wild value to the farthest in the bulk. Lower limits would find
 # milder errors, and take more long tails for errors.
 _BULK, _MIN_GAP = 30, 10
+# The gap is doubled for a bulk of this many values, which shows less of its tail.
+_SHORT = 30
 # With fewer values in the bulk, such a gap arises by chance. With more than this share
 # beyond it, they are a second group of values.
 _MIN_BULK_COUNT, _MAX_WILD_SHARE = 15, 0.1
@@ -40,6 +42,15 @@ def warn_of_extremes(entries: Entries, scaled: bool, loss: str) -> None:
             f"spoil the other fills.{more} Correct it, mark it as missing, or use the "
             'robust loss="huber" (--loss huber).'
         )
+
+
+def typical(entries: Entries, loss: str) -> Entries:
+    """Those to take units from. The robust loss must not owe its own to wild cells."""
+    if loss != "huber":
+        return entries
+    keep = np.ones(len(entries.values), bool)
+    keep[_wild(entries.values, entries.cols)] = False
+    return entries.subset(keep)
 
 
 def warn_if_all_equal(values: np.ndarray) -> None:
@@ -80,15 +91,17 @@ def _wild(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return pd.Series(x).groupby(groups).transform("median").to_numpy()
 
     distances, size = np.abs(values - medians(values)), groups.max() + 1
-    typical = medians(distances)
-    distances /= np.where(typical > 0, typical, np.inf)
+    unit = medians(distances)
+    distances /= np.where(unit > 0, unit, np.inf)
     far, is_bulk = np.flatnonzero(distances > _BULK), distances <= _BULK
     if not len(far):
         return far
     edge = largest_by_group(distances[is_bulk], groups[is_bulk], size).clip(1)
     nearest = -largest_by_group(-distances[far], groups[far], size)
     bulk, beyond = (np.bincount(groups[x], minlength=size) for x in (is_bulk, far))
-    is_apart = nearest > edge * np.maximum(edge**1.5, _MIN_GAP)
+    is_apart = nearest > edge * np.maximum(
+        edge**1.5, _MIN_GAP * (1 + _SHORT / (bulk + 1))
+    )
     is_apart &= (bulk >= _MIN_BULK_COUNT) & (beyond <= _MAX_WILD_SHARE * bulk)
     far = far[is_apart[groups[far]]]
     return far[np.argsort(-distances[far])]

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxmc._model.entries import Entries
+from jaxmc._model.extremes import typical
 from jaxmc._model.losses import Loss
 from jaxmc._model.options import FitOptions
 from jaxmc._model.pattern_test import pattern_helps
@@ -42,7 +43,9 @@ def resolved(entries: Entries, is_table: bool, options: FitOptions) -> FitOption
         )
     is_gaussian = _is_gaussian(entries, is_table, options)
     if scale == "auto":
-        scale = is_table and _is_scaled(entries, is_gaussian, options)
+        scale = is_table and _is_scaled(
+            typical(entries, options.loss), is_gaussian, options
+        )
     method = "gaussian" if is_gaussian else options.method
     return dataclasses.replace(options, scale=scale, method=method)
 

@@ -16,7 +16,6 @@ import scipy.sparse
 
 from jaxmc._model.entries import Entries
 from jaxmc._model.pattern import leading_eigenpairs
-from jaxmc._model.report import MAX_COMPONENTS
 from jaxmc._model.uncompiled.cells import Cells
 
 # A component's strength is its sum of squares on the observed cells over σ²√(mn). Below
@@ -24,6 +23,12 @@ from jaxmc._model.uncompiled.cells import Cells
 # would count noise in small tables. Those below the second are dropped: a lower one
 # would keep more weak components out of the noise level, in more sweeps.
 _COUNTED, _KEPT = 2.5, 1.5
+# The most components that are sought. More would describe richer data, in a time that
+# grows with their cube.
+_MAX_COMPONENTS = 50
+# A quick search tries this many, or as many as keep that cube times the lines within
+# the second limit. More would finish the search on more data, and delay every summary.
+_QUICK_COMPONENTS, _QUICK_WORK = 8, 8e6
 # The fewest components that a round adds, and the power steps that find them. More of
 # either save sweeps, at a higher price for each.
 _MIN_ADDED, _POWER_STEPS = 4, 4
@@ -47,6 +52,7 @@ class Separated(NamedTuple):
     right: np.ndarray
     means: np.ndarray
     spread: float  # the root of the columns' summed variances, noise included
+    is_cut: bool  # whether the search ended early, so that the noise is only a bound
 
 
 class _Data(NamedTuple):
@@ -69,7 +75,7 @@ class _Fit(NamedTuple):
     freedom: float  # the degrees that are left to the residual
 
 
-def separate(entries: Entries) -> Separated | None:
+def separate(entries: Entries, is_quick: bool) -> Separated | None:
     """None if the entries are too few. Every line must have one."""
     cells = Cells(entries.rows, entries.cols, entries.shape)
     weights = np.ones(len(cells.rows)) if entries.weights is None else entries.weights
@@ -86,7 +92,8 @@ def separate(entries: Entries) -> Separated | None:
     )
     data = _Data(cells, values, weights, long, (first, second))
 
-    fit = _grown(data)
+    quick = max(_QUICK_COMPONENTS, (_QUICK_WORK / sum(cells.shape)) ** (1 / 3))
+    fit, is_cut = _grown(data, quick if is_quick else np.inf)
     if fit.freedom < _MIN_FREEDOM:
         return None
     (a, b), counted = fit.means, np.flatnonzero(fit.strengths > _COUNTED)
@@ -98,21 +105,25 @@ def separate(entries: Entries) -> Separated | None:
         unit * b[:, counted],
         size * centres + unit * b[:, -1],
         float(unit * np.sqrt(total)),
+        is_cut,
     )
 
 
-def _grown(data: _Data) -> _Fit:
-    """Add components for as long as all of them stand above the noise."""
+def _grown(data: _Data, limit: float) -> tuple[_Fit, bool]:
+    """Add components while all stand above the noise; and whether a limit ended it."""
     # Centring takes one rank from the rows, and the noise needs one for itself.
-    most = min(data.cells.shape[0] - 2, data.cells.shape[1] - 1, MAX_COMPONENTS)
+    room = min(data.cells.shape[0] - 2, data.cells.shape[1] - 1)
+    most = min(room, _MAX_COMPONENTS)
     fit, count, last = _swept(data, _without_factors(data)), 0, -1
     while last < count == len(fit.spreads) < most and fit.variance > _MIN_NOISE**2:
         added = min(max(count // 2, _MIN_ADDED), most - count)
+        if count + added > limit:
+            return fit, True
         fit = _swept(data, _swept(data, _widened(data, fit, added)))
         if count + added == most or fit.strengths.min() < 2 * _COUNTED:
             fit = _settled(data, fit)
         count, last = int(np.sum(fit.strengths > _COUNTED)), count
-    return fit
+    return fit, count == most < room
 
 
 def _by_line(matrix: Any, axis: int) -> Any:
@@ -198,13 +209,13 @@ def _swept(data: _Data, fit: _Fit) -> _Fit:
     for k in range(0, lines, step):
         weights, values = (x[k : k + step] for x in data.matrices)
         own = (weights @ packed)[:, places], values @ fit.means[short]
-        part, seconds = _posterior(*own, *priors[long], fit.variance)
+        part, seconds = _posterior(*own, priors[long], fit.variance)
         grams += weights.T @ seconds[:, i, j]
         sums += values.T @ part
         total += seconds.sum(0)
         parts.append(part)
     grams = grams[:, places]
-    part, seconds = _posterior(grams, sums, *priors[short], fit.variance)
+    part, seconds = _posterior(grams, sums, priors[short], fit.variance)
     order = slice(None, None, -1 if long else 1)
     means = [np.concatenate(parts), part][order]
 
@@ -227,11 +238,11 @@ def _swept(data: _Data, fit: _Fit) -> _Fit:
 def _posterior(
     grams: np.ndarray,
     sums: np.ndarray,
-    mean: np.ndarray,
-    spreads: np.ndarray,
+    prior: tuple[np.ndarray, np.ndarray],
     variance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The means and second moments of each line's regression, under a normal prior."""
+    mean, spreads = prior
     scales = np.outer(spreads, spreads) / variance
     inverses = np.linalg.inv(np.eye(len(mean)) + scales * grams) * scales
     means = mean + (inverses @ (sums - grams @ mean)[..., None])[..., 0]

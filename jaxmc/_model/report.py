@@ -12,9 +12,6 @@ import numpy as np
 THIN_COUNT = 3
 # The ids that the summary lists of each kind, which keeps it to one line.
 _MAX_LISTED = 5
-# The most components that are sought above the noise. More would describe richer data,
-# in a time that grows with their cube.
-MAX_COMPONENTS = 50
 # A noise level above the held-out error by this factor is marked as too high. A lower
 # one would mark more that are so by chance.
 _MAX_NOISE_RATIO = 1.1
@@ -32,18 +29,27 @@ class Signal(NamedTuple):
     loadings: np.ndarray
     means: np.ndarray
     spread: float  # the root of the columns' summed variances
+    is_cut: bool  # whether the search ended early, so that the noise is only a bound
 
 
 class LazySignal:
     """A `Signal` or the reason why there is none, found when it is first wanted."""
 
-    def __init__(self, source: Signal | str | Callable[[], Signal | str]) -> None:
+    def __init__(self, source: Signal | str | Callable[[bool], Signal | str]) -> None:
         self._source = source
 
-    def get(self) -> Signal | str:
-        if callable(source := self._source):
-            self._source = source = source()
-        return source
+    def get(self, is_quick: bool = False) -> Signal | str:
+        """A quick search may end early, and is then not kept."""
+        if not callable(source := self._source):
+            return source
+        found = source(is_quick)
+        if not is_quick or isinstance(found, str) or not found.is_cut:
+            self._source = found
+        return found
+
+    def __reduce__(self) -> tuple:
+        """A pickle holds the result, and not the data."""
+        return LazySignal, (self.get(),)
 
 
 _NOT_STORED = LazySignal("the model was saved without it, so fit it again")
@@ -86,7 +92,8 @@ class Report:
             caller.
         noise: The standard deviation of what the components leave unexplained; NaN
             under a loss other than the squared, or with too few entries. It is
-            computed when first read, printed or saved.
+            computed when first read or saved. With many components, the summary gives
+            only a bound until then.
         components: How many principal components stand above that noise, up to 50;
             None where it is NaN. `Model.components` gives them.
 
@@ -190,15 +197,18 @@ class Report:
         return lines
 
     def _noise_line(self, unit: str) -> str:
-        if isinstance(reason := self._signal.get(), str):
-            return f"undefined: {reason}"
-        count = self.components
-        line = f"{self.noise:.4g}{unit}, with {count} component{'s' * (count != 1)}"
-        line += " or more" * (count == MAX_COMPONENTS) + " above it"
-        is_high = self.noise > _MAX_NOISE_RATIO * self.held_out_rmse
+        if isinstance(signal := self._signal.get(is_quick=True), str):
+            return f"undefined: {signal}"
+        noise, count = signal.noise, signal.scores.shape[1]
+        if signal.is_cut:
+            return (
+                f"at most {noise:.2g}{unit}, with {count} or more components above it"
+            )
+        line = f"{noise:.4g}{unit}, with {count} component{'s' * (count != 1)} above it"
+        is_high = noise > _MAX_NOISE_RATIO * self.held_out_rmse
         # Without noise, both figures are rounding error.
-        is_high &= self.noise > 1e-3 * max(self.baselines.values(), default=0)
-        return line + "  (too high: the fit errs less)" * is_high
+        is_high &= noise > 1e-3 * max(self.baselines.values(), default=0)
+        return line + ("  (too high: the fit errs less)" if is_high else "")
 
     def _gaussian_lines(self) -> dict[str, str]:
         shares = ", ".join(f"{x:.0%} {k}" for k, x in self.shares.items() if x >= 0.005)

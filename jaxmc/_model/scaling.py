@@ -132,7 +132,7 @@ def as_bounds(scaling: ColumnScaling, ids: pd.Index) -> tuple | dict | None:
     is_bounded = np.isfinite(scaling.low) | np.isfinite(scaling.high)
     if is_bounded[-1] and all((x == x[-1]).all() for x in (scaling.low, scaling.high)):
         return pair(-1)
-    return {ids[k]: pair(k) for k in np.flatnonzero(is_bounded[:-1])} or None
+    return {ids[k]: pair(k) for k in np.flatnonzero(is_bounded[:-1]).tolist()} or None
 
 
 def _floor(entries: Entries, scaled: bool, bounds: ClipRanges) -> np.ndarray:

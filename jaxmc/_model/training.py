@@ -10,6 +10,7 @@ from jaxmc._host.threads import one_thread
 from jaxmc._model.design import Design, make_design
 from jaxmc._model.encoding import Encoded, encode, precision_for
 from jaxmc._model.entries import Entries
+from jaxmc._model.extremes import typical
 from jaxmc._model.fitted_priors import side_prior
 from jaxmc._model.held_out_lines import empty_axes
 from jaxmc._model.losses import Loss
@@ -65,7 +66,7 @@ def train(
         entries = entries._replace(weights=shares / shares.mean())
     centred = options.offsets not in (False, None)
     scaling, is_scaled = choose_scaling(
-        entries, bool(options.scale), centred, options.bounds, loss
+        typical(entries, loss.name), bool(options.scale), centred, options.bounds, loss
     )
     standard = scaling.standardised(entries)
     if len(standard.values) < 2:

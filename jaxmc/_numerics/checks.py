@@ -18,7 +18,8 @@ def concrete(x: Any) -> np.ndarray | None:
         x.is_fully_addressable or x.is_fully_replicated
     ):
         return None
-    return np.asarray(x)
+    # Ctrl-C ends this wait, but not that of the conversion.
+    return np.asarray(x.block_until_ready() if isinstance(x, jax.Array) else x)
 
 
 def first(where: np.ndarray) -> tuple[int, ...]:

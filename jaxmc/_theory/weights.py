@@ -1,8 +1,12 @@
 """The paper's own weights."""
 
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import root
+from jaxmc._numerics.checks import concrete
 from jaxmc._observations.weights import Marginals, Weights, normalised
 from jaxmc._theory.leverage import checked_mu_r, least_sum
 
@@ -27,7 +31,8 @@ def theorem_weights(
 
     Here s is the sum of the ⌊n2 / (μ₀ r)⌋ least column marginals, for rank r and
     coherence μ₀. They are the empirical weights times a number, so they give the
-    same exact solution.
+    same exact solution. If that many marginals are zero, so is s, and the weights do
+    not exist: that is an error or, for traced arguments, NaN.
 
     Example:
         >>> p = jaxmc.Marginals(jnp.full(4, 0.25), jnp.full(4, 0.25))
@@ -36,7 +41,19 @@ def theorem_weights(
     """
     row, col = normalised(p)
     mu_r = checked_mu_r(rank, coherence, (row.size, col.size))
-    return Weights(
-        root(row * least_sum(col, mu_r) / row.size),
-        root(col * least_sum(row, mu_r) / col.size),
-    )
+    of_row = _positive_sum("rows", row, mu_r)
+    of_col = _positive_sum("columns", col, mu_r)
+    scales = jnp.sqrt(of_col / row.size), jnp.sqrt(of_row / col.size)
+    return Weights(root(row) * scales[0], root(col) * scales[1])
+
+
+def _positive_sum(name: str, side: Array, mu_r: Array) -> Array:
+    total = least_sum(side, mu_r)
+    if concrete(total) == 0 and (known := concrete(side)) is not None:
+        empty = np.flatnonzero(known == 0)
+        raise ValueError(
+            f"{len(empty):,} of {side.size:,} {name} were never sampled, such as "
+            f"{', '.join(map(str, empty[:3]))}, so the theorem's weights are all zero. "
+            "Draw more samples, drop those lines, or use jaxmc.smoothed_weights."
+        )
+    return jnp.where(total > 0, total, jnp.nan)

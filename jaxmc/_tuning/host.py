@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxmc._observations import Observations
@@ -48,7 +49,9 @@ def solve_on_host(
         problem_with(params, obs, scaled, terms)[0],
     )
     solver, budget = choose_solver(problem), np.int32(max_steps)
-    return solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
+    sol = solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
+    # Ctrl-C ends this wait, but not that of a conversion to NumPy.
+    return jax.block_until_ready(sol)
 
 
 class Compiled:
