@@ -26,6 +26,8 @@ class Components(NamedTuple):
         variances: Those of the scores.
         shares: Those over the summed variances of the columns, noise included.
         means, scales: Of each column. The scales are 1 unless the fit was ``scaled``.
+        noise: Each column's noise level, in its own unit. They differ only if the fit
+            was ``scaled``.
 
     Example:
         >>> model = jaxmc.fit(jnp.outer(jnp.arange(1, 13), jnp.arange(1, 9)))
@@ -39,17 +41,25 @@ class Components(NamedTuple):
     shares: pd.Series
     means: pd.Series
     scales: pd.Series
+    noise: pd.Series
 
 
-def lazy_signal(entries: Entries, scaling: ColumnScaling, loss: str) -> LazySignal:
-    """The entries' weights count as inverse variances."""
+def lazy_signal(
+    entries: Entries, scaling: ColumnScaling, scaled: bool, loss: str
+) -> LazySignal:
+    """The entries' weights count as inverse variances.
+
+    Columns that are ``scaled`` have no unit in common, so each has its own noise level.
+    """
     if loss != "squared":
         return LazySignal(f"the {loss} loss has no single noise level")
-    return LazySignal(functools.partial(_signal, entries, scaling))
+    return LazySignal(functools.partial(_signal, entries, scaling, scaled))
 
 
 @one_thread()
-def _signal(entries: Entries, scaling: ColumnScaling, is_quick: bool) -> Signal | str:
+def _signal(
+    entries: Entries, scaling: ColumnScaling, scaled: bool, is_quick: bool
+) -> Signal | str:
     used = scaling.standardised(entries)
     if used.weights is not None:
         used = used.subset(used.weights > 0)
@@ -61,6 +71,7 @@ def _signal(entries: Entries, scaling: ColumnScaling, is_quick: bool) -> Signal 
             row_ids=used.row_ids[has_row],
             col_ids=used.col_ids[has_col],
         ),
+        not scaled,
         is_quick,
     )
     if not found:
@@ -79,12 +90,14 @@ def _signal(entries: Entries, scaling: ColumnScaling, is_quick: bool) -> Signal 
         entries.row_ids,
         np.full((len(has_row), len(values)), np.nan),
         np.outer(absent, np.ones(len(values))),
-        absent,
+        absent.copy(),
+        absent.copy(),
         found.spread,
         found.is_cut,
     )
     signal.scores[has_row], signal.loadings[has_col] = signs * scores, signs * loadings
     signal.means[has_col] = found.means + found.right @ centre
+    signal.column_noise[has_col] = found.levels * scaling.scale[:-1][has_col]
     return signal
 
 
@@ -99,4 +112,5 @@ def labelled(signal: Signal, columns: pd.Index, scaling: ColumnScaling) -> Compo
         (scores / signal.spread).var(ddof=0),
         pd.Series(centre + scale * signal.means, columns),
         pd.Series(scale, columns, copy=True),
+        pd.Series(signal.column_noise, columns, copy=True),
     )

@@ -60,7 +60,7 @@ def _described(model: Model, entries: Entries, given: FitOptions) -> Model:
         model.report,
         bounds=as_bounds(state.scaling, state.cols.ids),
         assumed=tuple(x for x in ("scale", "bounds") if is_auto(getattr(given, x))),
-        _signal=lazy_signal(entries, state.scaling, given.loss),
+        _signal=lazy_signal(entries, state.scaling, model.report.scaled, given.loss),
     )
     return Model(report, state)
 

@@ -28,6 +28,7 @@ class Signal(NamedTuple):
     scores: np.ndarray
     loadings: np.ndarray
     means: np.ndarray
+    column_noise: np.ndarray  # each in the unit of its data
     spread: float  # the root of the columns' summed variances
     is_cut: bool  # whether the search ended early, so that the noise is only a bound
 
@@ -93,7 +94,7 @@ class Report:
         noise: The standard deviation of what the components leave unexplained; NaN
             under a loss other than the squared, or with too few entries. It is
             computed when first read or saved. With many components, the summary gives
-            only a bound until then.
+            only a bound until then. `Model.components` has it for each column.
         components: How many principal components stand above that noise, up to 50;
             None where it is NaN. `Model.components` gives them.
 
@@ -208,7 +209,14 @@ class Report:
         is_high = noise > _MAX_NOISE_RATIO * self.held_out_rmse
         # Without noise, both figures are rounding error.
         is_high &= noise > 1e-3 * max(self.baselines.values(), default=0)
-        return line + ("  (too high: the fit errs less)" if is_high else "")
+        line += "  (too high: the fit errs less)" if is_high else ""
+        if self.scaled and len(levels := signal.column_noise[signal.column_noise > 0]):
+            middle, low, high = np.quantile(levels, [0.5, 0.25, 0.75])
+            line += (
+                f"\n{'':<15}{middle:.4g} in the median column's own unit "
+                f"(quartiles {low:.3g} and {high:.3g})"
+            )
+        return line
 
     def _gaussian_lines(self) -> dict[str, str]:
         shares = ", ".join(f"{x:.0%} {k}" for k, x in self.shares.items() if x >= 0.005)

@@ -24,10 +24,10 @@ _MIN_COUNT_TO_COMPARE, _MAX_SPREAD_RATIO = 50, 4
 # A smaller spread, over a column's largest value, is rounding error. A higher limit
 # would also take true differences in the last digits for none.
 ROUNDING = 1e-14
-# The top of a rating scale is this share of the values, or is reached in columns that
-# hold this share of them. The largest count is rarer. Lower limits would clip more
+# The top of a rating scale is the second share of the values; or the first, in columns
+# that hold this share of them. The largest count is rarer. Lower limits would clip more
 # counts, and higher ones leave more ratings open at the top.
-_MIN_TOP_SHARE, _MIN_REACH = 0.1, 0.5
+_TOP_SHARES, _MIN_REACH = (0.01, 0.1), 0.5
 # A column with this many values, none negative, is not expected to get negative fills.
 # With fewer, more columns would be so by chance.
 _MIN_COUNT_FOR_SIGN = 15
@@ -159,7 +159,8 @@ def _assumed_range(entries: Entries) -> Range | None:
     low, high = values.min(), values.max()
     is_top = values == high
     reach = entries.counts()[1][np.unique(entries.cols[is_top])].sum() / len(values)
-    is_open = is_top.mean() < _MIN_TOP_SHARE and reach < _MIN_REACH
+    share = is_top.mean()
+    is_open = share < _TOP_SHARES[0] or (share < _TOP_SHARES[1] and reach < _MIN_REACH)
     are_counts = is_open and low >= 0 and high > 1 and not (values % 1).any()
     return (0, None) if are_counts else (low, high)
 
