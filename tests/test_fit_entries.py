@@ -93,7 +93,9 @@ def test_ratings_stay_on_their_scale():
 
 
 def test_constant_values_come_back():
-    assert (jaxmc.fit_entries(*TRAIN[:2], np.ones(1500)).predict(*PAIRS) == 1).all()
+    with pytest.warns(RuntimeWarning, match="Every value is 1"):
+        model = jaxmc.fit_entries(*TRAIN[:2], np.ones(1500))
+    assert (model.predict(*PAIRS) == 1).all()
 
 
 @pytest.mark.parametrize(

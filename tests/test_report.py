@@ -1,5 +1,6 @@
 """The noise level, the components, and what the report and the warnings own up to."""
 
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -182,6 +183,15 @@ def test_noise_and_components_survive_a_file_a_pickle_and_new_rows(model, tmp_pa
         assert other.report == model.report and str(other) == str(model)
         pairs = zip(other.components(), model.components(), strict=True)
         assert all(a.equals(b) for a, b in pairs)
+
+
+def test_the_summary_marks_a_noise_level_that_is_not_to_be_trusted(model):
+    rng = np.random.default_rng(0)
+    unequal = rng.normal(size=(200, 3)) * [1, 3, 9]
+    assert "(doubtful" in str(jaxmc.fit(unequal, scale=False))
+    errs_less = dataclasses.replace(model.report, held_out_rmse=0.2)
+    assert "(too high" in str(errs_less)
+    assert "(doubtful" not in str(model) and "(too high" not in str(model)
 
 
 def test_an_undefined_noise_level_says_why(tmp_path):

@@ -209,7 +209,10 @@ class Report:
         is_high = noise > _MAX_NOISE_RATIO * self.held_out_rmse
         # Without noise, both figures are rounding error.
         is_high &= noise > 1e-3 * max(self.baselines.values(), default=0)
-        line += "  (too high: the fit errs less)" if is_high else ""
+        if is_high:
+            line += "  (too high: the fit errs less)"
+        elif 1 < count == np.isfinite(signal.means).sum() - 1:
+            line += "  (doubtful: only one direction is left for it)"
         if self.scaled and len(levels := signal.column_noise[signal.column_noise > 0]):
             middle, low, high = np.quantile(levels, [0.5, 0.25, 0.75])
             line += (
