@@ -88,6 +88,16 @@ def test_planted_noise_and_rank_are_found(shape, rank, share, sd, exponent):
         assert found.scores.shape[1] == rank
 
 
+def test_a_weak_component_is_found_beside_strong_ones():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        table = rng.normal(size=(200, 3)) * [1, 0.1, 0.01] @ rng.normal(size=(3, 100))
+        table += 0.01 * rng.normal(size=table.shape)
+        found = signal_of(np.where(rng.random(table.shape) < 0.4, table, np.nan))
+        assert found.scores.shape[1] == 3
+        assert found.noise == pytest.approx(0.01, rel=0.05)
+
+
 def test_scaled_columns_each_have_their_own_noise_level():
     signal, table = planted((1000, 20), 2, 0.9, 1)
     levels = np.geomspace(0.2, 2, 20)

@@ -100,16 +100,31 @@ def _grown(data: Data, limit: float) -> tuple[Fit, bool]:
         # Ledermann's bound: more have more parameters than the covariance matrix has.
         columns = data.cells.shape[1]
         room = min(room, max(int(columns + 0.5 - np.sqrt(2 * columns + 0.25)), 1))
-    most, fit, count, last = min(room, _MAX_COMPONENTS), without_factors(data), 0, -1
-    while last < count == len(fit.spreads) < most and fit.variance > MIN_NOISE**2:
-        added = min(max(count // 2, _MIN_ADDED), most - count)
-        if count + added > limit:
+    most, fit = min(room, _MAX_COMPONENTS), without_factors(data)
+    last, count, tried = -1, 0, 0
+    while last < count and len(fit.spreads) < most and fit.variance > MIN_NOISE**2:
+        width = min(len(fit.spreads) + max(count // 2, _MIN_ADDED), most)
+        wider = _widened(data, fit, width - len(fit.spreads))
+        # A weak component is lost if it is tried before the strong ones have settled.
+        if count < tried and not _stands_out(data, wider):
+            break
+        if (tried := width) > limit:
             return fit, True
-        fit = _settled(data, _widened(data, fit, added), count + added < most)
-        count, last = fit.counted, count
+        fit = _settled(data, wider, tried < most)
+        last, count = count, fit.counted
     if count == most < room:
         return fit, True
     return _trimmed(data, fit), False
+
+
+def _stands_out(data: Data, wider: Fit) -> bool:
+    """Whether a component just added may exceed the largest that noise would give."""
+    if min(data.cells.shape) <= _MAX_SHORT_LINE:
+        return True  # too little of such a line is left in the residual to tell
+    edge = wider.variance * np.sqrt(data.cells.shape).sum() ** 2
+    return bool(
+        len(data.values) * wider.spreads[wider.strengths == 0].max() ** 2 > edge
+    )
 
 
 def _trimmed(data: Data, fit: Fit) -> Fit:
@@ -160,14 +175,16 @@ def _widened(data: Data, fit: Fit, extra: int) -> Fit:
 
 def _settled(data: Data, fit: Fit, may_widen: bool) -> Fit:
     """Only roughly, if it is plain that more components will be added."""
-    fit = swept(data, fit)
+    # In a long table, weaker ones fade slowly, and would not bring the gain anyway.
+    least = np.sqrt(2 * _GAIN_PER_ENTRY * len(data.values) / min(data.cells.shape))
+    fit, least = swept(data, fit), max(least, _KEPT)
     for _ in range(_MAX_SWEEPS):
         last, fit = fit, swept(data, fit)
         fall = 1 - np.sqrt(fit.variance / last.variance)
         if may_widen and fall < _ROUGH_TOL and (fit.strengths > 2 * COUNTED).all():
             break
         # While σ falls, a weak component may yet emerge.
-        is_kept = fit.strengths > (_KEPT if fall < 5 * _TOL else _TOL)
+        is_kept = fit.strengths > (least if fall < 5 * _TOL else _TOL)
         is_kept |= fit.strengths > (1 + _STRENGTH_TOL) * last.strengths
         has_moved = (
             np.abs(fit.strengths - last.strengths) > _STRENGTH_TOL * fit.strengths
