@@ -1,10 +1,12 @@
 """A scikit-learn imputer. It needs scikit-learn 1.6, from ``jaxmc[all]``."""
 
+import numbers
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.impute import MissingIndicator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -13,11 +15,23 @@ from jaxmc._model.options import FitOptions
 
 __all__ = ["LowRankImputer"]
 
+# The arguments that are not those of `jaxmc.fit`.
+_OWN = (
+    "random_state",
+    "sample_posterior",
+    "missing_values",
+    "add_indicator",
+    "keep_empty_features",
+    "copy",
+)
+
 
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill NaN by `jaxmc.fit`, whose arguments these are, and `Model.transform`.
 
-    Columns are never dropped. ``random_state`` draws the held-out cells.
+    ``random_state`` draws the held-out cells. ``missing_values``, ``add_indicator``,
+    ``keep_empty_features`` and ``copy`` mean what they do in scikit-learn's imputers.
+    But a column without values is kept by default, and filled from the others' means.
 
     With ``sample_posterior``, `fit` draws the model's parameters from their
     uncertainty, and each `transform` draws the holes from that model. For multiple
@@ -25,6 +39,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         model_: The fitted `jaxmc.Model`.
+        indicator_: The fitted ``MissingIndicator``; None without ``add_indicator``.
 
     Example:
         >>> from jaxmc.sklearn import LowRankImputer
@@ -53,6 +68,10 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         discrete: bool = False,
         categories: Any = True,
         sample_posterior: bool = False,
+        missing_values: Any = np.nan,
+        add_indicator: bool = False,
+        keep_empty_features: bool = True,
+        copy: bool = True,
     ) -> None:
         self.lam = lam
         self.mix = mix
@@ -69,12 +88,21 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.discrete = discrete
         self.categories = categories
         self.sample_posterior = sample_posterior
+        self.missing_values = missing_values
+        self.add_indicator = add_indicator
+        self.keep_empty_features = keep_empty_features
+        self.copy = copy
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        array = self._checked(X, reset=True, ensure_min_samples=2)
-        options = self.get_params()
-        seed = options.pop("random_state")
-        del options["sample_posterior"]
+        array = self._marked(self._checked(X, reset=True, ensure_min_samples=2))
+        is_empty = np.isnan(array).all(axis=0)
+        self._kept = ~is_empty | is_empty.all() | bool(self.keep_empty_features)
+        self.indicator_ = None
+        if self.add_indicator:
+            indicator = MissingIndicator(error_on_new=False)
+            self.indicator_ = indicator.set_output(transform="default").fit(array)
+        options = {k: x for k, x in self.get_params().items() if k not in _OWN}
+        seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         settings = FitOptions(seed=int(seed), **options)
@@ -87,24 +115,50 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        frame = self._frame(array := self._checked(X, reset=False))
+        given = self._checked(X, reset=False)
+        frame = self._frame(array := self._marked(given))
         if self._replicate is None:
             filled = self.model_.transform(frame)
         else:
             filled = self._replicate.draw(self.model_._new_rows(frame), self._rng)
-        return filled.to_numpy(array.dtype, copy=True)
+        result = filled.to_numpy(array.dtype, copy=True)
+        holes = [] if self.indicator_ is None else [self.indicator_.transform(array)]
+        if not self.copy and given.flags.writeable and self._kept.all():
+            given[...] = result
+            result = given
+        return np.hstack([result, *holes]) if holes else result
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The columns that are kept, and then the indicators."""
+        names = super().get_feature_names_out(input_features)
+        if self.indicator_ is None:
+            return names[self._kept]
+        return np.append(
+            names[self._kept], self.indicator_.get_feature_names_out(names)
+        )
 
     def _frame(self, array: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(array, columns=getattr(self, "feature_names_in_", None))
+        frame = pd.DataFrame(array, columns=getattr(self, "feature_names_in_", None))
+        frame.attrs["totals"] = False  # every row is a sample
+        return frame if self._kept.all() else frame.iloc[:, self._kept]
+
+    def _marked(self, array: np.ndarray) -> np.ndarray:
+        """With NaN in the holes."""
+        if pd.isna(self.missing_values):
+            return array
+        return np.where(array == array.dtype.type(self.missing_values), np.nan, array)
 
     def _checked(self, X: Any, **options: Any) -> np.ndarray:
-        floats = [np.float64, np.float32]
-        return validate_data(
-            self, X, dtype=floats, ensure_all_finite="allow-nan", **options
-        )
+        marker, floats = self.missing_values, [np.float64, np.float32]
+        if not (pd.isna(marker) is True or isinstance(marker, numbers.Real)):
+            raise ValueError(
+                f"missing_values must be a number, NaN, None or NA, but is {marker!r}."
+            )
+        finite = "allow-nan" if pd.isna(marker) else True
+        return validate_data(self, X, dtype=floats, ensure_all_finite=finite, **options)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = pd.isna(self.missing_values) is True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -10,7 +10,8 @@ import pytest
 from jaxmc._cli import complete as command
 from jaxmc._cli import main
 from jaxmc._cli.features import Subjects, read_features
-from jaxmc._cli.sheets import Dialect
+from jaxmc._cli.grids import Dialect
+from jaxmc._model.feature_tables import as_feature_table
 
 IDS = ["007", "NA", "Åsa", "7"]
 USERS = pd.DataFrame(
@@ -46,6 +47,7 @@ def calls(monkeypatch):
     calls.load.return_value = model
     model.factors.columns.index = pd.Index(["a", "b"])
     model.report.text_columns = model._state.categories.named = ()
+    model.report.categories = ()
     model.predict.side_effect = lambda rows, *_, **__: np.zeros(len(rows))
     model.transform.side_effect = model.transform_status.side_effect = lambda x, **_: x
     model.transform_interval.side_effect = lambda x, *_, **__: (x, x)
@@ -122,19 +124,25 @@ def test_dates_are_times(spelling):
         (["01/01/2020", "01/02/2020", "", "03/04/2021"], "line 3.*either of two"),
         (["2020-01-01", "2020-02-30", "", "2021-03-04"], "line 3.*is no date"),
         (["2020-01-01", "2020-02-03", "", "soon"], "line 5.*is no date"),
-        (["1\xa0520.5", "2\u202f210", "980", "3\xa0105"], "line 2.*no finite number"),
     ],
 )
-def test_unclear_dates_and_grouped_digits_are_named(cells, message):
+def test_unclear_dates_are_named(cells, message):
     USERS.assign(other=cells).to_csv("users.csv")
     with pytest.raises(ValueError, match=message):
         read()
 
 
-def test_a_row_of_totals_is_named():
+def test_digits_may_be_grouped_by_any_space():
+    cells = ["1\xa0520.5", "2\u202f210", "980", "3 105"]
+    USERS.assign(other=cells).to_csv("users.csv")
+    assert read().other.tolist() == [1520.5, 2210, 980, 3105]
+
+
+def test_a_row_of_totals_is_named_and_left_out():
     write("users.csv", "user,a,b\n007,1,2\nNA,2,2\n7,3,5\nTotal,6,9\n")
-    with pytest.warns(RuntimeWarning, match="Line 5 of users.csv holds the sums"):
-        read()
+    with pytest.warns(RuntimeWarning, match="row_features, 'Total', holds the sums"):
+        table = as_feature_table("row_features", read())
+    assert table.index.tolist() == ["007", "NA", "7"]
 
 
 def test_binary_formats():

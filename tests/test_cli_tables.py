@@ -73,7 +73,7 @@ def test_binary_and_headerless_formats(expected):
     scipy.io.mmwrite("in.mtx", scipy.sparse.coo_array((FULL[cells], cells)))
     for kind, load in {
         "xlsx": lambda path: pd.read_excel(path, index_col=0),
-        "parquet": lambda path: pd.read_parquet(path).set_index("region"),
+        "parquet": pd.read_parquet,
         "npy": np.load,
         "txt": lambda path: np.loadtxt(path, delimiter=","),
         "mtx": lambda path: scipy.io.mmread(path, spmatrix=False),
@@ -126,7 +126,7 @@ def test_a_row_of_totals_brings_a_warning(capsys):
     rows = TABLE[:-1]  # with the totals, the shape that the other tests compile
     pd.concat([rows, rows.sum().round(2).to_frame("Total").T]).to_csv("in.csv")
     assert complete("in.csv --lam 0.1 --mix 0 --offsets 1 -o out.csv") == 0
-    assert "Line 13 of in.csv holds the sums" in capsys.readouterr().err
+    assert "'Total', holds the sums" in capsys.readouterr().err
 
 
 def test_piped_output_is_utf8_in_any_locale(monkeypatch):

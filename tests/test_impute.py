@@ -114,6 +114,7 @@ def survey(count=300):
 FULL, HOLED = survey()
 
 
+@pytest.mark.filterwarnings("ignore:The holes of columns 'region', 'member'")
 def test_text_categories_inform_the_numbers_and_stay_as_they_are():
     is_told = HOLED["size"].isna() & HOLED.region.notna()
     model = jaxmc.fit(HOLED)
@@ -171,7 +172,8 @@ def test_columns_of_other_objects_pass_through():
     others = {"lists": [[1, 2], [3]] * 150, "empty": pd.array([None] * 300, "string")}
     frame = HOLED.assign(**others, day=pd.Timestamp("2020-01-01"))
     model = jaxmc.fit(frame)
-    assert model.transform(frame).iloc[:, -3:].equals(frame.iloc[:, -3:])
+    with pytest.warns(RuntimeWarning, match="'empty' are not filled"):
+        assert model.transform(frame).iloc[:, -3:].equals(frame.iloc[:, -3:])
     assert model.report.categories == ("region", "member")
 
 
@@ -186,7 +188,8 @@ def test_a_level_in_another_letter_case_is_the_same_level():
 def test_a_category_that_no_new_row_has_stays_a_category():
     row = HOLED.dropna().head(1).assign(size=5.0, region=np.nan)
     assert jaxmc.fit(HOLED, discrete=True).transform(row).region.item() == "south"
-    assert jaxmc.fit(HOLED).transform(row).region.isna().all()
+    with pytest.warns(RuntimeWarning, match="'region' are not filled"):
+        assert jaxmc.fit(HOLED).transform(row).region.isna().all()
 
 
 def test_each_column_keeps_to_its_own_values_and_its_type():

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
@@ -27,6 +28,8 @@ def test_the_defaults_are_those_of_fit():
         del expected[name]
     del expected["progress"]
     expected["sample_posterior"] = False
+    expected |= {"missing_values": np.nan, "add_indicator": False, "copy": True}
+    expected["keep_empty_features"] = True
     assert LowRankImputer().get_params() == expected
 
 
@@ -45,3 +48,30 @@ def test_a_pipeline_under_cross_validation_beats_the_mean():
     filled = imputer.fit_transform(X[60:])
     assert filled.index.equals(X.index[60:]) and filled.columns.equals(X.columns)
     assert (filled.a[X.a.isna()[60:]] == 0).all()
+
+
+@pytest.mark.parametrize("marker", [np.nan, -1, None, pd.NA])
+def test_the_shared_arguments_act_as_in_the_simple_imputer(marker):
+    full = np.outer(np.arange(1.0, 21), [1, 2, 3, 4]) + 1
+    holed = pd.DataFrame(full, columns=list("abcd"))
+    holed.loc[[4, 9], "b"] = holed["c"] = np.nan
+    given = holed.fillna(-1) if marker is not pd.NA and marker == -1 else holed
+    given = given.astype("Float64") if marker is pd.NA else given
+    shared = {"add_indicator": True, "keep_empty_features": False}
+    ours = LowRankImputer(missing_values=marker, **shared)
+    found = ours.set_output(transform="pandas").fit_transform(given)
+    with pytest.warns(UserWarning, match="without any observed values"):
+        simple = SimpleImputer(**shared).set_output(transform="pandas")
+        expected = simple.fit_transform(holed)
+    assert found.columns.equals(expected.columns)
+    assert found.drop(columns="b").equals(expected.drop(columns="b"))
+    np.testing.assert_allclose(found.b, full[:, 1], atol=0.1)
+
+
+def test_only_without_a_copy_is_the_input_filled_and_sums_are_samples():
+    X = np.outer([1.0, 2, 3, 4, 5, 6, 7, 28], [1, 2, 3, 4])
+    X[-1, 0] = np.nan
+    assert LowRankImputer().fit_transform(X)[-1, 0] == pytest.approx(28, rel=0.05)
+    with pytest.raises(ValueError, match="NaN"):
+        LowRankImputer(missing_values=-1).fit(X)
+    assert LowRankImputer(copy=False).fit_transform(X) is X and X[-1, 0] > 0

@@ -59,7 +59,9 @@ def test_a_frame_keeps_its_labels_order_text_and_fractions():
     frame["c2"] = frame.c2.astype(object).mask(frame.c2.isna(), pd.NA)
     frame["c3"] = FULL[:, 27].round().astype(int)
     frame.insert(4, "name", ["007", None, "x", "y"] * 15)
-    before, filled = frame.copy(), complete(frame)
+    before = frame.copy()
+    with pytest.warns(RuntimeWarning, match="holes of column 'name' are not filled"):
+        filled = complete(frame)
     pd.testing.assert_frame_equal(frame, before)
     assert filled.index.equals(frame.index) and filled.columns.equals(frame.columns)
     assert filled[["name", "c3"]].equals(frame[["name", "c3"]])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from jaxmc._cli import complete_flags
+from jaxmc._cli.interruption import INTERRUPTED
 from jaxmc._cli.streams import say
 from jaxmc._host.cache import enable_compilation_cache
 
@@ -25,6 +25,15 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(_parse(argv))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    from jaxmc._cli import complete_flags  # here, so that Ctrl-C is caught as it loads
+
     parser = _Parser(prog="jaxmc", description="Certified low-rank matrix completion.")
     parser.add_argument("--version", action="version", version=version("jaxmc"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -37,7 +46,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument(
             "--no-cache", action="store_true", help="keep no compiled code on disk"
         )
-    args = parser.parse_args(argv)
+    # With arguments of its own, another program has called us, and must outlive us.
+    parser.set_defaults(owns_process=argv is None)
+    return parser.parse_args(argv)
+
+
+def _run(args: argparse.Namespace) -> int:
     # Piped results are the same bytes as files, whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -49,13 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             enable_compilation_cache()
         try:
             args.run(args)
-        except BrokenPipeError:  # of a pipe that -o names
-            return 0
         except (ValueError, OSError, MemoryError, ImportError) as error:
             _say("error", error)
             return 1
-        except KeyboardInterrupt:
-            return 130
     return 0
 
 

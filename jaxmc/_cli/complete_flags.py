@@ -1,12 +1,12 @@
 """The flags of ``jaxmc complete``."""
 
 import argparse
+import io
 from pathlib import Path
 from typing import Any
 
 from jaxmc._cli import complete
 from jaxmc._cli.entries import PROPENSITY
-from jaxmc._cli.sheets import Dialect
 from jaxmc._model.options import FitOptions
 
 
@@ -18,7 +18,11 @@ def add_to(commands: Any) -> None:
     parser.set_defaults(run=complete.run)
     add = parser.add_argument
     add(
-        "file", type=Path, nargs="?", help="delimited text, .xlsx, .parquet, .npy, .mtx"
+        "file",
+        type=Path,
+        nargs="?",
+        help="delimited text, .xlsx, .parquet, .npy or .mtx; perhaps in .gz, "
+        ".bz2, .xz or .zip",
     )
     add(
         "--entries",
@@ -53,6 +57,12 @@ def add_to(commands: Any) -> None:
         action="store_true",
         default=None,
         help="give binary and whole-number columns such values, and fill categories",
+    )
+    add(
+        "--escape-formulas",
+        action="store_true",
+        help="in text files, put ' before labels that a spreadsheet would take for "
+        "formulas",
     )
     add("--quiet", action="store_true", help="show no progress bar or report")
 
@@ -97,9 +107,10 @@ def add_to(commands: Any) -> None:
     add(
         "--bounds",
         type=_bounds,
-        metavar="LOW,HIGH",
-        help="clip predictions (either may be empty), or 'none'; by default ratings "
-        "stay within their range",
+        action="append",
+        metavar="[COLUMN=]LOW,HIGH",
+        help="clip the estimates (either end may be empty), or 'none'; repeat it for "
+        "each column that has its own; by default ratings stay within their range",
     )
     add("--max-rank", type=int, help="the most that the rank may grow to")
     add("--tol", type=float, help=f"the duality gap (default: {FitOptions.tol:g})")
@@ -124,17 +135,20 @@ def add_to(commands: Any) -> None:
     )
 
     add = parser.add_argument_group("reading").add_argument
-    add("--separator", type=_separator, help="one character, 'tab' or 'space'")
+    add("--separator", type=_separator, help="such as ';', '::', 'tab' or 'space'")
+    add("--no-quotes", action="store_true", help="quotation marks are part of the text")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--encoding", default=Dialect().encoding, help="default: UTF-8")
+    add("--encoding", type=_encoding, help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="at the top of FILE")
     add("--missing", action="append", default=[], metavar="MARKER", help="such as -99")
     add("--labels", type=_names, metavar="COLUMNS", help="numbers that are labels")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
-        help="whether a table has one",
+        help="whether FILE has one and, with --entries, the files of pairs "
+        "and of validation",
     )
+    add("--no-totals", action="store_true", help="a row of sums is data too")
     add("--sheet", metavar="NAME", help="of an .xlsx FILE (default: the first)")
 
 
@@ -163,18 +177,34 @@ def _penalties(text: str) -> bool | float | tuple[float, ...]:
         raise argparse.ArgumentTypeError("give one or two numbers, or none") from None
 
 
-def _bounds(text: str) -> Any:
-    if text.lower() in ("auto", "none"):
-        return {"auto": "auto", "none": (None, None)}[text.lower()]
+def _bounds(text: str) -> tuple[str | None, Any]:
+    """The column, if one is named, and its range."""
+    column, is_named, ends = (x.strip() for x in text.rpartition("="))
+    name = column if is_named else None
+    if ends.lower() == "none":
+        return name, (None, None)
+    if ends.lower() == "auto" and name is None:
+        return None, "auto"
     try:
-        low, high = (float(end) if end else None for end in text.split(","))
+        low, high = (float(end) if end.strip() else None for end in ends.split(","))
     except ValueError:
-        raise argparse.ArgumentTypeError("give LOW,HIGH such as 1,5 or 0,") from None
-    return low, high
+        raise argparse.ArgumentTypeError(
+            "give LOW,HIGH or COLUMN=LOW,HIGH, such as 1,5 or age=0,"
+        ) from None
+    return name, (low, high)
 
 
 def _separator(text: str) -> str:
     separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(text.lower(), text)
-    if len(separator) != 1:
-        raise argparse.ArgumentTypeError("give one character, tab or space")
+    is_word = len(separator) > 1 and any(map(str.isalnum, separator))
+    if not separator or is_word or set(separator) & set('"\r\n'):
+        raise argparse.ArgumentTypeError("give marks such as ; or ::, tab or space")
     return separator
+
+
+def _encoding(text: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), text)
+    except LookupError:
+        raise argparse.ArgumentTypeError("give one such as cp1252 or utf-16") from None
+    return text

@@ -15,7 +15,19 @@ _FORMATS = (
 )
 
 
-def dates(sheet: Sheet, position: int, text: pd.Series) -> pd.Series | None:
+def in_iso(sheet: Sheet, position: int, ids: pd.Series) -> pd.Series:
+    """Ids that are dates in another spelling, as text that a model can put in order."""
+    distinct = ids.drop_duplicates()
+    is_iso = distinct.str.match(r"\d{4}-\d\d-\d\d").all()
+    if is_iso or (times := dates(sheet, position, distinct)) is None:
+        return ids
+    spelled = times.astype(str).set_axis(pd.Index(distinct))
+    return ids.map(spelled)
+
+
+def dates(
+    sheet: Sheet, position: int, text: pd.Series, advice: str = ""
+) -> pd.Series | None:
     """The column as times, or None unless half of its ``text`` looks like dates."""
     given = text.dropna()
     if given.empty or given.str.fullmatch(_DATE).mean() < 0.5:
@@ -33,6 +45,6 @@ def dates(sheet: Sheet, position: int, text: pd.Series) -> pd.Series | None:
         raise ValueError(
             f"{sheet.path}, line {line}: {typed!r} in column "
             f"{sheet.name(position)} is no date, or could be either of two. Write "
-            "dates as 2021-03-14, or name the column with --categories."
+            f"dates as 2021-03-14{advice}."
         )
     return best.dt.tz_localize(None)

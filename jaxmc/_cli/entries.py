@@ -9,57 +9,84 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from jaxmc._cli.dates import in_iso
+from jaxmc._cli.grids import Dialect, format_of, market_matrix
+from jaxmc._cli.locating import locate_table
 from jaxmc._cli.numbers import numbers
-from jaxmc._cli.sheets import (
-    Dialect,
-    Heads,
-    Sheet,
-    as_text,
-    read_matrix_market,
-    read_sheet,
-)
+from jaxmc._cli.sheets import Head, Sheet, as_text, naming_sheets, read_sheet, reading
 from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
+from jaxmc._model.totals import holds_sums, is_called_total
 
 PROPENSITY = "propensity"
 
 
 def read_entries(
-    path: Path, names: Sequence[str], dialect: Dialect, weights: str | None = None
+    path: Path,
+    names: Sequence[str],
+    dialect: Dialect,
+    ordered: int | None = None,
+    weights: str | None = None,
 ) -> tuple[Any, ...]:
-    """Row ids, column ids and values; then the cell weights, if a column is named."""
-    if path.suffix.lower() == ".mtx":
+    """Row ids, column ids and values; then the cell weights, if a column is named.
+
+    ``ordered`` is the axis, if any, whose ids have an order.
+    """
+    if format_of(path) == ".mtx":
         if weights not in (None, PROPENSITY):
             raise ValueError(f"{path} has no column {weights} for --cell-weights.")
-        matrix = read_matrix_market(path)
-        if not scipy.sparse.issparse(matrix):
-            raise ValueError(f"{path} holds a whole table. Complete it with -o alone.")
-        ids = (pd.Series(x + 1).astype(str) for x in (matrix.row, matrix.col))
-        return *ids, matrix.data
-    sheet, chosen = _read(path, names, dialect)
-    advice = "If this is a header, give --entries its names." * (sheet.header is None)
-    values = numbers(sheet, chosen[2:], dialect, advice)[:, 0]
-    entries = *_ids(sheet, chosen), values
-    if weights == PROPENSITY and (found := match(path, sheet.header or [], [weights])):
+        return _market_entries(path, dialect)
+    with naming_sheets(path, dialect):
+        sheet, chosen = _read(path, names, dialect)
+        advice = "If this is a header, pass --header." * (sheet.header is None)
+        values = numbers(sheet, chosen[2:], dialect, advice)
+    is_called_so = dialect.totals and is_called_total(sheet.cells.iloc[-1])
+    if is_called_so and holds_sums(values[-1], values[:-1], True):
+        warn(
+            f"Line {sheet.cells.index[-1]} of {path} holds the sum of the values, and "
+            "is left out. If it is data, pass --no-totals."
+        )
+        sheet, values = sheet._replace(cells=sheet.cells.iloc[:-1]), values[:-1]
+    entries = *_ids(sheet, chosen, ordered), values[:, 0]
+    if weights == PROPENSITY and (found := match(path, sheet.titles, [weights])):
         warn(
             f"The propensities are estimated, and the column {sheet.name(found[0])} of "
             f"{path} is not used. To weight by a column of that name, give its number."
         )
     if weights is None or weights == PROPENSITY:
         return entries
-    return *entries, _weights(sheet, chosen, weights, dialect, ~np.isnan(values))
+    return *entries, _weights(sheet, chosen, weights, dialect, ~np.isnan(values[:, 0]))
 
 
-def read_pairs(path: Path, names: Sequence[str], dialect: Dialect) -> tuple[Any, ...]:
-    """The file, its row ids and its column ids."""
+def _market_entries(path: Path, dialect: Dialect) -> tuple[Any, ...]:
+    with reading(path):
+        matrix = market_matrix(path)
+    if not scipy.sparse.issparse(matrix):
+        raise ValueError(f"{path} holds a whole table. Complete it with -o alone.")
+    ids = (pd.Series(x + 1).astype(str) for x in (matrix.row, matrix.col))
+    sheet = Sheet(path, ["value"], pd.DataFrame(matrix.data).rename(lambda k: k + 1))
+    return *ids, numbers(sheet, [0], dialect, "")[:, 0]
+
+
+def read_pairs(
+    path: Path, names: Sequence[str], dialect: Dialect, ordered: int | None, known: Any
+) -> tuple[Any, ...]:
+    """The file, its row ids and its column ids. ``known`` are the entries."""
     sheet, chosen = _read(path, names[:2], dialect)
-    return sheet, *_ids(sheet, chosen)
+    if dialect.header and sheet.header:
+        sides = zip(chosen, known, strict=False)
+        if all(sheet.name(k) in pd.Index(ids) for k, ids in sides):
+            raise ValueError(
+                f"--header holds for {path} too, but its first line is a pair of ids. "
+                "Give it a header."
+            )
+    return sheet, *_ids(sheet, chosen, ordered)
 
 
 def id_column(sheet: Sheet, position: int, noun: str) -> pd.Series:
     column = sheet.cells[position]
     # An array holds its ids as floats.
-    if column.dtype.kind == "f" and (column % 1 == 0).all():
+    if column.dtype.kind == "f" and ((column % 1 == 0) & (column.abs() < 2**63)).all():
         column = column.astype(np.int64)
     text = as_text(column).str.normalize("NFC")
     if (text == "").any():
@@ -94,11 +121,14 @@ def numbered(names: Sequence[str], width: int) -> list[int]:
 def _read(
     path: Path, names: Sequence[str], dialect: Dialect
 ) -> tuple[Sheet, list[int]]:
-    sheet = read_sheet(path, dialect, functools.partial(_locate, path, names))
-    chosen = match(path, sheet.header or [], names) or _counted(
-        names, sheet.cells.shape[1]
-    )
-    if not chosen:
+    locate = functools.partial(_locate, path, names, dialect)
+    sheet = read_sheet(path, dialect, locate).without_gaps()
+    is_named = sheet.origin or not all(name.isdecimal() for name in names)
+    chosen = match(path, sheet.titles, names) if is_named else []
+    # The numbers do not count an index that has no name.
+    skipped = sheet.origin.levels if sheet.origin and not sheet.titles[0] else 0
+    counted = _counted(names, sheet.cells.shape[1] - skipped)
+    if not (chosen := chosen or [skipped + k for k in counted]):
         raise _not_found(path, names, f"its header is {sheet.header}")
     return sheet, chosen
 
@@ -109,19 +139,21 @@ def _counted(names: Sequence[str], width: int) -> list[int]:
     return numbered(names, width) or [0, 1] * is_bare
 
 
-def _locate(path: Path, names: Sequence[str], heads: Heads) -> tuple[str, int, bool]:
+def _locate(
+    path: Path, names: Sequence[str], dialect: Dialect, head: Head
+) -> tuple[int, bool]:
     """The header is the first line that holds the names, whatever stands above it."""
-    lines = list(next(iter(heads.values())))
     # A row of data can hold the numbers 1, 2 and 3 by chance.
-    is_named = not all(name.isdecimal() for name in names)
-    for line in lines if is_named else lines[:1]:
-        for separator, head in heads.items():
-            fields = head[line]
-            if match(path, fields, names) if is_named else _counted(names, len(fields)):
-                return separator, line, is_named
-    separator, head = next(iter(heads.items()))
-    first = separator.join(head[lines[0]])
-    raise _not_found(path, names, f"line {lines[0] + 1} is {first[:80]!r}")
+    if not all(name.isdecimal() for name in names):
+        for line, fields in head.items():
+            if match(path, fields, names):
+                return line, True
+    elif dialect.header:
+        return locate_table(path, dialect, head)
+    elif _counted(names, len(head[min(head)])):
+        return min(head), False
+    first = ",".join(head[min(head)])
+    raise _not_found(path, names, f"line {min(head)} is {first[:80]!r}")
 
 
 def _not_found(path: Path, names: Sequence[str], instead: str) -> ValueError:
@@ -132,22 +164,20 @@ def _not_found(path: Path, names: Sequence[str], instead: str) -> ValueError:
     )
 
 
-def _ids(sheet: Sheet, chosen: list[int]) -> list[pd.Series]:
-    return [
+def _ids(sheet: Sheet, chosen: list[int], ordered: int | None) -> list[pd.Series]:
+    ids = [
         id_column(sheet, chosen[0], "row id"),
         id_column(sheet, chosen[1], "column id"),
     ]
+    if ordered is not None:
+        ids[ordered] = in_iso(sheet, chosen[ordered], ids[ordered])
+    return ids
 
 
 def _weights(
     sheet: Sheet, chosen: list[int], name: str, dialect: Dialect, is_given: np.ndarray
 ) -> np.ndarray:
-    found = match(sheet.path, sheet.header or [], [name])
-    if not (found := found or numbered([name], sheet.cells.shape[1])):
-        raise ValueError(
-            f"--cell-weights names {name}, which is no column of {sheet.path}. Give a "
-            "name in its header, a column number from 1, or propensity."
-        )
+    found = [position_of(sheet, name, "--cell-weights")]
     if found[0] in chosen[:2]:
         raise ValueError(f"--cell-weights names {name}, which holds ids, not weights.")
     # An entry without a value is left out, so it needs no weight.
@@ -162,8 +192,18 @@ def _weights(
     return weights
 
 
+def position_of(sheet: Sheet, name: str, flag: str) -> int:
+    found = match(sheet.path, sheet.titles, [name])
+    if not (found := found or numbered([name], sheet.cells.shape[1])):
+        raise ValueError(
+            f"{flag} names {name}, which is no column of {sheet.path}. Give a name in "
+            "its header, or a column number from 1."
+        )
+    return found[0]
+
+
 def positions_of(sheet: Sheet, names: Sequence[str]) -> list[int]:
     """Of those names that the file has. Without a header, its columns count from 1."""
     if sheet.header is None:
         return [k for name in names for k in numbered([name], sheet.cells.shape[1])]
-    return [k for name in names for k in match(sheet.path, sheet.header, [name])]
+    return [k for name in names for k in match(sheet.path, sheet.titles, [name])]

@@ -10,13 +10,14 @@ import pandas as pd
 
 from jaxmc._cli.dates import dates
 from jaxmc._cli.entries import id_column, match, positions_of
+from jaxmc._cli.grids import Dialect
 from jaxmc._cli.locating import is_header, locate_table, splits
-from jaxmc._cli.numbers import distinct_values, numbers, warn_of_totals, without_markers
-from jaxmc._cli.sheets import Dialect, Heads, Sheet, as_text, lacks_corner, read_sheet
+from jaxmc._cli.numbers import distinct_values, numbers, with_points, without_markers
+from jaxmc._cli.sheets import Head, Sheet, as_text, lacks_corner, read_sheet
 from jaxmc._host.warnings import warn
+from jaxmc._model.columns import looks_numeric
 from jaxmc._model.feature_tables import TAG_SEPARATOR
 from jaxmc._model.sides import text_id
-from jaxmc._model.tables import looks_numeric
 
 _HEADER_ADVICE = "Give the file a header, with a word as the name of some column."
 
@@ -36,14 +37,6 @@ def of_entries(names: Sequence[str], *lists: Sequence[Any]) -> list[Subjects]:
         ids = np.concatenate([np.asarray(pd.Index(x[k]).unique()) for x in lists if x])
         sides.append(Subjects(pd.Index(ids), [name] * (not name.isdecimal())))
     return sides
-
-
-def of_table(table: pd.DataFrame, categories: Sequence[str]) -> list[Subjects]:
-    """The rows and the columns of what `read_wide` returns."""
-    is_numeric = (table.dtypes == "float64").to_numpy()
-    labels = [x for x in table.columns[~is_numeric] if x not in categories]
-    rows = Subjects(table.index, [x for x in labels if not x.isdecimal()], bool(labels))
-    return [rows, Subjects(table.columns[is_numeric])]
 
 
 def read_features(
@@ -67,52 +60,39 @@ def read_features(
 
 
 def _locate(
-    path: Path, dialect: Dialect, subjects: Subjects, heads: Heads
-) -> tuple[str, int, bool]:
-    """The ids and their name tell a header from data where the cells cannot."""
-    for separator, head in heads.items():
-        split = {k: fields for k, fields in head.items() if len(fields) > 1}
-        starts = pd.Series({k: text_id(x[0].strip()) for k, x in split.items()})
-        data = starts.index[starts.isin(subjects.ids)].tolist()
-        above = [k for k in split if not data or k < data[0]]
-        if named := [k for k in above if match(path, head[k], subjects.fields)]:
-            # A title can hold the name too, but fills fewer cells.
-            return separator, max(named, key=lambda k: sum(map(bool, head[k]))), True
-        line, (corner, *names) = next(iter(head.items()))
-        if names and all(names) and not corner.strip() and splits(head):
-            return separator, line, True
-        if data and splits(head):
-            return separator, *_start(path, dialect, head, data[0])
-    if subjects.has_labels or any(map(splits, heads.values())):
-        return locate_table(path, dialect, None, heads, _HEADER_ADVICE)
-    # Without ids, one column is a whole table.
-    separator, head = next(iter(heads.items()))
-    line = next(iter(head))
-    return separator, line, is_header(path, dialect, head, line, None, _HEADER_ADVICE)
-
-
-def _start(
-    path: Path, dialect: Dialect, head: dict[int, list[str]], first_id: int
+    path: Path, dialect: Dialect, subjects: Subjects, head: Head
 ) -> tuple[int, bool]:
-    """The first line below any titles, and whether it is a header."""
-    line = next(iter(head))
-    if not lacks_corner(head, line):
-        line = locate_table(path, dialect, True, {"": head})[1]
-    if line >= first_id:
-        return first_id, False
-    return line, is_header(path, dialect, head, line, None, _HEADER_ADVICE)
+    """The ids and their name tell a header from data where the cells cannot."""
+    split = {k: fields for k, fields in head.items() if len(fields) > 1}
+    data = [k for k, fields in split.items() if text_id(fields[0]) in subjects.ids]
+    above = [k for k in split if not data or k < data[0]]
+    if named := [k for k in above if match(path, head[k], subjects.fields)]:
+        # A title can hold the name too, but fills fewer cells.
+        return max(named, key=lambda k: sum(map(bool, head[k]))), True
+    line, (corner, *names) = next(iter(head.items()))
+    if splits(head) and names and all(names) and not corner:
+        return line, True
+    if splits(head) and data:
+        if not lacks_corner(head, line):
+            line = locate_table(path, dialect._replace(header=True), head)[0]
+        if line >= data[0]:
+            return data[0], False
+    elif splits(head) or subjects.has_labels:  # without ids, one column is a table
+        return locate_table(path, dialect, head, _HEADER_ADVICE)
+    return line, is_header(path, dialect, head, line, _HEADER_ADVICE)
 
 
 def _table(
     sheet: Sheet, subjects: Subjects, dialect: Dialect, categories: list[int]
 ) -> pd.DataFrame:
     if subjects.has_labels:
-        skipped = match(sheet.path, sheet.header or [], subjects.fields) or [0]
+        sheet = sheet.without_gaps()
+        skipped = match(sheet.path, sheet.titles, subjects.fields) or [0]
         ids = _ids(sheet, skipped, subjects)
     else:
         skipped, ids = [], _in_order(sheet, subjects)
     # pandas and R write row numbers under no name.
-    skipped += [0] * bool(sheet.header and not sheet.header[0].strip())
+    skipped += [0] * bool(sheet.header and not sheet.titles[0])
     kept = [k for k in range(sheet.cells.shape[1]) if k not in skipped]
     names = pd.Index([sheet.name(k) for k in kept])
     if names.empty:
@@ -123,10 +103,12 @@ def _table(
     inferred = [k for k in kept if k not in categories]
     typed = {k for k in inferred if sheet.cells[k].dtype.kind in "fiu"}
     texts = {k: _text(sheet, k, dialect) for k in kept if k not in typed}
+    texts |= {k: with_points(x, dialect) for k, x in texts.items() if k in categories}
+    otherwise = ", or name the column with --categories"
     times = {
         k: x
         for k in inferred
-        if k in texts and (x := dates(sheet, k, texts[k])) is not None
+        if k in texts and (x := dates(sheet, k, texts[k], otherwise)) is not None
     }
     numeric = [
         k
@@ -135,10 +117,11 @@ def _table(
     ]
     advice = "If the column holds categories, name it with --categories."
     values = numbers(sheet, numeric, dialect, advice)
-    warn_of_totals(sheet, values)
     columns = {k: x.to_numpy() for k, x in (texts | times).items()}
     columns |= zip(numeric, values.T, strict=True)
-    return pd.DataFrame(columns, ids)[kept].set_axis(names, axis=1)
+    table = pd.DataFrame(columns, ids)[kept].set_axis(names, axis=1)
+    table.attrs["totals"] = dialect.totals
+    return table
 
 
 def _ids(sheet: Sheet, positions: list[int], subjects: Subjects) -> pd.Index:
@@ -184,8 +167,6 @@ def _is_numeric(sheet: Sheet, position: int, text: pd.Series, dialect: Dialect) 
     if dtype.kind != "O" or isinstance(dtype, pd.CategoricalDtype):
         return False
     distinct = distinct_values(text.dropna(), dialect)
-    # Spreadsheets group thousands with no-break spaces.
-    distinct = distinct.str.normalize("NFKC")
     if not looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):
         return False
     codes = distinct[distinct.str.contains(r"\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d")]

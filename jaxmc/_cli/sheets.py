@@ -1,51 +1,57 @@
-"""Any file as a header and a grid of cells, not yet interpreted."""
+"""Any file as a header and the cells below it."""
 
-import csv
-import itertools
-import zipfile
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.io
-import scipy.sparse
 
+from jaxmc._cli import grids
+from jaxmc._cli.grids import Dialect, format_of
+from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
-from jaxmc._model.tables import require_dense
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-# More lines find a header below longer titles, but each is split by every separator.
-_HEAD_LINES = 50
-
-# The first lines that hold anything, by number, as each separator would split them.
-Heads = dict[str, dict[int, list[str]]]
-# Finds the separator, the first line that counts, and whether that is a header.
-Locate = Callable[[Heads], tuple[str, int, bool]]
+# The first records that hold anything, as text, by their line.
+Head = dict[int, list[str]]
+# Finds the first line that counts, and whether that is a header.
+Locate = Callable[[Head], tuple[int, bool]]
 
 
-class Dialect(NamedTuple):
-    """What the user said about the files; None where the file itself can tell."""
+class Origin(NamedTuple):
+    """What a Parquet file has besides its cells."""
 
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8-sig"
-    skip_rows: int = 0
-    missing: tuple[str, ...] = ()
-    sheet: str | None = None
+    rows: pd.Index
+    columns: pd.Index
+    schema: Any
+    levels: int  # the first columns of the cells, which show the index
 
 
 class Sheet(NamedTuple):
     path: Path
-    header: list[str] | None
+    header: list[Any] | None
     cells: pd.DataFrame  # as typed, indexed by line number; columns count from 0
+    origin: Origin | None = None
+
+    @property
+    def titles(self) -> list[str]:
+        return [text_id(x).strip() for x in self.header or ()]
 
     def text(self, position: int) -> pd.Series:
         return as_text(self.cells[position])
 
     def name(self, position: int) -> str:
-        return text_id((self.header and self.header[position].strip()) or position + 1)
+        title = self.header and text_id(self.header[position]).strip()
+        return title or str(position + 1)
+
+    def without_gaps(self) -> "Sheet":
+        """Without empty rows and last columns, where those hold no place."""
+        if format_of(self.path) not in ("text", ".xlsx"):
+            return self
+        is_filled = _is_filled(self.cells.to_numpy())
+        width = len(self.header or ()) or np.flatnonzero(is_filled.any(0)).max() + 1
+        return self._replace(cells=self.cells[is_filled.any(1)].iloc[:, :width])
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -53,124 +59,113 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def read_sheet(path: Path, dialect: Dialect, locate: Locate) -> Sheet:
-    kind = path.suffix.lower()
-    if kind in _WITHOUT_TITLES:
-        frame = _library_call(_WITHOUT_TITLES[kind], path)
-        header = None if kind != ".parquet" else [str(name) for name in frame.columns]
-        frame.index, frame.columns = np.arange(len(frame)) + 1, range(frame.shape[1])
-        return Sheet(path, header, frame)
-    read = _read_workbook if kind == ".xlsx" else _read_text
-    cells, has_header = read(path, dialect, locate)
-    cells.index += 1
-    # Spreadsheets leave empty rows, and empty columns.
-    is_filled = cells.apply(lambda column: as_text(column) != "")
-    width = np.flatnonzero(is_filled.any(axis=0)).max() + 1
-    cells = cells.iloc[is_filled.any(axis=1).to_numpy(), :width]
+    kind, separator = format_of(path), ","
+    with reading(path):
+        if kind == ".parquet":
+            return _parquet_sheet(path)
+        if kind in grids.ARRAYS:
+            return Sheet(path, None, _counted(grids.array_grid(path)))
+        if kind == ".xlsx":
+            grid = grids.workbook_grid(path, dialect)
+        else:
+            grid, separator = grids.text_grid(path, dialect)
+    cells, lines = grid.to_numpy(), grid.index
+    if not len(filled := np.flatnonzero(_is_filled(cells).any(axis=1))):
+        raise ValueError(f"{path} is empty.")
+    head = {
+        int(lines[k]): [str(x).strip() for x in cells[k] if x is not None]
+        for k in filled[: grids.HEAD_LINES]
+    }
+    line, has_header = locate(head)
+    # Without a header, an empty row at the top is data. Those at the end never are.
+    start = int(lines.searchsorted(line)) * (has_header or line > min(head))
+    cells, lines = cells[start : filled[-1] + 1], lines[start : filled[-1] + 1]
+    first = cells[0][pd.notna(cells[0])].tolist()
     if not has_header:
-        return Sheet(path, None, cells)
+        return Sheet(path, None, _within(path, cells, lines, len(head[line])))
     if len(cells) == 1:
         raise ValueError(f"{path} has no rows below its header.")
-    return Sheet(path, [str(name) for name in cells.iloc[0]], cells.iloc[1:])
+    # Between commas, a decimal comma would look like a missing corner.
+    header = [""] * (separator != "," and lacks_corner(head, line)) + first
+    is_used = _is_filled(cells[:, : len(header)]).any(axis=0)
+    header = header[: np.flatnonzero(is_used).max() + 1]
+    return Sheet(path, header, _within(path, cells[1:], lines[1:], len(header)))
 
 
-def read_matrix_market(path: Path) -> Any:
-    return _library_call(_market, path)
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file. All become one line."""
+    if grids.suffixes(path)[0] in (".xls", ".ods"):
+        raise ValueError(f"{path} is in a format that is not read. Save it as .xlsx.")
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} cannot be read as text ({error}). Name its encoding with "
+            "--encoding, such as cp1252 or utf-16."
+        ) from None
+    except (MemoryError, ImportError, FileNotFoundError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
 
 
-def lacks_corner(head: dict[int, list[str]], line: int) -> bool:
+@contextlib.contextmanager
+def naming_sheets(path: Path, dialect: Dialect) -> Iterator[None]:
+    """A first sheet that holds no table may be a cover note."""
+    try:
+        yield
+    except ValueError as error:
+        names: Sequence[str] = ()
+        if format_of(path) == ".xlsx" and dialect.sheet is None:
+            with reading(path):
+                names = grids.workbook(path).sheetnames
+        if len(names) < 2:
+            raise
+        raise ValueError(
+            f"{error} That is on the first of its sheets, {', '.join(map(repr, names))}"
+            ". Choose another with --sheet."
+        ) from None
+
+
+def lacks_corner(head: Head, line: int) -> bool:
     """Whether a line is one field short of all below it, as R writes a header."""
     below = [x for k, x in head.items() if k > line]
     return bool(below) and all(len(x) == len(head[line]) + 1 and x[-1] for x in below)
 
 
-def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]:
-    try:
-        with path.open(encoding=dialect.encoding) as file:
-            lines = itertools.islice(enumerate(file), dialect.skip_rows, None)
-            filled = ((k, text) for k, text in lines if text.strip(" \t;,|\n"))
-            head = dict(itertools.islice(filled, _HEAD_LINES))
-        if not head:
-            raise ValueError(f"{path} is empty.")
-        heads = {
-            mark: {k: _fields(text, mark) for k, text in head.items()}
-            for mark in ([dialect.separator] if dialect.separator else _SEPARATORS)
-        }
-        separator, line, has_header = locate(heads)
-        # Between commas, a decimal comma would look like a missing corner.
-        split = heads[separator]
-        is_short = has_header and separator != "," and lacks_corner(split, line)
-        cells = pd.read_csv(
-            path,
-            sep=r"\s+" if separator == " " else separator,
-            encoding=dialect.encoding,
-            skiprows=line + is_short,
-            header=None,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (UnicodeError, LookupError) as error:
+def _is_filled(cells: np.ndarray) -> Any:
+    return pd.notna(cells) & (cells != "")
+
+
+def _within(path: Path, cells: np.ndarray, lines: pd.Index, width: int) -> pd.DataFrame:
+    """A line of another width may have lost or gained a separator."""
+    if (is_long := _is_filled(cells[:, width:]).any(axis=1)).any():
         raise ValueError(
-            f"{path} cannot be read as text ({error}). Name its encoding with "
-            "--encoding, such as cp1252 or utf-16."
-        ) from None
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(f"{path}: {error} See --separator and --skip-rows.") from None
-    if is_short:
-        cells = pd.concat([pd.DataFrame([["", *split[line]]]), cells])
-    return cells.set_axis(np.arange(len(cells)) + line), has_header
+            f"{path}, line {lines[int(is_long.argmax())]} has more than the {width} cells of the "
+            "table's first line. See --separator and --skip-rows."
+        )
+    cells = cells[:, :width]
+    if (is_short := pd.isna(cells[:, -1]) & _is_filled(cells).any(axis=1)).any():
+        warn(
+            f"{path}, line {lines[is_short][0]} has fewer than {width} cells "
+            f"({is_short.sum():,} such in all). Its last ones are taken to be empty."
+        )
+    return pd.DataFrame(cells, lines, dtype=object, copy=False)
 
 
-def _fields(text: str, separator: str) -> list[str]:
-    text = text.strip() if separator == " " else text
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+def _parquet_sheet(path: Path) -> Sheet:
+    frame, schema = grids.parquet_frame(path)
+    index = frame.index
+    is_plain = index.names == [None] and index.equals(pd.RangeIndex(len(index)))
+    labels = index.to_frame(index=False).iloc[:, : 0 if is_plain else None]
+    names = ["" if x is None else x for x in index.names[: labels.shape[1]]]
+    cells = pd.concat([labels, frame.reset_index(drop=True)], axis=1, ignore_index=True)
+    origin = Origin(index, frame.columns, schema, len(names))
+    return Sheet(path, list(map(str, [*names, *frame])), _counted(cells), origin)
 
 
-def _read_workbook(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]:
-    options: Any = {"header": None, "dtype": object, "na_filter": False}
-    cells = _library_call(
-        lambda path: pd.read_excel(
-            path, dialect.sheet or 0, engine="openpyxl", **options
-        ),
-        path,
-    ).iloc[dialect.skip_rows :]
-    lines = ((k, as_text(row).tolist()) for k, row in cells.iterrows())
-    head = dict(itertools.islice(((k, x) for k, x in lines if any(x)), _HEAD_LINES))
-    if not head:
-        raise ValueError(f"{path} is empty.")
-    _, line, has_header = locate({",": head})
-    return cells.loc[line:], has_header
-
-
-def _library_call(read: Callable[[Path], Any], path: Path) -> Any:
-    try:
-        return read(path)
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} cannot be read as {path.suffix}: {error}") from None
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(path)
-    has_labels = any(frame.index.names) or frame.index.dtype.kind != "i"
-    return frame.reset_index(drop=not has_labels)
-
-
-def _market(path: Path) -> Any:
-    return scipy.io.mmread(path, spmatrix=False)
-
-
-def _dense_market(path: Path) -> pd.DataFrame:
-    matrix = _market(path)
-    if not scipy.sparse.issparse(matrix):
-        return pd.DataFrame(matrix)
-    require_dense(matrix.shape)
-    values = pd.Series(matrix.data).groupby([matrix.row, matrix.col]).mean().unstack()
-    return values.reindex(index=range(matrix.shape[0]), columns=range(matrix.shape[1]))
-
-
-_WITHOUT_TITLES: dict[str, Callable[[Path], Any]] = {
-    ".parquet": _parquet,
-    ".npy": lambda path: pd.DataFrame(np.load(path)),
-    ".mtx": _dense_market,
-}
+def _counted(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.empty:
+        raise ValueError("it has no cells.")
+    return frame.set_axis(np.arange(len(frame)) + 1)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
 from jaxmc._model.tables import Table
 
@@ -52,8 +51,6 @@ class Categories(NamedTuple):
                 column = _with_levels(frame.iloc[:, position], levels, codes[:, k])
                 frame.isetitem(position, column)
                 changed.add(position)
-        if fills_all:
-            _warn_of_holes(table, changed)
         return table._replace(frame=frame)
 
     def _positions(self, table: Table) -> Iterator[int | None]:
@@ -133,13 +130,3 @@ def _with_levels(column: pd.Series, levels: tuple, codes: np.ndarray) -> Any:
         if column.notna().any()
         else pd.Series(cells).infer_objects().array
     )
-
-
-def _warn_of_holes(table: Table, filled: set[int]) -> None:
-    for k in table.other_positions:
-        if k not in filled and table.frame.iloc[:, k].isna().any():
-            warn(
-                f"The holes of column {table.frame.columns[k]!r} are not filled: it is "
-                "not among the model's categories, which only the Gaussian method "
-                "has. Name it in categories (--categories) when you fit."
-            )

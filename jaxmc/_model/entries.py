@@ -1,5 +1,6 @@
 """Labelled entries, checked and numbered."""
 
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -171,4 +172,24 @@ def _as_values(values: Any, name: str = "values") -> np.ndarray:
 def _number(ids: pd.Index, known: pd.Index | None) -> tuple[np.ndarray, pd.Index]:
     both = ids if known is None else known.append(ids)
     codes, distinct = both.factorize()
+    _warn_of_twins(distinct, 0 if known is None else len(known))
     return codes[len(both) - len(ids) :].astype(np.int64), as_ids("ids", distinct)
+
+
+def _warn_of_twins(ids: pd.Index, n_known: int) -> None:
+    """Name new ids that a reader would take for others."""
+    if ids.dtype.kind != "O" or len(ids) <= n_known:
+        return
+    first: dict[str, str] = {}
+    twins = []
+    for k, x in enumerate(ids.tolist()):
+        if isinstance(x, str):
+            key = " ".join(unicodedata.normalize("NFKC", x).casefold().split())
+            if first.setdefault(key, x) != x and k >= n_known:
+                twins.append((first[key], x))
+    if twins:
+        warn(
+            "The ids {!r} and {!r} differ only in spaces, letter case or the form of a "
+            "character, and count as two ({:,} such in all). If they are one, write "
+            "them alike.".format(*twins[0], len(twins))
+        )

@@ -9,6 +9,8 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host.warnings import warn
+from jaxmc._model.columns import as_matrix
+from jaxmc._model.totals import totals_row
 
 # These words are in messages, and in saved models.
 NUMBERS, DATES, DURATIONS, CATEGORIES = "numbers", "dates", "durations", "categories"
@@ -84,6 +86,12 @@ def as_feature_table(name: str, source: Any) -> pd.DataFrame:
             f"{name} has no {'columns' if len(table) else 'rows'}. Give it a row for "
             "each id and a column for each feature, or leave it out."
         )
+    if isinstance(source, pd.DataFrame):
+        numbers = table.iloc[:, [x.kind in "fiu" for x in table.dtypes]]
+        if (row := totals_row(name, source, as_matrix(numbers))) is not None:
+            table = table.iloc[:-1] if row else table.iloc[1:]
+        # A second check of this table must not find another row.
+        table.attrs = {"totals": False}
     ids = table.index.to_flat_index()
     if (where := table.index.to_frame().isna().any(axis=1).to_numpy()).any():
         raise ValueError(

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxmc._model.entries import Entries
 from jaxmc._model.new_rows import condition_rows, solve_rows
 from jaxmc._model.state import State
-from jaxmc._model.tables import Table, filled_like
+from jaxmc._model.tables import Table, filled_like, statuses_like
 
 
 def solve_table(
@@ -56,14 +56,27 @@ def filled_table(
     codes: np.ndarray | None = None,
 ) -> Any:
     """With the numbers and, where wanted, these levels or else the likeliest."""
+    table = _with_levels(table, state, min_count, codes)
+    return filled_like(table, values, state.grid is not None)
+
+
+def status_table(
+    table: Table, state: State, statuses: np.ndarray, min_count: int
+) -> Any:
+    """With these statuses of the numbers, and those of categories that are filled."""
+    filled = _with_levels(table, state, min_count, None).frame
+    return statuses_like(table, statuses, filled)
+
+
+def _with_levels(
+    table: Table, state: State, min_count: int, codes: np.ndarray | None
+) -> Table:
     if codes is None:
         codes = None if state.solved is None else state.solved.codes
     if codes is None:
-        codes = np.empty((len(values), 0), int)
+        codes = np.empty((len(state.rows.ids), 0), int)
     codes = np.where(state.rows.counts[:-1, None] >= min_count, codes, -1)
-    is_discrete = state.grid is not None
-    table = state.categories.filled(table, codes, is_discrete)
-    return filled_like(table, values, is_discrete)
+    return state.categories.filled(table, codes, state.grid is not None)
 
 
 def _column_positions(table: Table, state: State) -> np.ndarray:

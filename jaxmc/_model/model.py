@@ -11,7 +11,7 @@ import pandas as pd
 from jaxmc._model import ranking, storage
 from jaxmc._model.entries import as_ids
 from jaxmc._model.feature_tables import as_feature_table
-from jaxmc._model.filling import filled_table, solve_table
+from jaxmc._model.filling import filled_table, solve_table, status_table
 from jaxmc._model.order import in_order
 from jaxmc._model.report import Report
 from jaxmc._model.sides import joined, text_id
@@ -20,8 +20,7 @@ from jaxmc._model.table_model import SolvedRows
 from jaxmc._model.tables import (
     Table,
     as_new_rows,
-    filled_like,
-    laid_out_like,
+    numbers_like,
     require_dense,
 )
 
@@ -134,16 +133,14 @@ class Model:
         """`predict_interval` as two tables. Observed cells stay as they are."""
         table, state, cells = self._whole(new_rows, row_features)
         low, high = state.interval(*cells, level, min_count)
-        return filled_like(table, low), filled_like(table, high)
+        return numbers_like(table, low), numbers_like(table, high)
 
     def transform_status(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
     ) -> Any:
         """`predict_status` as a table."""
         table, state, cells = self._whole(new_rows, row_features)
-        status = state.status(*cells, min_count)
-        status[table.entries.rows, table.entries.cols] = "observed"
-        return laid_out_like(table, status)
+        return status_table(table, state, state.status(*cells, min_count), min_count)
 
     def with_rows(self, new_rows: Any, *, row_features: Any = None) -> "Model":
         """A model with these rows too, in place of any namesakes, with no refit.

@@ -1,6 +1,5 @@
 """Tables of every kind: their entries out, and results back in the same kind."""
 
-import functools
 import math
 import sys
 from collections.abc import Collection
@@ -11,7 +10,13 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host import memory
-from jaxmc._host.warnings import warn
+from jaxmc._model.columns import (
+    as_matrix,
+    assembled,
+    filled_column,
+    numeric_columns,
+    warn_of_holes,
+)
 from jaxmc._model.entries import (
     Entries,
     as_ids,
@@ -19,8 +24,9 @@ from jaxmc._model.entries import (
     checked_cells,
     number_entries,
 )
+from jaxmc._model.totals import totals_row
 
-_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
+STATUSES = np.array(["undetermined", "filled", "observed"], object)
 # Peak bytes for each cell of a dense result, and for each row and column of a fit.
 # Higher figures refuse jobs that would fit; with lower ones they are killed midway.
 _BYTES_PER_CELL, _BYTES_PER_LINE = 40, 1000
@@ -31,6 +37,7 @@ class Table(NamedTuple):
     entries: Entries
     numeric: np.ndarray  # which of the source's columns the entries come from
     frame: pd.DataFrame  # the source's columns; none unless it is dense
+    totals: int | None = None  # the source's row that frame and entries leave out
 
     @property
     def other_positions(self) -> list[int]:
@@ -44,10 +51,17 @@ class Table(NamedTuple):
         )
 
 
-def as_table(source: Any, categorical: Collection[Any] = ()) -> Table:
+def as_table(
+    source: Any, categorical: Collection[Any] = (), finds_ids: bool = True
+) -> Table:
     """Columns with ``categorical`` labels do not count as numeric."""
     if scipy.sparse.issparse(source):
         _check_axes(source.shape)
+        if source.format in ("dia", "bsr") and source.nnz > source.count_nonzero():
+            raise ValueError(
+                f"The {source.format} format pads with zeros, which cannot be told "
+                "from observed ones. Build the matrix as a coo_array or a csr_array."
+            )
         job = "Fitting {:,} x {:,}".format(*source.shape)
         memory.require(
             _BYTES_PER_LINE * sum(source.shape), job, "Use jaxmc.fit_entries."
@@ -64,9 +78,8 @@ def as_table(source: Any, categorical: Collection[Any] = ()) -> Table:
         if array.dtype.name == "bfloat16":
             array = array.astype(float)
         frame = pd.DataFrame(array)
-    numeric = np.array(
-        [k not in categorical and _is_numeric(k, x) for k, x in frame.items()], bool
-    )
+    is_frame = frame is source
+    numeric = numeric_columns(frame, categorical, finds_ids and is_frame)
     if (
         not numeric.any()
         and frame.columns.isin(list(categorical)).all()
@@ -78,17 +91,16 @@ def as_table(source: Any, categorical: Collection[Any] = ()) -> Table:
             "The table has no numbers to complete. Text is never coerced: convert "
             "columns with pandas.to_numeric, or read the file with its decimal mark."
         )
-    matrix = np.column_stack(
-        [
-            column.mask(column.isna(), np.nan).to_numpy(float, na_value=np.nan)
-            for _, column in frame.iloc[:, numeric].items()
-        ]
-    )
+    matrix = as_matrix(frame.iloc[:, numeric])
+    totals = totals_row("the table", frame, matrix) if is_frame else None
+    if totals is not None:
+        kept = np.arange(len(frame)) != totals
+        frame, matrix = frame.iloc[kept], matrix[kept]
     observed = ~np.isnan(matrix)
     ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
     rows, cols = np.nonzero(observed)
     entries = checked_cells(rows, cols, matrix[observed], *ids)
-    return Table(source, entries, numeric, frame)
+    return Table(source, entries, numeric, frame, totals)
 
 
 def with_weights(table: Table, weights: Any) -> Table:
@@ -98,6 +110,8 @@ def with_weights(table: Table, weights: Any) -> Table:
         weights = _aligned(weights, entries)
     is_sparse = scipy.sparse.issparse(weights)
     matrix = scipy.sparse.csr_array(weights) if is_sparse else np.asarray(weights)
+    if table.totals is not None and matrix.shape[:1] == (len(table.source),):
+        matrix = matrix[np.flatnonzero(np.arange(len(table.source)) != table.totals)]
     if matrix.shape == (entries.shape[0], len(table.numeric)):
         matrix = matrix[:, np.flatnonzero(table.numeric)]
     if matrix.shape != entries.shape:
@@ -126,7 +140,7 @@ def as_new_rows(source: Any, col_ids: pd.Index, categorical: Collection[Any]) ->
         # An array has no labels, and may have been given without its other columns.
         is_labelled = isinstance(source, pd.DataFrame)
         is_bare = not is_labelled and np.shape(source)[1:] == (len(col_ids),)
-        return as_table(source, () if is_bare else categorical)
+        return as_table(source, () if is_bare else categorical, finds_ids=False)
     if len(source) != 3:
         raise ValueError(
             "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
@@ -144,20 +158,34 @@ def require_dense(shape: tuple[int, int]) -> None:
 
 
 def filled_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) -> Any:
-    """The source with its holes filled. The estimates are overwritten.
+    """`numbers_like`, with a warning that names the other columns that have holes."""
+    warn_of_holes(table.frame.iloc[:, table.other_positions])
+    return numbers_like(table, estimates, is_discrete)
+
+
+def numbers_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) -> Any:
+    """The source with the holes of its numbers filled. The estimates are overwritten.
 
     If they are discrete, a frame's integer columns stay so.
     """
     source, entries = table.source, table.entries
     estimates[entries.rows, entries.cols] = entries.values
     if isinstance(source, pd.DataFrame):
-        merge = functools.partial(_filled_column, is_discrete)
-        return _replace_columns(table, estimates, merge)
+        if table.totals is not None:
+            row = as_matrix(source.iloc[[table.totals], table.numeric])
+            estimates = np.insert(estimates, table.totals, row, axis=0)
+        positions, dtypes = np.flatnonzero(table.numeric), source.dtypes.tolist()
+        typed = {
+            k: filled_column(source.iloc[:, k], new, is_discrete)
+            for k, new in zip(positions.tolist(), estimates.T, strict=True)
+            if dtypes[k] != np.float64
+        }
+        return _frame_like(table, estimates, typed)
     if source is None or scipy.sparse.issparse(source):
-        return laid_out_like(table, estimates)
+        return _laid_out(table, estimates)
     array = np.asanyarray(source)
     if not table.numeric.all():
-        estimates = laid_out_like(table, estimates)
+        estimates = _laid_out(table, estimates)
     elif len(entries.values) == array.size:
         estimates = np.array(array)
     if array.dtype.kind == "f" or array.dtype.name == "bfloat16":
@@ -170,12 +198,33 @@ def filled_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) 
     return estimates
 
 
-def laid_out_like(table: Table, cells: np.ndarray) -> Any:
-    """The source's labels and text columns, around other cells."""
+def statuses_like(table: Table, statuses: np.ndarray, filled: pd.DataFrame) -> Any:
+    """The source's labels around these statuses of its numbers. They are overwritten.
+
+    A column of categories gets statuses too, if ``filled`` has levels in its holes.
+    """
+    statuses[table.entries.rows, table.entries.cols] = "observed"
+    others = {}
+    for k in table.other_positions:
+        before, after = (x.iloc[:, k].notna().to_numpy() for x in (table.frame, filled))
+        if (after > before).any():
+            others[k] = STATUSES[before.astype(int) + after]
+    if table.totals is not None:
+        row = STATUSES[2 * table.source.iloc[table.totals].notna().to_numpy()]
+        statuses = np.insert(statuses, table.totals, row[table.numeric], axis=0)
+        others = {k: np.insert(x, table.totals, row[k]) for k, x in others.items()}
+    if isinstance(table.source, pd.DataFrame):
+        return _frame_like(table, statuses, others)
+    laid_out = _laid_out(table, statuses)
+    for k, column in others.items():
+        laid_out[:, k] = column
+    return laid_out
+
+
+def _laid_out(table: Table, cells: np.ndarray) -> Any:
+    """For a source that is no DataFrame: its other columns, around these cells."""
     if table.source is None:
         return pd.DataFrame(cells, table.entries.row_ids, table.entries.col_ids)
-    if isinstance(table.source, pd.DataFrame):
-        return _replace_columns(table, cells, lambda _, new: new)
     if table.numeric.all():
         return cells
     array = table.frame.to_numpy(object, copy=True)
@@ -183,48 +232,17 @@ def laid_out_like(table: Table, cells: np.ndarray) -> Any:
     return array
 
 
-def _replace_columns(table: Table, cells: np.ndarray, merge: Any) -> pd.DataFrame:
-    source, new = table.source, iter(cells.T)
-    columns = [column for _, column in table.frame.reset_index(drop=True).items()]
-    for k in np.flatnonzero(table.numeric):
-        columns[k] = merge(columns[k], next(new))
-    frame = pd.DataFrame(dict(enumerate(columns)))
+def _frame_like(table: Table, cells: np.ndarray, given: dict[Any, Any]) -> pd.DataFrame:
+    """``cells`` are the numeric columns. Those that are ``given`` take precedence."""
+    source, row = table.source, table.totals
+    others = {k: table.frame.iloc[:, k] for k in table.other_positions}
+    if row is not None:
+        for k, column in others.items():
+            cell = source.iloc[[row], k].astype(column.dtype)
+            others[k] = pd.concat([column, cell] if row else [cell, column])
+    frame = assembled(cells, np.flatnonzero(table.numeric), others | given)
     frame.index, frame.columns, frame.attrs = source.index, source.columns, source.attrs
     return frame
-
-
-def _filled_column(is_discrete: bool, old: pd.Series, new: np.ndarray) -> Any:
-    if not old.isna().any():
-        return old
-    if is_discrete and old.dtype.kind in "iu":
-        limits = np.iinfo(getattr(old.dtype, "numpy_dtype", np.int64))
-        fills = pd.Series(new)[old.isna()]
-        if not np.any((fills % 1 > 0) | (fills < limits.min) | (fills > limits.max)):
-            return old.fillna(fills.astype(old.dtype))
-    if old.dtype.kind == "f":
-        return pd.Series(new).astype(old.dtype)
-    return pd.Series(new, dtype="Float64" if old.dtype.kind in "iu" else float)
-
-
-def _is_numeric(label: Any, column: pd.Series) -> bool:
-    if column.dtype.kind in "fiu":
-        return True
-    if column.dtype == object and pd.api.types.infer_dtype(column) in _NUMBERS:
-        return True
-    if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
-        typed = pd.Series(column.dropna().astype(str).unique())
-        if len(typed) and looks_numeric(typed) and column.isna().any():
-            warn(
-                f"Column {label!r} looks numeric but holds text, so its holes are not "
-                "filled. Convert it with pandas.to_numeric."
-            )
-    return False
-
-
-def looks_numeric(distinct: pd.Series) -> bool:
-    """Whether half of these texts are numbers, though perhaps with a sign like %."""
-    number = r"\W*\d[\d,' ]*(\.\d*(,\d+)?)?([eE][-+]?\d+)?\W*"
-    return bool(2 * distinct.str.fullmatch(number).sum() >= len(distinct))
 
 
 def _check_axes(shape: tuple[int, ...]) -> None:

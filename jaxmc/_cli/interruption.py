@@ -1,0 +1,37 @@
+"""Ctrl-C during compiled code, which Python would notice only when that returns."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+@contextlib.contextmanager
+def ending_at_once(is_wanted: bool) -> Iterator[None]:
+    """Ctrl-C ends the process without cleaning up, so no file may be half written."""
+    if not is_wanted or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # Python's low-level handler writes each signal's number to this pair of sockets.
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def watch() -> None:
+        while received := reader.recv(1):
+            if received[0] == signal.SIGINT:
+                os._exit(INTERRUPTED)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    earlier = signal.set_wakeup_fd(writer.fileno())
+    watcher.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(earlier)
+        writer.close()
+        watcher.join()
+        reader.close()

@@ -1,0 +1,228 @@
+"""One reading of a file, as people save it. Nothing is fitted."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from jaxmc._cli import main
+from jaxmc._cli.entries import read_entries, read_pairs
+from jaxmc._cli.grids import Dialect
+from jaxmc._cli.wide import Roles, read_wide
+from jaxmc._model.entries import number_entries
+
+CLEAN = "name,a,b\nP1,1137.96,-23.05\nP2,2,\nP3,4.5,1\n"
+VALUES = [[1137.96, -23.05], [2, np.nan], [4.5, 1]]
+RATINGS = "1::1193::5::978300760\n1::661::3::978302109\n2::661::4::978300275\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(text, name="in.csv"):
+    Path(name).write_bytes(text.encode())
+    return Path(name)
+
+
+def table(path, **dialect):
+    return read_wide(Path(path), Dialect(**dialect), Roles()).table
+
+
+def entries(text, names="1,2,3", ordered=None, **dialect):
+    found = read_entries(write(text), names.split(","), Dialect(**dialect), ordered)
+    return [x.tolist() for x in found]
+
+
+def error(flags, capsys):
+    assert main(f"complete --no-cache {flags}".split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
+
+
+SPELLINGS = {
+    "title of two lines": '"Survey,\nsecond; wave"\n' + CLEAN,
+    "bare returns": ("Survey\n\n" + CLEAN).replace("\n", "\r"),
+    "wrapped header": CLEAN.replace("name", '"the\nname"'),
+    "semicolons in labels": CLEAN.replace("P", "Q;P"),
+    "semicolons in all labels": CLEAN.replace("P", "Q;P").replace("name", "x;y"),
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "named separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "full width": CLEAN.replace("4.5", "４．５"),
+    "grouped by commas": CLEAN.replace("1137.96", '"1,137.96"'),
+    "grouped by spaces": CLEAN.replace("1137", "1 137"),
+    "grouped by no-break spaces": CLEAN.replace("1137", "1\u202f137"),
+    "grouped by points": CLEAN.translate({44: ";", 46: ","}).replace("1137", "1.137"),
+    "two colons": CLEAN.replace(",", "::"),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_give_the_same_table(name):
+    found = table(write(SPELLINGS[name]))
+    assert found.columns[1:].tolist() == ["a", "b"]
+    assert [x[-2:] for x in found.index] == ["P1", "P2", "P3"]
+    np.testing.assert_array_equal(found[["a", "b"]], VALUES)
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
+def test_a_compressed_file_is_read_and_a_cut_one_is_named(suffix, capsys):
+    path = Path(f"in.csv.{suffix}")
+    if suffix == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("in.csv", CLEAN)
+    else:
+        module = {"gz": gzip, "bz2": bz2, "xz": lzma}[suffix]
+        path.write_bytes(module.compress(CLEAN.encode()))
+    np.testing.assert_array_equal(table(path)[["a", "b"]], VALUES)
+    path.write_bytes(path.read_bytes()[:-30])
+    assert f"{path} cannot be read" in error(path, capsys)
+
+
+def test_grouped_thousands_are_read_only_where_that_is_certain():
+    path = write("a;b\n1,250;2.5\n3;4\n")
+    with pytest.raises(ValueError, match="line 2: '1,250' .* --decimal"):
+        table(path)
+    assert table(path, decimal=".").a.tolist() == [1250, 3]
+    assert table(write("a;b\n1,250;2,5\n3;4\n")).a.tolist() == [1.25, 3]
+    assert table(write("a;b\n1,250;2,000.5\n3;4\n")).a.tolist() == [1250, 3]
+    with pytest.raises(ValueError, match="'1.250' .* --decimal"):
+        table(write("a;b\n1.250;2,5\n3,5;4\n"))
+
+
+@pytest.mark.parametrize("separator", [None, "::"])
+def test_movielens(separator):
+    found = entries(RATINGS, separator=separator)
+    assert found == [["1", "1", "2"], ["1193", "661", "661"], [5, 3, 4]]
+
+
+@pytest.mark.parametrize("later", ['12" single', '12"', "plain"])
+def test_a_stray_quote_never_joins_two_ratings(later):
+    text = f'a\tx\t1\nb\t"Weird\t2\nc\t{later}\t3\nd\ty\t4\n'
+    with pytest.raises(ValueError, match="on line 2 .* --no-quotes"):
+        entries(text)
+    found = entries(text, quotes=False)
+    assert found[1:] == [["x", '"Weird', later, "y"], [1, 2, 3, 4]]
+
+
+def test_a_header_is_skipped_where_columns_are_counted():
+    assert entries("Title\n0,1,2\na,x,4\n", header=True) == [["a"], ["x"], [4]]
+    known, dialect = (["a"], ["x"]), Dialect(header=True)
+    pairs = read_pairs(write("u,i\na,x\n"), "12", dialect, None, known)
+    assert pairs[0].header == ["u", "i"] and pairs[1].tolist() == ["a"]
+    with pytest.raises(ValueError, match="first line is a pair"):
+        read_pairs(write("a,x\nb,x\n"), "12", dialect, None, known)
+
+
+def test_a_fence_is_no_id_and_a_total_is_no_rating():
+    text = "```\na,x,4\n,,\nb,y,2\nTotal,,6\n```\n"
+    with pytest.warns(RuntimeWarning, match="Line 5 .* sum"):
+        assert entries(text) == [["a", "b"], ["x", "y"], [4, 2]]
+
+
+def test_ordered_ids_may_be_dates_in_any_clear_spelling():
+    found = entries("31.01.2024,x,1\n01.02.2024,x,2\n31.01.2024,y,3\n", ordered=0)
+    assert found[0] == ["2024-01-31", "2024-02-01", "2024-01-31"]
+    with pytest.raises(ValueError, match="line 1.*either of two"):
+        entries("01/02/2024,x,1\n", ordered=0)
+
+
+@pytest.mark.parametrize("twin", ["user\xa00", "User 0", "user  0"])
+def test_ids_that_look_alike_are_named(twin):
+    with pytest.warns(RuntimeWarning, match="'user 0' and .* differ only in spaces"):
+        assert number_entries(["user 0", twin, "b"], [1, 1, 1], [1, 2, 3]).shape[0] == 3
+
+
+def test_a_short_line_is_named():
+    with pytest.warns(RuntimeWarning, match="line 3 has fewer than 3 cells"):
+        found = table(write(CLEAN.replace("2,\n", "2\n")))
+    np.testing.assert_array_equal(found[["a", "b"]], VALUES)
+
+
+def test_a_wide_file_is_not_read_column_by_column(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(3, 20_000)).round(6)
+    pd.DataFrame(values).add_prefix("gene").to_csv("in.csv", index=False)
+    made, make = [], pd.Series.__init__
+    monkeypatch.setattr(
+        pd.Series, "__init__", lambda *x, **k: made.append(make(*x, **k))
+    )
+    assert np.array_equal(table("in.csv"), values) and len(made) < 500
+
+
+def workbook(*cells, cover=False):
+    book = openpyxl.Workbook()
+    if cover:
+        book.active.append(["A note on the data"])
+    page = book.create_sheet("data") if cover else book.active
+    for k, cell in enumerate(["b", *cells]):
+        page.append([k + 0.125 if k else "a", cell])
+    book.save("in.xlsx")
+
+
+@pytest.mark.parametrize(
+    "cells, cause",
+    [
+        ([1, "#DIV/0!", 3], "line 3: '#DIV/0!' in column b"),
+        (["#REF!", "#DIV/0!", None], "line 2: '#REF!' in column b"),
+        ([1, "=A2+1", 3], "cell B3 has no stored value"),
+    ],
+)
+def test_a_cell_that_a_spreadsheet_did_not_compute_is_named(cells, cause, capsys):
+    workbook(*cells)
+    assert cause in error("in.xlsx", capsys)
+
+
+def test_a_workbooks_numbers_have_no_decimal_mark():
+    workbook("1,5", 2.5)
+    assert table("in.xlsx", decimal=",").to_numpy().tolist() == [
+        [1.125, 1.5],
+        [2.125, 2.5],
+    ]
+
+
+@pytest.mark.parametrize("flags", ["", "--entries a,b,c", "--sheet other"])
+def test_the_sheets_are_listed(flags, capsys):
+    workbook(1, 2, cover=True)
+    line = error(f"in.xlsx {flags}", capsys)
+    assert "'Sheet', 'data'" in line and ("--sheet" in line or "other" in line)
+
+
+@pytest.mark.parametrize("flags", ["", "-o out.csv"])
+def test_a_pattern_file_has_no_values(flags, capsys):
+    write("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 1\n", "in.mtx")
+    assert "has no values" in error(f"in.mtx {flags}", capsys)
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet", "npy", "mtx", "xls"])
+@pytest.mark.parametrize("content", ["", CLEAN], ids=["empty", "text"])
+def test_a_damaged_file_is_named(kind, content, capsys):
+    assert f"in.{kind}" in error(write(content, f"in.{kind}"), capsys)
+
+
+@pytest.mark.parametrize(
+    "source, flag",
+    [
+        ("in.csv", "--sheet x"),
+        ("in.xlsx", "--separator ;"),
+        ("in.xlsx", "--encoding cp1252"),
+        ("in.xlsx", "--no-quotes"),
+        ("in.parquet", "--skip-rows 1"),
+        ("in.parquet", "--no-header"),
+        ("in.npy", "--header"),
+        ("in.npy", "--decimal ,"),
+        ("in.csv --save m", "--min-count 1"),
+        ("in.csv --entries 1,2,3", "--labels 1"),
+        ("in.csv --entries a,b,c", "--no-header"),
+        ("--model m --predict in.csv --entries 1,2", "--skip-rows 1"),
+    ],
+)
+def test_a_flag_that_cannot_be_obeyed_is_refused(source, flag, capsys):
+    assert f"{flag.split()[0]} cannot apply" in error(f"{source} {flag}", capsys)
