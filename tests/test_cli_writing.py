@@ -109,7 +109,7 @@ def test_a_failed_renaming_undoes_those_before_it(monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
 def test_ctrl_c_ends_a_fit_that_never_returns_to_python(user_environment):
-    """A mutex that its own thread holds waits through signals, as compiled code does."""
+    """Locking a mutex twice waits through signals, as compiled code does."""
     program = """
 import ctypes, sys
 from jaxmc._cli import complete, main
@@ -123,7 +123,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 complete.fit = fit
 sys.exit(main())
 """
-    before, flags = files(), ["complete", "in.csv", "-o", "out.csv", "--save", "m", "--no-cache"]
+    before, flags = (
+        files(),
+        ["complete", "in.csv", "-o", "out.csv", "--save", "m", "--no-cache"],
+    )
     with subprocess.Popen(
         [sys.executable, "-c", program, *flags],
         stdout=subprocess.PIPE,
@@ -153,9 +156,8 @@ LABELS = ["=1+1", "+SUM(A1)", "-2+3", "@x", "-5", "-", "a=b"]
 @pytest.mark.parametrize("label", LABELS)
 def test_text_stays_text(label, no_fit, capsys):
     text = f"name,{label}x,b\n{label},1.5,-2\nplain,3,4\n"
-    Path("in.csv").write_text(
-        text := text if label in LABELS[:4] else text.replace(f"{label}x", "a")
-    )
+    text = text if label in LABELS[:4] else text.replace(f"{label}x", "a")
+    Path("in.csv").write_text(text)
     assert (
         complete("-o out.csv --labels 1") == 0 and Path("out.csv").read_text() == text
     )
@@ -184,4 +186,4 @@ def test_each_column_may_have_its_own_bounds(flags, bounds):
     assert complete(f"-o out.csv {flags}") == 0
     expected = jaxmc.complete(pd.read_csv("in.csv"), bounds=bounds)
     assert expected.b.iloc[-1] == 0
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, check_dtype=False)

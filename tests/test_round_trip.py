@@ -176,12 +176,12 @@ def test_text(seed, kind, capsys):
     options = {"sep": "\t" if kind == "tsv" else ","}
     given.to_csv(f"a.{kind}", index=False, lineterminator="\r\n", **options)
     messages = complete(f"a.{kind} -o b.{kind} --status", capsys)
-    options |= {"dtype": dict.fromkeys(["long id", "zip"], str)}
+    options["dtype"] = str
     before, after, status = (
-        pd.read_csv(f"{k}.{kind}", float_precision="round_trip", **options)
-        for k in ("a", "b", "b.status")
+        pd.read_csv(f"{k}.{kind}", **options) for k in ("a", "b", "b.status")
     )
-    assert_kept(before, after, messages)
+    exact = dict.fromkeys(["float64", "decimal", "levels"], float)
+    assert_kept(before.astype(exact), after.astype(exact), messages)
     assert (status.float64 == "observed").equals(given.float64.notna())
 
 

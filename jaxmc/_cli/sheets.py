@@ -142,8 +142,8 @@ def _within(path: Path, cells: np.ndarray, lines: pd.Index, width: int) -> pd.Da
     """A line of another width may have lost or gained a separator."""
     if (is_long := _is_filled(cells[:, width:]).any(axis=1)).any():
         raise ValueError(
-            f"{path}, line {lines[int(is_long.argmax())]} has more than the {width} cells of the "
-            "table's first line. See --separator and --skip-rows."
+            f"{path}, line {lines[int(is_long.argmax())]} has more than the {width} "
+            "cells of the table's first line. See --separator and --skip-rows."
         )
     cells = cells[:, :width]
     if (is_short := pd.isna(cells[:, -1]) & _is_filled(cells).any(axis=1)).any():

@@ -171,9 +171,10 @@ def _as_values(values: Any, name: str = "values") -> np.ndarray:
 
 def _number(ids: pd.Index, known: pd.Index | None) -> tuple[np.ndarray, pd.Index]:
     both = ids if known is None else known.append(ids)
-    codes, distinct = both.factorize()
+    codes, found = both.factorize()
+    distinct = as_ids("ids", found)
     _warn_of_twins(distinct, 0 if known is None else len(known))
-    return codes[len(both) - len(ids) :].astype(np.int64), as_ids("ids", distinct)
+    return codes[len(both) - len(ids) :].astype(np.int64), distinct
 
 
 def _warn_of_twins(ids: pd.Index, n_known: int) -> None:
