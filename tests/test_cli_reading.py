@@ -141,6 +141,12 @@ def test_ids_that_look_alike_are_named(twin):
         assert number_entries(["user 0", twin, "b"], [1, 1, 1], [1, 2, 3]).shape[0] == 3
 
 
+def test_serial_dates_and_codes_are_labels_unless_the_labels_are_named():
+    path = write("a,due_date,zip,pay\n1.5,44265,02139,44265\n2.5,44266,10001,50000\n")
+    assert table(path).select_dtypes(float).columns.tolist() == ["a", "pay"]
+    assert read_wide(path, Dialect(), Roles(["a"])).is_numeric.sum() == 3
+
+
 def test_a_short_line_is_named():
     with pytest.warns(RuntimeWarning, match="line 3 has fewer than 3 cells"):
         found = table(write(CLEAN.replace("2,\n", "2\n")))

@@ -111,22 +111,19 @@ def test_a_failed_renaming_undoes_those_before_it(monkeypatch):
 def test_ctrl_c_ends_a_fit_that_never_returns_to_python(user_environment):
     """Locking a mutex twice waits through signals, as compiled code does."""
     program = """
-import ctypes, sys
+import ctypes, signal, sys, threading
 from jaxmc._cli import complete, main
 def fit(*_, **__):
     libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(256)
     libc.pthread_mutex_init(mutex, None), libc.pthread_mutex_lock(mutex)
     threading.Timer(0.2, print, ["fitting"], {"flush": True}).start()
     libc.pthread_mutex_lock(mutex)
-import signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)
 complete.fit = fit
 sys.exit(main())
 """
-    before, flags = (
-        files(),
-        ["complete", "in.csv", "-o", "out.csv", "--save", "m", "--no-cache"],
-    )
+    before = files()
+    flags = ["complete", "in.csv", "-o", "out.csv", "--save", "m", "--no-cache"]
     with subprocess.Popen(
         [sys.executable, "-c", program, *flags],
         stdout=subprocess.PIPE,

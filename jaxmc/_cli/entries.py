@@ -88,7 +88,9 @@ def id_column(sheet: Sheet, position: int, noun: str) -> pd.Series:
     # An array holds its ids as floats.
     if column.dtype.kind == "f" and ((column % 1 == 0) & (column.abs() < 2**63)).all():
         column = column.astype(np.int64)
-    text = as_text(column).str.normalize("NFC")
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    spelled = as_text(pd.Series(distinct)).str.normalize("NFC")
+    text = spelled.take(codes).set_axis(column.index)
     if (text == "").any():
         line = (text == "").idxmax()
         raise ValueError(f"{sheet.path}, line {line}: the {noun} is empty.")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.grids import Dialect
+from jaxmc._cli.grids import Dialect, format_of
 from jaxmc._cli.sheets import Sheet, as_text
 from jaxmc._model.columns import NUMBER_LIKE
 
@@ -63,11 +63,11 @@ def numbers(
     values[:, is_typed] = cells.iloc[:, is_typed].to_numpy(float, na_value=np.nan)
     is_bad = np.isinf(values) & is_typed
     if not is_typed.all():
-        written = cells.iloc[:, ~is_typed]
+        objects = cells.iloc[:, ~is_typed].to_numpy(object, copy=True)
         # A workbook's numbers have no decimal mark, whatever its text has.
-        stored = np.frompyfunc(lambda x: type(x) in (int, float), 1, 1)
-        objects = written.to_numpy(object, copy=True)
-        is_stored = stored(objects).astype(bool)
+        is_stored = np.zeros(objects.shape, bool)
+        if format_of(sheet.path) == ".xlsx":
+            is_stored.flat = [type(x) in (int, float) for x in objects.flat]
         own, objects[is_stored] = objects[is_stored].astype(float), ""
         codes, text = coded(pd.DataFrame(objects, dtype=object), dialect)
         parsed = _parsed(text, dialect.decimal)

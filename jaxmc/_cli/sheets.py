@@ -135,7 +135,10 @@ def lacks_corner(head: Head, line: int) -> bool:
 
 
 def _is_filled(cells: np.ndarray) -> Any:
-    return pd.notna(cells) & (cells != "")
+    is_filled = cells.astype(bool)  # quick, but a workbook's 0 is false too
+    rest = cells[~is_filled]
+    is_filled[~is_filled] = pd.notna(rest) & (rest != "")
+    return is_filled
 
 
 def _within(path: Path, cells: np.ndarray, lines: pd.Index, width: int) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Files that hold a table: which columns are labels, and which are numbers."""
 
 import functools
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ from jaxmc._model.columns import (
     looks_numeric,
 )
 from jaxmc._model.totals import is_called_total
+
+_DATE_NAME = re.compile(r"(^|[\W_])(date|datum|fecha)($|[\W_])|^day$", re.IGNORECASE)
+# The years 1954 to 2064. A wider range would take more quantities for dates.
+_SERIALS = 20_000, 60_000
 
 
 class Roles(NamedTuple):
@@ -117,8 +122,8 @@ def _row_names(labels: list[pd.Series], lines: pd.Index) -> pd.Index:
     numbered = "line " + pd.Series(lines, lines).astype(str)
     if not labels:
         return pd.Index(numbered)
-    names = functools.reduce(lambda a, b: a + " " + b, labels)
-    return pd.Index(names.mask(names.str.strip() == "", numbered)).rename(None)
+    names = functools.reduce(lambda a, b: a + " " + b, labels).str.strip()
+    return pd.Index(names.mask(names == "", numbered)).rename(None)
 
 
 def _numeric_columns(sheet: Sheet, dialect: Dialect, roles: Roles) -> list[int]:
@@ -130,7 +135,7 @@ def _numeric_columns(sheet: Sheet, dialect: Dialect, roles: Roles) -> list[int]:
     if len(written := np.flatnonzero(is_written)):
         is_numeric[written], is_code[written] = _kinds(sheet, written, dialect, roles)
     if roles.labels is None:
-        is_code[_first_if_ids(sheet)] = True
+        is_code[_first_if_ids(sheet) + _serial_dates(sheet)] = True
     if sheet.origin:
         is_numeric[: sheet.origin.levels] = False
         for k in np.flatnonzero([x.kind in "iu" for x in dtypes]).tolist():
@@ -194,6 +199,13 @@ def _first_if_ids(sheet: Sheet) -> list[int]:
         is_whole = is_whole.iloc[:-1]
     is_index = text.is_unique and is_whole.all() and len(titles) > k + 2
     return [k] * bool(is_index or not titles[k])
+
+
+def _serial_dates(sheet: Sheet) -> list[int]:
+    """Columns that are named as dates, and hold a spreadsheet's numbers for them."""
+    named = (k for k, x in enumerate(sheet.titles) if _DATE_NAME.search(x))
+    serials = {k: pd.to_numeric(sheet.text(k), errors="coerce").dropna() for k in named}
+    return [k for k, x in serials.items() if len(x) and x.between(*_SERIALS).all()]
 
 
 def _with_levels(typed: pd.Series, old: pd.Series, new: pd.Series) -> Any:
