@@ -114,7 +114,7 @@ def survey(count=300):
 FULL, HOLED = survey()
 
 
-@pytest.mark.filterwarnings("ignore:The holes of columns 'region', 'member'")
+@pytest.mark.filterwarnings("ignore:The holes of column.*'member'")
 def test_text_categories_inform_the_numbers_and_stay_as_they_are():
     is_told = HOLED["size"].isna() & HOLED.region.notna()
     model = jaxmc.fit(HOLED)

@@ -257,7 +257,7 @@ def test_a_row_of_totals_changes_no_fill_and_comes_back(kind, sales):
     row[3] = np.nan
     order = -1 if kind == "first" else 1
     given = pd.concat([table, row][::order]).assign(note="x")
-    with pytest.warns(RuntimeWarning, match=f"{name!r}, holds the sums"):
+    with pytest.warns(RuntimeWarning, match=f"'{name}', holds the sums"):
         model = jaxmc.fit(given)
         found, status = model.transform(given), model.transform_status(given)
     expected = pd.concat([expected, row][::order]).assign(note="x")

@@ -67,7 +67,7 @@ def numbers(
         # A workbook's numbers have no decimal mark, whatever its text has.
         is_stored = np.zeros(objects.shape, bool)
         if format_of(sheet.path) == ".xlsx":
-            is_stored.flat = [type(x) in (int, float) for x in objects.flat]
+            is_stored.flat[:] = [type(x) in (int, float) for x in objects.flat]
         own, objects[is_stored] = objects[is_stored].astype(float), ""
         codes, text = coded(pd.DataFrame(objects, dtype=object), dialect)
         parsed = _parsed(text, dialect.decimal)

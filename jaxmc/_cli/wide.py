@@ -122,8 +122,8 @@ def _row_names(labels: list[pd.Series], lines: pd.Index) -> pd.Index:
     numbered = "line " + pd.Series(lines, lines).astype(str)
     if not labels:
         return pd.Index(numbered)
-    names = functools.reduce(lambda a, b: a + " " + b, labels).str.strip()
-    return pd.Index(names.mask(names == "", numbered)).rename(None)
+    names = functools.reduce(lambda a, b: a + " " + b, labels)
+    return pd.Index(names.mask(names.str.strip() == "", numbered)).rename(None)
 
 
 def _numeric_columns(sheet: Sheet, dialect: Dialect, roles: Roles) -> list[int]:

@@ -28,11 +28,12 @@ def totals_row(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> int | Non
     for k, others in ((len(frame) - 1, numbers[:-1]), (0, numbers[1:])):
         labels = (frame.index[k], *frame.iloc[k : k + 1].to_numpy(object)[0])
         if holds_sums(numbers[k], others, is_called_total(labels)):
+            label = str(frame.index[k]).strip()
             warn(
-                f"The {'last' if k else 'first'} row of {name}, "
-                f"{frame.index[k : k + 1].tolist()[0]!r}, holds the sums of the "
-                "columns, so it is neither fitted nor filled. If it is data, set the "
-                'DataFrame\'s attrs["totals"] to False, or pass --no-totals.'
+                f"The {'last' if k else 'first'} row of {name}, {label!r}, holds the "
+                "sums of the columns, so it is neither fitted nor filled. If it is "
+                'data, set the DataFrame\'s attrs["totals"] to False, or pass '
+                "--no-totals."
             )
             return k
     return None
