@@ -265,6 +265,7 @@ def test_a_row_of_totals_changes_no_fill_and_comes_back(kind, sales):
     assert status.loc[name].tolist() == [*["observed"] * 3, "undetermined", "x"]
 
 
+@pytest.mark.filterwarnings("ignore:.*lies far from all the rest")
 def test_a_row_is_data_if_it_holds_no_sums_or_the_user_says_so(sales):
     table = sales[1].rename({"shop 15": "Total"})
     assert jaxmc.fit(table).report.shape == table.shape
