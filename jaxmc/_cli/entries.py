@@ -123,9 +123,11 @@ def numbered(names: Sequence[str], width: int) -> list[int]:
 def _read(
     path: Path, names: Sequence[str], dialect: Dialect
 ) -> tuple[Sheet, list[int]]:
+    words = frozenset(x.casefold() for x in names if not x.isdecimal())
+    dialect = dialect._replace(names=words)
     locate = functools.partial(_locate, path, names, dialect)
     sheet = read_sheet(path, dialect, locate).without_gaps()
-    is_named = sheet.origin or not all(name.isdecimal() for name in names)
+    is_named = sheet.origin or words
     chosen = match(path, sheet.titles, names) if is_named else []
     # The numbers do not count an index that has no name.
     skipped = sheet.origin.levels if sheet.origin and not sheet.titles[0] else 0
@@ -146,7 +148,7 @@ def _locate(
 ) -> tuple[int, bool]:
     """The header is the first line that holds the names, whatever stands above it."""
     # A row of data can hold the numbers 1, 2 and 3 by chance.
-    if not all(name.isdecimal() for name in names):
+    if dialect.names:
         for line, fields in head.items():
             if match(path, fields, names):
                 return line, True

@@ -12,10 +12,15 @@ from jaxmc._cli.dates import dates
 from jaxmc._cli.entries import id_column, match, positions_of
 from jaxmc._cli.grids import Dialect
 from jaxmc._cli.locating import is_header, locate_table, splits
-from jaxmc._cli.numbers import distinct_values, numbers, with_points, without_markers
+from jaxmc._cli.numbers import (
+    are_numbers,
+    distinct_values,
+    numbers,
+    with_points,
+    without_markers,
+)
 from jaxmc._cli.sheets import Head, Sheet, as_text, lacks_corner, read_sheet
 from jaxmc._host.warnings import warn
-from jaxmc._model.columns import looks_numeric
 from jaxmc._model.feature_tables import TAG_SEPARATOR
 from jaxmc._model.sides import text_id
 
@@ -166,9 +171,9 @@ def _is_numeric(sheet: Sheet, position: int, text: pd.Series, dialect: Dialect) 
     dtype = sheet.cells[position].dtype
     if dtype.kind != "O" or isinstance(dtype, pd.CategoricalDtype):
         return False
-    distinct = distinct_values(text.dropna(), dialect)
-    if not looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):
+    if not are_numbers(found := distinct_values(text, dialect), with_units=True):
         return False
+    distinct = pd.Series(found, dtype=str)
     codes = distinct[distinct.str.contains(r"\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d")]
     codes = codes[pd.to_numeric(codes.str.replace(",", "."), errors="coerce").isna()]
     codes = codes[~codes.str.startswith("#")]  # a spreadsheet's errors, as #DIV/0!

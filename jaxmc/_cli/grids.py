@@ -5,13 +5,11 @@ import collections
 import csv
 import gzip
 import io
-import itertools
 import lzma
-import sys
+import re
 import zipfile
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +17,7 @@ import scipy.io
 import scipy.sparse
 
 from jaxmc._host import memory
+from jaxmc._host.warnings import warn
 from jaxmc._model.columns import MAX_EXACT, NUMBER_LIKE
 from jaxmc._model.tables import require_dense
 
@@ -44,6 +43,14 @@ class Dialect(NamedTuple):
     header: bool | None = None
     quotes: bool = True
     totals: bool = True
+    names: frozenset[str] = frozenset()  # some that the header holds, casefolded
+
+
+class Grid(NamedTuple):
+    cells: np.ndarray  # objects, with empty text in an empty cell
+    lines: np.ndarray  # where each record starts
+    widths: np.ndarray  # how many cells each record had
+    separator: str = ","
 
 
 def suffixes(path: Path) -> tuple[str, str]:
@@ -58,106 +65,108 @@ def format_of(path: Path) -> str:
     return kind if kind in (".xlsx", ".parquet", *ARRAYS) else "text"
 
 
-def opened(path: Path) -> IO[bytes]:
+def _content(path: Path) -> io.BytesIO:
     if (compression := suffixes(path)[1]) != ".zip":
-        return _COMPRESSIONS.get(compression, io).open(path, "rb")
+        with _COMPRESSIONS.get(compression, io).open(path, "rb") as file:
+            return io.BytesIO(file.read())
     with zipfile.ZipFile(path) as archive:
         names = [x for x in archive.namelist() if not x.startswith("__MACOSX/")]
         if len(names) != 1:
             raise ValueError(f"it holds {len(names)} files. Unpack the one to read.")
-        return archive.open(names[0])
+        return io.BytesIO(archive.read(names[0]))
 
 
-def text_grid(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, str]:
-    """The records by their first line, with None beyond their ends; the separator."""
+def text_grid(path: Path, dialect: Dialect) -> Grid:
+    """The records, without blank lines or the fences of a Markdown code block."""
     csv.field_size_limit(2**31 - 1)
-    encoding = dialect.encoding or "utf-8"
-    with io.TextIOWrapper(opened(path), encoding, newline="") as file:
-        lines = itertools.chain([file.readline().removeprefix("\ufeff")], file)
-        lines = itertools.islice(lines, dialect.skip_rows, None)  # type: ignore
-        head = list(itertools.islice(lines, HEAD_LINES))
-        separator = dialect.separator or max(
-            _SEPARATORS, key=lambda x: _evidence(head, x, dialect)
-        )
-        records = _records(itertools.chain(head, lines), separator, dialect, True)
-        return _grid(_numbered(records, separator, dialect.skip_rows)), separator
+    with io.TextIOWrapper(_content(path), dialect.encoding or "utf-8", newline="") as f:
+        # With one more line, a quotation that never closes always spans several.
+        lines = [f.readline().removeprefix("\ufeff"), *f, ""][dialect.skip_rows :]
+    head = lines[:HEAD_LINES]
+    mark = dialect.separator or max(_SEPARATORS, key=lambda x: _score(head, x, dialect))
+    # One list of all cells, since a list for each record keeps the collector busy.
+    flat, cell_ends, line_ends = [""], [1], [0]
+    for record in (records := _records(lines, mark, dialect)):
+        flat += record
+        cell_ends.append(len(flat))
+        line_ends.append(records.line_num)
+    offsets, widths = np.array(cell_ends[:-1], int), np.diff(cell_ends)
+    starts = np.array(line_ends)
+    if dialect.quotes and len(mark) == 1:
+        _check_quotes(path, lines, starts, mark, dialect)
+    kept, is_single = widths > 1, widths == 1
+    kept[is_single] = [
+        flat[k].strip()[:3] not in ("", "```") for k in offsets[is_single]
+    ]
+    columns = np.arange(widths.max(initial=0))
+    memory.require(17 * kept.sum() * len(columns), "Reading it", "See --separator.")
+    positions = (offsets[kept, None] + columns) * (columns < widths[kept, None])
+    cells = np.fromiter(flat, object, len(flat))[positions]
+    return Grid(cells, starts[:-1][kept] + dialect.skip_rows + 1, widths[kept], mark)
 
 
-def _records(lines: Iterable[str], mark: str, dialect: Dialect, strict: bool) -> Any:
+def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> Any:
+    if not dialect.quotes or len(mark) > 1:  # files with :: never quote
+        options["quoting"] = csv.QUOTE_NONE
     if mark == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    # Files with :: never quote, and `csv` splits at one character only.
-    quoting: Any = csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE
-    if len(mark) > 1:
-        lines = map(str.replace, lines, *map(itertools.repeat, (mark, "\x1f")))
-        mark, quoting = "\x1f", csv.QUOTE_NONE
-    return csv.reader(
-        lines, delimiter=mark, quoting=quoting, skipinitialspace=True, strict=strict
-    )
+        lines = [x.replace("\t", " ").strip() + "\n" for x in lines]
+    if len(mark) > 1:  # `csv` splits at one character only
+        lines, mark = [x.replace(mark, "\x1f") for x in lines], "\x1f"
+    return csv.reader(lines, delimiter=mark, skipinitialspace=True, **options)
 
 
-def _evidence(head: list[str], mark: str, dialect: Dialect) -> tuple[float, int]:
-    """How many lines it splits alike, and how many numbers it sets apart."""
-    widths: collections.Counter[int] = collections.Counter()
-    records, numbers, read = _records(head, mark, dialect, False), 0, 0
-    for record in records:
-        if len(record) > 1:
-            widths[len(record)] += records.line_num - read
-            numbers += sum(
-                bool(NUMBER_LIKE.fullmatch(x)) for x in record[:HEAD_COLUMNS]
-            )
-        read = records.line_num
+def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, int]:
+    """Whether it shows the names; the lines that it splits alike; their numbers."""
+    rows = [x for x in _records(head, mark, dialect) if len(x) > 1]
+    has_names = any(dialect.names <= {x.strip().casefold() for x in r} for r in rows)
+    lines: collections.Counter[int] = collections.Counter()
+    for row in rows:
+        lines[len(row)] += 1 + "".join(row).count("\n")
+    cells = (x for row in rows for x in row[:HEAD_COLUMNS])
     # Titles and labels hold spaces too.
-    return max(widths.values(), default=0) / (1 + (mark == " ")), numbers
+    alike = max(lines.values(), default=0) / (1 + (mark == " "))
+    return has_names, alike, sum(bool(NUMBER_LIKE.fullmatch(x)) for x in cells)
 
 
-def _numbered(records: Any, mark: str, skipped: int) -> Iterator[tuple[int, list]]:
-    """Without blank lines, and without the fence of a Markdown code block."""
-    start = 1
+def _check_quotes(
+    path: Path, lines: list[str], starts: np.ndarray, mark: str, dialect: Dialect
+) -> None:
+    """A quotation mark that is part of a cell's text is lost, and can join lines."""
+    remedy = "If such marks are part of the text, pass --no-quotes."
+    first = dialect.skip_rows + 1
+    for k in np.flatnonzero(np.diff(starts) > 1):
+        if _is_joined(lines[starts[k] : starts[k + 1]], mark, dialect):
+            raise ValueError(
+                f"a quotation mark that opens a cell on line {first + starts[k]} does "
+                f"not close at that cell's end. {remedy} See also --separator."
+            )
+    # A cell that starts with a quotation and goes on, as in "Weird Al" Yankovic.
+    m, text = re.escape(mark), "".join(lines)
+    pattern = rf'"(?<![^{m}\r\n]")[^"\s{m}][^"\r\n]*"(?! *{m}) *[^"\s]'
+    if found := re.search(pattern, text):
+        warn(f"{path}: {found[0]}… is read without its quotation marks. {remedy}")
+
+
+def _is_joined(lines: list[str], mark: str, dialect: Dialect) -> bool:
+    """Whether the lines of this record were meant as several."""
+    if mark != " ":  # spaces may follow a closing quotation mark
+        lines = [re.sub('" +', '"', x) for x in lines]
     try:
-        for record in records:
-            # Only commas and semicolons are always quoted when they are text.
-            may_have_joined = records.line_num > start and mark not in (",", ";", " ")
-            if may_have_joined and any(
-                mark in x and "\n" in x.replace("\r", "\n") for x in record
-            ):
-                raise csv.Error
-            first = record[0].strip() if record else ""
-            if len(record) > 1 or (first and not first.startswith("```")):
-                yield start + skipped, record
-            start = records.line_num + 1
+        record, *_ = _records(lines, mark, dialect, strict=True)
     except csv.Error:
-        raise ValueError(
-            f"a quotation mark that opens a cell on line {start + skipped} does not "
-            "close at that cell's end. If such marks are part of the text, pass "
-            "--no-quotes. See also --separator and --skip-rows."
-        ) from None
-
-
-def _grid(records: Iterable[tuple[int, list]]) -> pd.DataFrame:
-    cells: list[Any] = []
-    lines, widths = [], []
-    for line, record in records:
-        # Ids and ratings repeat, and so share their memory.
-        cells += map(sys.intern, record) if type(record) is list else record
-        lines.append(line)
-        widths.append(len(record))
-    shape = len(lines), max(widths, default=0)
-    job = "Reading {:,} lines of up to {:,} cells".format(*shape)
-    memory.require(9 * shape[0] * shape[1], job, "See --separator.")
-    grid = np.full(shape, None, object)
-    grid[np.arange(shape[1]) < np.c_[widths]] = np.fromiter(cells, object, len(cells))
-    return pd.DataFrame(grid, np.array(lines, int), dtype=object, copy=False)
+        return True
+    # Only commas, semicolons and spaces are common within a text.
+    return mark not in ",; " and any(x.count(mark) >= len(record) - 1 for x in record)
 
 
 def workbook(path: Path, has_values: bool = False) -> Any:
     import openpyxl
 
-    return openpyxl.load_workbook(_bytes(path), read_only=True, data_only=has_values)
+    return openpyxl.load_workbook(_content(path), read_only=True, data_only=has_values)
 
 
-def workbook_grid(path: Path, dialect: Dialect) -> pd.DataFrame:
-    """The cells by row number, in their own types. An empty one is empty text."""
+def workbook_grid(path: Path, dialect: Dialect) -> Grid:
+    """The cells in their own types. pandas would take #DIV/0! for a hole."""
 
     def rows(has_values: bool) -> list[tuple]:
         book = workbook(path, has_values)
@@ -169,33 +178,34 @@ def workbook_grid(path: Path, dialect: Dialect) -> pd.DataFrame:
         return list(page.iter_rows(min_row=dialect.skip_rows + 1))
 
     found = rows(False)
-    if formulas := {x.coordinate for row in found for x in row if x.data_type == "f"}:
-        for x in itertools.chain.from_iterable(found := rows(True)):
-            is_unknown = x.value is None and x.data_type == "n"
-            if is_unknown and getattr(x, "coordinate", "") in formulas:
-                raise ValueError(
-                    f"the formula in cell {x.coordinate} has no stored value. Open the "
-                    "file in a spreadsheet, and save it."
-                )
-    typed = (tuple(_plain(x.value) for x in row) for row in found)
-    cells = _grid(enumerate(typed, dialect.skip_rows + 1)).to_numpy()  # type: ignore
-    cells = np.where(pd.isna(cells), "", cells)
+    if formulas := [x for row in found for x in row if x.data_type == "f"]:
+        found = rows(True)
+    for formula in formulas:
+        x = found[formula.row - dialect.skip_rows - 1][formula.column - 1]
+        if x.value is None and x.data_type == "n":
+            raise ValueError(
+                f"the formula in cell {formula.coordinate} has no stored value. Open "
+                "the file in a spreadsheet, and save it."
+            )
+    cells = np.full((len(found), max(map(len, found), default=0)), "", object)
+    for k, row in enumerate(found):
+        cells[k, : len(row)] = [_plain(x.value) for x in row]
     # Formats reach beyond the table.
     width = np.flatnonzero((cells != "").any(axis=0)).max(initial=-1) + 1
     lines = np.arange(len(cells)) + dialect.skip_rows + 1
-    return pd.DataFrame(cells[:, :width], lines, dtype=object)
+    return Grid(cells[:, :width], lines, np.full(len(cells), width))
 
 
 def _plain(cell: Any) -> Any:
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < MAX_EXACT
-    return int(cell) if is_whole else cell
+    return int(cell) if is_whole else "" if cell is None else cell
 
 
 def parquet_frame(path: Path) -> tuple[pd.DataFrame, Any]:
     """With its index, and with integers that stay so around holes; and its schema."""
     import pyarrow.parquet
 
-    table = pyarrow.parquet.read_table(_bytes(path))
+    table = pyarrow.parquet.read_table(_content(path))
     frame = table.to_pandas(integer_object_nulls=True)
     for k in np.flatnonzero(frame.dtypes == "object").tolist():
         if pd.api.types.infer_dtype(column := frame.iloc[:, k]) == "integer":
@@ -204,23 +214,18 @@ def parquet_frame(path: Path) -> tuple[pd.DataFrame, Any]:
 
 
 def market_matrix(path: Path) -> Any:
-    content = _bytes(path)
-    if (field := content.readline().lower().split()[3:4]) == [b"pattern"]:
+    if (field := scipy.io.mminfo(_content(path))[4]) == "pattern":
         raise ValueError("it is a pattern file, which lists cells but has no values.")
-    if field == [b"complex"]:
+    if field == "complex":
         raise ValueError("its values are complex.")
-    return scipy.io.mmread(io.BytesIO(content.getvalue()), spmatrix=False)
+    return scipy.io.mmread(_content(path), spmatrix=False)
 
 
 def array_grid(path: Path) -> pd.DataFrame:
-    matrix = np.load(_bytes(path)) if format_of(path) == ".npy" else market_matrix(path)
+    is_market = format_of(path) == ".mtx"
+    matrix = market_matrix(path) if is_market else np.load(_content(path))
     if not scipy.sparse.issparse(matrix):
         return pd.DataFrame(matrix)
     require_dense(matrix.shape)
     values = pd.Series(matrix.data).groupby([matrix.row, matrix.col]).mean().unstack()
     return values.reindex(index=range(matrix.shape[0]), columns=range(matrix.shape[1]))
-
-
-def _bytes(path: Path) -> io.BytesIO:
-    with opened(path) as file:
-        return io.BytesIO(file.read())

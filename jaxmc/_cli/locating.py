@@ -1,11 +1,11 @@
 """Where the table in a file starts, and whether it has a header."""
 
-import itertools
 import statistics
+from itertools import zip_longest
 from pathlib import Path
 
 from jaxmc._cli.grids import HEAD_COLUMNS, Dialect
-from jaxmc._cli.numbers import markers
+from jaxmc._cli.numbers import distinct_values, markers
 from jaxmc._cli.sheets import Head, lacks_corner
 from jaxmc._model.columns import looks_numeric
 
@@ -43,10 +43,7 @@ def is_header(path: Path, dialect: Dialect, head: Head, line: int, advice: str) 
         return dialect.header
     rows = [x[:HEAD_COLUMNS] for k, x in head.items() if k > line]
     missing = markers(dialect)
-    columns = [
-        {x for x in column if x.lower() not in missing}
-        for column in itertools.zip_longest(*rows, fillvalue="")
-    ]
+    columns = [distinct_values(x, dialect) for x in zip_longest(*rows, fillvalue="")]
     first = [""] * lacks_corner(head, line) + head[line] + [""] * len(columns)
     numeric = [k for k, x in enumerate(columns) if x and looks_numeric(x)]
     named = [first[k] for k in numeric if first[k].lower() not in missing]
@@ -56,11 +53,8 @@ def is_header(path: Path, dialect: Dialect, head: Head, line: int, advice: str) 
     if has_holes or len(set(named)) < len(named):
         return False
     integers = [int(x) for x in named if x.isdecimal()]
-    ascending = sorted(integers)
-    is_sequence = len(integers) == len(named) and integers in (
-        ascending,
-        ascending[::-1],
-    )
+    is_sorted = sorted(integers) in (integers, integers[::-1])
+    is_sequence = is_sorted and len(integers) == len(named)
     has_labels = sum(map(bool, columns)) > len(numeric)
     are_years = all(x in _YEARS for x in integers)
     are_positions = integers == list(range(len(integers)))

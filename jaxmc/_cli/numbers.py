@@ -1,18 +1,24 @@
 """Cells as numbers."""
 
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.grids import Dialect, format_of
+from jaxmc._cli.grids import Dialect
 from jaxmc._cli.sheets import Sheet, as_text
-from jaxmc._model.columns import NUMBER_LIKE
+from jaxmc._model.columns import looks_numeric
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}((,[0-9]{3})+|( [0-9]{3})+|('[0-9]{3})+)(\.[0-9]*)?"
 # Its comma could be the decimal mark, or group thousands.
 _AMBIGUOUS = r"[-+]?[1-9][0-9]{0,2},[0-9]{3}"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
-_SPREADSHEET_ERROR = r"#[A-Z/0_]+[!?]"
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0_]+[!?]")
+# The values that tell what a column holds. More take longer, and seldom tell otherwise.
+_SAMPLE = 1000
 # Other forms of the characters in a number. NFKC would also turn 10² into 102.
 _ASCII = str.maketrans(
     "−–\xa0\u2009\u202f’０１２３４５６７８９．，－＋", "--   '0123456789.,-+"
@@ -28,29 +34,19 @@ def without_markers(text: pd.Series, dialect: Dialect) -> pd.Series:
     return text.mask(text.str.lower().isin(markers(dialect)))
 
 
-def distinct_values(text: pd.Series, dialect: Dialect) -> pd.Series:
-    return without_markers(pd.Series(text.unique(), dtype=str), dialect).dropna()
+def distinct_values(cells: Iterable[object], dialect: Dialect) -> list[str]:
+    """As text, in their order, and without those that mark a hole."""
+    missing, texts = markers(dialect), map(str.strip, map(str, cells))
+    return [x for x in dict.fromkeys(texts) if x.lower() not in missing]
 
 
-def coded(cells: pd.DataFrame, dialect: Dialect) -> tuple[np.ndarray, pd.Series]:
-    """Each cell's position among the distinct texts, which are NaN if they are holes.
-
-    All columns are taken at once, so that a wide table costs what a long one does.
-    """
-    flat = pd.Series(cells.to_numpy(object).ravel(), dtype=object)
-    if pd.api.types.infer_dtype(flat) != "string":
-        flat = as_text(flat)
-    codes, distinct = pd.factorize(flat, use_na_sentinel=False)
-    text = without_markers(as_text(pd.Series(distinct)), dialect)
-    return codes.reshape(cells.shape), text
-
-
-def are_like_numbers(text: pd.Series) -> np.ndarray:
-    """A spreadsheet's error counts, so that it is named where a number should be."""
-    found = _match(text, f"{PLAIN}|{_SPREADSHEET_ERROR}")
-    rest = ~found & text.notna().to_numpy()
-    found[rest] = [bool(NUMBER_LIKE.fullmatch(x)) for x in text[rest].tolist()]
-    return found
+def are_numbers(distinct: list[str], with_units: bool = False) -> bool:
+    """Whether half are. A spreadsheet's errors are passed over, to be named later."""
+    sample = distinct[:: len(distinct) // _SAMPLE + 1]
+    sample = [x for x in sample if not _SPREADSHEET_ERROR.fullmatch(x)]
+    if with_units:
+        sample = [re.sub(r"(?<=\d) ?\D+$", "", x) for x in sample]
+    return looks_numeric(sample)
 
 
 def numbers(
@@ -61,20 +57,17 @@ def numbers(
     is_typed = np.array([dtype.kind in "fiu" for dtype in cells.dtypes], bool)
     values = np.empty(cells.shape)
     values[:, is_typed] = cells.iloc[:, is_typed].to_numpy(float, na_value=np.nan)
-    is_bad = np.isinf(values) & is_typed
-    if not is_typed.all():
-        objects = cells.iloc[:, ~is_typed].to_numpy(object, copy=True)
-        # A workbook's numbers have no decimal mark, whatever its text has.
-        is_stored = np.zeros(objects.shape, bool)
-        if format_of(sheet.path) == ".xlsx":
-            is_stored.flat[:] = [type(x) in (int, float) for x in objects.flat]
-        own, objects[is_stored] = objects[is_stored].astype(float), ""
-        codes, text = coded(pd.DataFrame(objects, dtype=object), dialect)
-        parsed = _parsed(text, dialect.decimal)
-        is_bad[:, ~is_typed] = (text.notna().to_numpy() & ~np.isfinite(parsed))[codes]
-        (block := parsed[codes])[is_stored] = own
-        values[:, ~is_typed] = block
-    if is_bad.any():
+    objects = cells.iloc[:, ~is_typed].to_numpy(object)
+    # All columns are taken at once, so that a wide table costs what a long one does.
+    codes, distinct = pd.factorize(objects.ravel(), use_na_sentinel=False)
+    # Stored numbers have no decimal mark, whatever the text beside them has.
+    is_stored = np.array([isinstance(x, float | Decimal) for x in distinct], bool)
+    text = without_markers(as_text(pd.Series(distinct).mask(is_stored)), dialect)
+    parsed = _parsed(text, dialect.decimal)
+    parsed[np.isnan(parsed) & text.notna()] = np.inf
+    parsed[is_stored] = distinct[is_stored]
+    values[:, ~is_typed] = parsed[codes].reshape(objects.shape)
+    if (is_bad := np.isinf(values)).any():
         i, j = map(int, np.unravel_index(is_bad.argmax(), is_bad.shape))
         typed = str(cells.iloc[i, j]).strip()
         raise ValueError(
@@ -87,26 +80,19 @@ def numbers(
 
 def with_points(column: pd.Series, dialect: Dialect) -> pd.Series:
     """Numbers that are categories get a decimal point, as the other numbers do."""
-    given = without_markers(as_text(column), dialect).dropna()
-    is_clear = dialect.decimal == "," or not _match(given, _AMBIGUOUS).any()
-    if dialect.decimal == "." or not (
-        is_clear and _match(given, r"[-+]?[0-9]+(,[0-9]+)?").all()
-    ):
+    text = without_markers(as_text(column), dialect)
+    pointed = text.str.replace(",", ".")
+    is_decimal = _parsed(text, dialect.decimal) == _with_point(pointed)
+    if not (is_changed := is_decimal & _match(text, ".*,.*")).any():
         return column
-    changed = given[given.str.contains(",")].str.replace(",", ".")
-    return (
-        column.astype(object).mask(column.index.isin(changed.index), changed)
-        if len(changed)
-        else column
-    )
+    return column.astype(object).mask(is_changed, pointed)
 
 
 def _parsed(text: pd.Series, decimal: str | None) -> np.ndarray:
     """By the decimal mark that reads more of them. NaN where that leaves a doubt."""
-    if not _match(text, PLAIN)[text.notna()].all():
-        text = text.str.translate(_ASCII)
-    elif decimal != ",":
+    if decimal != "," and _match(text.dropna(), PLAIN).all():
         return _with_point(text)
+    text = text.str.translate(_ASCII)
     readings = [(_with_point(x), x) for x in (text, text.str.translate(_SWAPPED))]
     if decimal:
         return readings[decimal == ","][0]

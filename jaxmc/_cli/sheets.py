@@ -33,6 +33,7 @@ class Sheet(NamedTuple):
     header: list[Any] | None
     cells: pd.DataFrame  # as typed, indexed by line number; columns count from 0
     origin: Origin | None = None
+    whole: Sequence[int] = ()  # columns that had no type and no hole, and hold integers
 
     @property
     def titles(self) -> list[str]:
@@ -49,9 +50,11 @@ class Sheet(NamedTuple):
         """Without empty rows and last columns, where those hold no place."""
         if format_of(self.path) not in ("text", ".xlsx"):
             return self
-        is_filled = _is_filled(self.cells.to_numpy())
-        width = len(self.header or ()) or np.flatnonzero(is_filled.any(0)).max() + 1
-        return self._replace(cells=self.cells[is_filled.any(1)].iloc[:, :width])
+        cells = self.cells.to_numpy()
+        is_used = cells[:, 0] != ""
+        is_used[~is_used] = (cells[~is_used] != "").any(axis=1)
+        width = len(self.header or ()) or np.flatnonzero((cells != "").any(0))[-1] + 1
+        return self._replace(cells=self.cells[is_used].iloc[:, :width])
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -59,37 +62,46 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def read_sheet(path: Path, dialect: Dialect, locate: Locate) -> Sheet:
-    kind, separator = format_of(path), ","
     with reading(path):
-        if kind == ".parquet":
+        if (kind := format_of(path)) == ".parquet":
             return _parquet_sheet(path)
         if kind in grids.ARRAYS:
             return Sheet(path, None, _counted(grids.array_grid(path)))
-        if kind == ".xlsx":
-            grid = grids.workbook_grid(path, dialect)
-        else:
-            grid, separator = grids.text_grid(path, dialect)
-    cells, lines = grid.to_numpy(), grid.index
-    if not len(filled := np.flatnonzero(_is_filled(cells).any(axis=1))):
+        read = grids.workbook_grid if kind == ".xlsx" else grids.text_grid
+        cells, lines, widths, separator = read(path, dialect)
+    is_filled = cells != ""
+    if not len(used := np.flatnonzero(is_filled.any(axis=1))):
         raise ValueError(f"{path} is empty.")
     head = {
-        int(lines[k]): [str(x).strip() for x in cells[k] if x is not None]
-        for k in filled[: grids.HEAD_LINES]
+        int(lines[k]): [str(x).strip() for x in cells[k, : widths[k]]]
+        for k in used[: grids.HEAD_LINES]
     }
     line, has_header = locate(head)
-    # Without a header, an empty row at the top is data. Those at the end never are.
-    start = int(lines.searchsorted(line)) * (has_header or line > min(head))
-    cells, lines = cells[start : filled[-1] + 1], lines[start : filled[-1] + 1]
-    first = cells[0][pd.notna(cells[0])].tolist()
-    if not has_header:
-        return Sheet(path, None, _within(path, cells, lines, len(head[line])))
-    if len(cells) == 1:
+    top = int(lines.searchsorted(line))
+    header, width = None, widths[top]
+    if has_header:
+        # Between commas, a decimal comma would look like a missing corner.
+        corner = [""] * (separator != "," and lacks_corner(head, line))
+        width = np.flatnonzero(is_filled[top:, : len(corner) + width].any(0))[-1] + 1
+        header, top = [*corner, *cells[top]][:width], top + 1
+    elif top == used[0]:
+        top = 0  # without a header, an empty row at the top is data
+    if not len(used := used[used >= top]):
         raise ValueError(f"{path} has no rows below its header.")
-    # Between commas, a decimal comma would look like a missing corner.
-    header = [""] * (separator != "," and lacks_corner(head, line)) + first
-    is_used = _is_filled(cells[:, : len(header)]).any(axis=0)
-    header = header[: np.flatnonzero(is_used).max() + 1]
-    return Sheet(path, header, _within(path, cells[1:], lines[1:], len(header)))
+    # A line of another width may have lost or gained a separator.
+    if len(long := lines[used][is_filled[used, width:].any(axis=1)]):
+        raise ValueError(
+            f"{path}, line {long[0]} has more than the {width} cells of the table's "
+            "first line. See --separator and --skip-rows."
+        )
+    if len(short := lines[used][widths[used] < width]):
+        warn(
+            f"{path}, line {short[0]} has fewer than {width} cells ({len(short):,} "
+            "such in all). Its last ones are taken to be empty."
+        )
+    rows = slice(top, used[-1] + 1)
+    frame = pd.DataFrame(cells[rows, :width], lines[rows], dtype=object, copy=False)
+    return Sheet(path, header, frame)
 
 
 @contextlib.contextmanager
@@ -116,45 +128,19 @@ def naming_sheets(path: Path, dialect: Dialect) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        names: Sequence[str] = ()
-        if format_of(path) == ".xlsx" and dialect.sheet is None:
-            with reading(path):
-                names = grids.workbook(path).sheetnames
-        if len(names) < 2:
+        if format_of(path) != ".xlsx" or dialect.sheet is not None:
             raise
-        raise ValueError(
-            f"{error} That is on the first of its sheets, {', '.join(map(repr, names))}"
-            ". Choose another with --sheet."
-        ) from None
+        with reading(path):
+            names = grids.workbook(path).sheetnames
+        listed = ", ".join(map(repr, names))
+        advice = f" That is on the first of its sheets, {listed}. See --sheet."
+        raise ValueError(f"{error}{advice * (len(names) > 1)}") from None
 
 
 def lacks_corner(head: Head, line: int) -> bool:
     """Whether a line is one field short of all below it, as R writes a header."""
     below = [x for k, x in head.items() if k > line]
     return bool(below) and all(len(x) == len(head[line]) + 1 and x[-1] for x in below)
-
-
-def _is_filled(cells: np.ndarray) -> Any:
-    is_filled = cells.astype(bool)  # quick, but a workbook's 0 is false too
-    rest = cells[~is_filled]
-    is_filled[~is_filled] = pd.notna(rest) & (rest != "")
-    return is_filled
-
-
-def _within(path: Path, cells: np.ndarray, lines: pd.Index, width: int) -> pd.DataFrame:
-    """A line of another width may have lost or gained a separator."""
-    if (is_long := _is_filled(cells[:, width:]).any(axis=1)).any():
-        raise ValueError(
-            f"{path}, line {lines[int(is_long.argmax())]} has more than the {width} "
-            "cells of the table's first line. See --separator and --skip-rows."
-        )
-    cells = cells[:, :width]
-    if (is_short := pd.isna(cells[:, -1]) & _is_filled(cells).any(axis=1)).any():
-        warn(
-            f"{path}, line {lines[is_short][0]} has fewer than {width} cells "
-            f"({is_short.sum():,} such in all). Its last ones are taken to be empty."
-        )
-    return pd.DataFrame(cells, lines, dtype=object, copy=False)
 
 
 def _parquet_sheet(path: Path) -> Sheet:

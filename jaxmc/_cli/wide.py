@@ -1,7 +1,6 @@
 """Files that hold a table: which columns are labels, and which are numbers."""
 
 import functools
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,25 +12,19 @@ from jaxmc._cli.entries import position_of, positions_of
 from jaxmc._cli.grids import ARRAYS, Dialect, format_of
 from jaxmc._cli.locating import locate_table
 from jaxmc._cli.numbers import (
-    are_like_numbers,
-    coded,
+    are_numbers,
+    distinct_values,
     numbers,
     with_points,
     without_markers,
 )
 from jaxmc._cli.sheets import Sheet, naming_sheets, read_sheet
 from jaxmc._host.warnings import warn
-from jaxmc._model.columns import (
-    are_long_ids,
-    assembled,
-    filled_column,
-    looks_numeric,
-)
+from jaxmc._model.columns import MAX_EXACT, are_long_ids, assembled, filled_column
 from jaxmc._model.totals import is_called_total
 
-_DATE_NAME = re.compile(r"(^|[\W_])(date|datum|fecha)($|[\W_])|^day$", re.IGNORECASE)
-# The years 1954 to 2064. A wider range would take more quantities for dates.
-_SERIALS = 20_000, 60_000
+# Fewer digits would take months, hours and bearings for codes.
+_MIN_CODE_DIGITS = 4
 
 
 class Roles(NamedTuple):
@@ -71,8 +64,11 @@ class Wide(NamedTuple):
             ):
                 if dtypes[k] != np.float64:
                     others[k] = filled_column(cells[k].mask(is_hole), new, True)
+        given = self.table.iloc[:, is_numeric].to_numpy()
+        is_whole = ((given % 1 == 0) & (np.abs(given) < MAX_EXACT)).all(axis=0)
         return self.sheet._replace(
-            cells=assembled(block, positions, others).set_axis(cells.index)
+            cells=assembled(block, positions, others).set_axis(cells.index),
+            whole=[] if has_types else np.compress(is_whole, positions).tolist(),
         )
 
 
@@ -85,11 +81,6 @@ def read_wide(path: Path, dialect: Dialect, roles: Roles) -> Wide:
         for k in named:
             sheet.cells.isetitem(k, with_points(sheet.cells[k], dialect).array)
         numeric = _numeric_columns(sheet, dialect, roles)
-        numeric = [
-            k for k in numeric if k not in named and sheet.name(k) not in roles.texts
-        ]
-        if not numeric:
-            raise ValueError(f"{path} has no numeric column besides its categories.")
         advice = "If the column holds labels, name it with --labels."
         values = numbers(sheet, numeric, dialect, advice)
     others = sorted(set(range(sheet.cells.shape[1])) - set(numeric))
@@ -129,83 +120,64 @@ def _row_names(labels: list[pd.Series], lines: pd.Index) -> pd.Index:
 def _numeric_columns(sheet: Sheet, dialect: Dialect, roles: Roles) -> list[int]:
     """A column that is half numbers counts, so that its other cells raise an error."""
     dtypes = sheet.cells.dtypes.tolist()
-    is_numeric = np.array([x.kind in "fiu" for x in dtypes])
-    is_code = np.zeros(len(dtypes), bool)
-    is_written = np.array([x.kind == "O" and x.name != "category" for x in dtypes])
-    if len(written := np.flatnonzero(is_written)):
-        is_numeric[written], is_code[written] = _kinds(sheet, written, dialect, roles)
+    numeric = {k for k, x in enumerate(dtypes) if x.kind in "fiu"}
+    typed = (k for k in numeric if sheet.origin and dtypes[k].kind != "f")
+    ids, codes = {k for k in typed if are_long_ids(sheet.cells[k])}, set()
+    written = [k for k, x in enumerate(dtypes) if x.kind == "O" and x != "category"]
+    for k, cells in zip(written, sheet.cells[written].to_numpy(object).T, strict=True):
+        if not _holds_numbers(sheet, k, distinct := distinct_values(cells, dialect)):
+            continue
+        numeric.add(k)
+        if all(x.lstrip("+-").isdecimal() for x in distinct):
+            ids |= {k for x in distinct if 15 < len(x) < 300 and float(x) != int(x)}
+            codes |= {k} if _are_codes(distinct) else set()
     if roles.labels is None:
-        is_code[_first_if_ids(sheet) + _serial_dates(sheet)] = True
-    if sheet.origin:
-        is_numeric[: sheet.origin.levels] = False
-        for k in np.flatnonzero([x.kind in "iu" for x in dtypes]).tolist():
-            is_code[k] |= are_long_ids(sheet.cells[k])
-    for k in np.flatnonzero(is_code).tolist():
-        is_numeric[k] &= sheet.name(k) in roles.numeric
-    is_numeric[[position_of(sheet, x, "--labels") for x in roles.labels or ()]] = False
-    if not is_numeric.any():
+        # Where most columns have leading zeros, those only pad the numbers.
+        ids |= codes if 2 * len(codes) <= len(numeric) else set()
+        ids |= _first_if_ids(sheet)
+    numeric -= {k for k in ids if sheet.name(k) not in roles.numeric}
+    numeric -= {position_of(sheet, x, "--labels") for x in roles.labels or ()}
+    numeric -= set(positions_of(sheet, roles.categories))
+    numeric -= {k for k in numeric if sheet.name(k) in roles.texts}
+    numeric -= set(range(sheet.origin.levels if sheet.origin else 0))
+    if not numeric:
         raise ValueError(
             f"{sheet.path} has no numeric column. See --separator, --decimal, "
-            "--missing and --labels."
+            "--missing, --labels and --categories."
         )
-    return np.flatnonzero(is_numeric).tolist()
+    return sorted(numeric)
 
 
-def _kinds(
-    sheet: Sheet, columns: np.ndarray, dialect: Dialect, roles: Roles
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which of these hold numbers, and which have digits that a float would lose."""
-    codes, text = coded(sheet.cells[columns], dialect)
-    codes = np.sort(codes, axis=0)
-    is_distinct = (np.diff(codes, axis=0, prepend=-1) > 0) & text.notna().to_numpy()[
-        codes
-    ]
-
-    def count(found: Any) -> np.ndarray:
-        return np.sum(np.asarray(found, bool)[codes] & is_distinct, axis=0)
-
-    total, like = is_distinct.sum(axis=0), count(are_like_numbers(text))
-    is_numeric = 2 * like >= total
-    if sheet.header is not None:
-        is_numeric &= (total > 0) | np.array(sheet.titles, object)[columns].astype(bool)
-    for j in np.flatnonzero(~is_numeric & (total > 0) & (columns > 0)).tolist():
-        distinct = text.iloc[codes[is_distinct[:, j], j]]
-        if looks_numeric(distinct.str.replace(r"(?<=\d) ?\D+$", "", regex=True)):
-            warn(
-                f"Column {sheet.name(columns[j])} holds numbers with text, such as "
-                f"{distinct.iloc[0]!r}, and was passed through. Remove the text to "
-                "fill it."
-            )
-    is_lossy = text.str.fullmatch(r"[-+]?[0-9]{16,300}", na=False).to_numpy(
-        bool, copy=True
-    )
-    is_lossy[is_lossy] = [int(float(x)) != int(x) for x in text[is_lossy]]
-    if roles.labels is None:
-        is_lossy |= text.str.fullmatch("0[0-9]+", na=False).to_numpy(bool)
-    are_whole = count(text.str.fullmatch("[-+]?[0-9]+", na=False)) == like
-    return is_numeric, are_whole & (count(is_lossy) > 0)
+def _holds_numbers(sheet: Sheet, position: int, distinct: list[str]) -> bool:
+    if not distinct:  # without a name either, it is a margin
+        return sheet.header is None or bool(str(sheet.header[position]).strip())
+    if are_numbers(distinct):
+        return True
+    if position > 0 and are_numbers(distinct, with_units=True):
+        warn(
+            f"Column {sheet.name(position)} holds numbers with text, such as "
+            f"{distinct[0]!r}, and was passed through. Remove the text to fill it."
+        )
+    return False
 
 
-def _first_if_ids(sheet: Sheet) -> list[int]:
+def _are_codes(integers: list[str]) -> bool:
+    """Whether they have one length, and some a leading zero, as postcodes do."""
+    has_zeros = any(x[0] == "0" and len(x) >= _MIN_CODE_DIGITS for x in integers)
+    return has_zeros and len(set(map(len, integers))) == 1
+
+
+def _first_if_ids(sheet: Sheet) -> set[int]:
     """The first column, if it has no name, or a distinct integer on each line."""
     if sheet.header is None or (sheet.origin and sheet.origin.levels):
-        return []
-    titles, cells = sheet.titles, sheet.without_gaps().cells
+        return set()
+    titles, sheet = sheet.titles, sheet.without_gaps()
     # A workbook can have a margin.
     k = next(k for k, x in enumerate(titles) if x or (sheet.text(k) != "").any())
-    text = sheet._replace(cells=cells).text(k)
-    is_whole = text.str.fullmatch(r"\d+")
-    if is_called_total(text.iloc[-1:]):
-        is_whole = is_whole.iloc[:-1]
-    is_index = text.is_unique and is_whole.all() and len(titles) > k + 2
-    return [k] * bool(is_index or not titles[k])
-
-
-def _serial_dates(sheet: Sheet) -> list[int]:
-    """Columns that are named as dates, and hold a spreadsheet's numbers for them."""
-    named = (k for k, x in enumerate(sheet.titles) if _DATE_NAME.search(x))
-    serials = {k: pd.to_numeric(sheet.text(k), errors="coerce").dropna() for k in named}
-    return [k for k, x in serials.items() if len(x) and x.between(*_SERIALS).all()]
+    text = sheet.text(k)
+    text = text.iloc[:-1] if is_called_total(text.iloc[-1:]) else text
+    is_index = text.is_unique and text.str.isdecimal().all() and len(titles) > k + 2
+    return {k} if is_index or not titles[k] else set()
 
 
 def _with_levels(typed: pd.Series, old: pd.Series, new: pd.Series) -> Any:

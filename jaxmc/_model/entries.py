@@ -1,5 +1,6 @@
 """Labelled entries, checked and numbered."""
 
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -186,11 +187,12 @@ def _warn_of_twins(ids: pd.Index, n_known: int) -> None:
     for k, x in enumerate(ids.tolist()):
         if isinstance(x, str):
             key = " ".join(unicodedata.normalize("NFKC", x).casefold().split())
+            key = re.sub(r"^(-?\d+)\.0+$", r"\1", key) if key.endswith("0") else key
             if first.setdefault(key, x) != x and k >= n_known:
                 twins.append((first[key], x))
     if twins:
         warn(
-            "The ids {!r} and {!r} differ only in spaces, letter case or the form of a "
-            "character, and count as two ({:,} such in all). If they are one, write "
-            "them alike.".format(*twins[0], len(twins))
+            "The ids {!r} and {!r} differ only in spaces, letter case, a final .0 or "
+            "the form of a character, and count as two ({:,} such in all). If they are "
+            "one, write them alike.".format(*twins[0], len(twins))
         )

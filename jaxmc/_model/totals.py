@@ -10,8 +10,8 @@ import pandas as pd
 from jaxmc._host.warnings import warn
 
 _LABEL = re.compile(
-    r"\b(total\w*|totaal|sum|summe|summa|somme|suma|\w*gesamt|all|overall|итого|всего"
-    r"|合計|合计|总计)\b",
+    r"\b(total(s|es?)?|totaal|sum|summe|summa|somme|suma|\w*gesamt|all|overall|итого"
+    r"|всего|合計|合计|总计)\b",
     re.IGNORECASE,
 )
 # A looser match would catch more coarsely rounded totals, and more coincidences.
@@ -19,6 +19,9 @@ _RTOL = 1e-3
 # A row that is not called a total needs this many sums, each of this many terms. With
 # fewer, small tables of whole numbers would have totals by chance.
 _MIN_SUMS, _MIN_TERMS = 2, 3
+# A hole may hide this many times its column's largest value. More would catch the
+# totals of very skewed columns, and more rows that are merely large.
+_MAX_HIDDEN = 2
 
 
 def totals_row(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> int | None:
@@ -45,14 +48,18 @@ def is_called_total(labels: Iterable[Any]) -> bool:
 
 def holds_sums(row: np.ndarray, others: np.ndarray, is_called_so: bool) -> bool:
     """Most of its cells must fit, since rates and years have no sensible sum."""
-    is_hole, terms = np.isnan(others), np.sum(np.abs(others) > 0, axis=0)
+    sizes = np.nan_to_num(np.abs(others))
+    terms, largest = np.sum(sizes > 0, axis=0), sizes.max(axis=0, initial=0)
     with np.errstate(over="ignore", invalid="ignore"):
         sums = np.nansum(others, axis=0)
         is_sum = np.isclose(row, sums, rtol=_RTOL, atol=0) & (terms > 1) & (sums != 0)
         # A total may include the values that are missing from its column.
-        is_above = (row > sums) & ~(others < 0).any(0) & (terms > 1)
-    fits, given = is_sum | (is_hole.any(0) & is_above), np.sum(np.abs(row) > 0)
+        hidden = _MAX_HIDDEN * largest * np.isnan(others).sum(axis=0)
+        is_above = (sums < row) & (row <= sums + hidden) & ~(others < 0).any(axis=0)
+    has_terms = terms >= _MIN_TERMS
+    fits, given = is_sum | (is_above & has_terms), np.sum(np.abs(row) > 0)
     if is_called_so:
         return bool(2 * fits.sum() >= given > 0)
-    is_exact = is_sum & (terms >= _MIN_TERMS)
+    # Small whole numbers of both signs often add up to one of them by chance.
+    is_exact = is_sum & has_terms & (np.abs(row) > largest)
     return bool(2 * fits.sum() > given and is_exact.sum() >= _MIN_SUMS)
