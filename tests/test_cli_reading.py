@@ -16,6 +16,7 @@ from jaxmc._cli.entries import read_entries, read_pairs
 from jaxmc._cli.grids import Dialect
 from jaxmc._cli.wide import Roles, read_wide
 from jaxmc._model.entries import number_entries
+from jaxmc._model.totals import totals_row
 
 CLEAN = "name,a,b\nP1,1137.96,-23.05\nP2,2,\nP3,4.5,1\n"
 VALUES = [[1137.96, -23.05], [2, np.nan], [4.5, 1]]
@@ -61,6 +62,10 @@ SPELLINGS = {
     "grouped by spaces": CLEAN.replace("1137", "1 137"),
     "grouped by no-break spaces": CLEAN.replace("1137", "1\u202f137"),
     "grouped by points": CLEAN.translate({44: ";", 46: ","}).replace("1137", "1.137"),
+    "spaces after quotes": CLEAN.replace("P1", '"P1" ').replace("name", '"a,\nb" '),
+    "spaces and tabs": CLEAN.replace("2,\n", "2,NA\n")
+    .replace(",", " \t", 5)
+    .replace(",", " "),
     "two colons": CLEAN.replace(",", "::"),
 }
 
@@ -141,10 +146,69 @@ def test_ids_that_look_alike_are_named(twin):
         assert number_entries(["user 0", twin, "b"], [1, 1, 1], [1, 2, 3]).shape[0] == 3
 
 
-def test_serial_dates_and_codes_are_labels_unless_the_labels_are_named():
-    path = write("a,due_date,zip,pay\n1.5,44265,02139,44265\n2.5,44266,10001,50000\n")
-    assert table(path).select_dtypes(float).columns.tolist() == ["a", "pay"]
-    assert read_wide(path, Dialect(), Roles(["a"])).is_numeric.sum() == 3
+def test_an_id_with_a_final_zero_is_named():
+    with pytest.warns(RuntimeWarning, match=r"'101' and '101.0' differ .*\(1 such"):
+        number_entries(["101", "101.0", "1010", "10.10", "10.1"], [1] * 5, [1] * 5)
+
+
+def test_codes_are_labels_unless_the_labels_are_named():
+    path = write("a,zip,b\n1.5,02139,1\n2.5,10001,2\n")
+    assert table(path).zip.tolist() == ["02139", "10001"]
+    assert read_wide(path, Dialect(), Roles(["a"])).is_numeric.sum() == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,income_to_date,day\nx,44265,45100\ny,45900,43000\n",
+        "name,month,bearing,a,b\nx,01,090,1,2\ny,12,270,3,4\n",
+        "name,a,b\nx,0450,1\ny,12,2\n",
+        "name,a,b\nx,00450,00010\ny,12000,00200\n",
+    ],
+)
+def test_ordinary_numbers_are_no_labels(text):
+    expected = pd.read_csv(write(text), index_col=0)
+    assert np.array_equal(table("in.csv").select_dtypes(float), expected)
+
+
+@pytest.mark.parametrize(
+    "last, others",
+    [
+        (("Total", 45, 44), [[44, 46], [np.nan, 45], [47, np.nan], [43, 45]]),
+        (("Total", 900, 700), [[4, 6], [np.nan, 5], [7, np.nan], [3, 5], [1, 2]]),
+        (("x", 1, -1), [[2, -1], [-2, 1], [1, -1]]),
+    ],
+)
+def test_ordinary_rows_are_no_totals(last, others):
+    frame = pd.DataFrame([*others, last[1:]], [*range(len(others)), last[0]])
+    assert totals_row("it", frame, frame.to_numpy(float)) is None
+
+
+def test_a_quotation_within_a_cell_is_named():
+    text = 'a,"Weird Al" Yankovic,1\nb,"say ""x"", ""y"" z",2\n'
+    with pytest.warns(RuntimeWarning, match='"Weird Al" Yankovic.* --no-quotes'):
+        assert entries(text)[1] == ["Weird Al Yankovic", 'say "x", "y" z']
+
+
+@pytest.mark.parametrize("text", ['b,"x,2\nc,12" y,3\n', 'b,"x,2\n', 'b,"x,2'])
+def test_an_open_quotation_between_commas_is_an_error(text):
+    with pytest.raises(ValueError, match="on line 2 .* --no-quotes"):
+        entries("a,x,1\n" + text)
+
+
+def test_the_names_tell_the_separator():
+    assert entries("u i r\na x 3,5\nb y 4,5\n", "u,i,r")[2] == [3.5, 4.5]
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_whole_numbers_without_holes_reach_parquet_as_integers(kind):
+    k = np.arange(12)
+    given = pd.DataFrame({"id": k + 7, "n": k**2, "x": k + 0.5, "zip": "0100"})
+    given["holed"] = np.where(k == 3, np.nan, k)
+    write_to = given.to_csv if kind == "csv" else given.to_excel
+    write_to(f"in.{kind}", index=False)
+    assert main(f"complete --no-cache --quiet in.{kind} -o o.parquet".split()) == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("o.parquet").drop(3), given.drop(3))
 
 
 def test_a_short_line_is_named():

@@ -1,5 +1,6 @@
 """A file's cells, in the format that its name gives, and not yet interpreted."""
 
+import array
 import bz2
 import collections
 import csv
@@ -78,31 +79,36 @@ def _content(path: Path) -> io.BytesIO:
 
 def text_grid(path: Path, dialect: Dialect) -> Grid:
     """The records, without blank lines or the fences of a Markdown code block."""
+    flat, widths, lines, mark = _parse(path, dialect)
+    offsets, columns = np.cumsum(widths) - widths, np.arange(widths.max(initial=0))
+    kept, is_lone = widths > 1, widths == 1
+    kept[is_lone] = [x.strip()[:3] not in ("", "```") for x in flat[offsets[is_lone]]]
+    memory.require(17 * kept.sum() * len(columns), "Reading it", "See --separator.")
+    positions = offsets[kept, None] + columns
+    positions[columns >= widths[kept, None]] = -1
+    return Grid(flat[positions], lines[kept], widths[kept], mark)
+
+
+def _parse(path: Path, dialect: Dialect) -> tuple[np.ndarray, Any, Any, str]:
+    """All cells and then an empty one; each record's width and line; the separator."""
     csv.field_size_limit(2**31 - 1)
     with io.TextIOWrapper(_content(path), dialect.encoding or "utf-8", newline="") as f:
         # With one more line, a quotation that never closes always spans several.
         lines = [f.readline().removeprefix("\ufeff"), *f, ""][dialect.skip_rows :]
     head = lines[:HEAD_LINES]
     mark = dialect.separator or max(_SEPARATORS, key=lambda x: _score(head, x, dialect))
-    # One list of all cells, since a list for each record keeps the collector busy.
-    flat, cell_ends, line_ends = [""], [1], [0]
+    # A list for each record would keep the garbage collector busy.
+    flat, widths, ends = [], [], array.array("q", [0])
     for record in (records := _records(lines, mark, dialect)):
         flat += record
-        cell_ends.append(len(flat))
-        line_ends.append(records.line_num)
-    offsets, widths = np.array(cell_ends[:-1], int), np.diff(cell_ends)
-    starts = np.array(line_ends)
+        widths.append(len(record))
+        ends.append(records.line_num)
     if dialect.quotes and len(mark) == 1:
-        _check_quotes(path, lines, starts, mark, dialect)
-    kept, is_single = widths > 1, widths == 1
-    kept[is_single] = [
-        flat[k].strip()[:3] not in ("", "```") for k in offsets[is_single]
-    ]
-    columns = np.arange(widths.max(initial=0))
-    memory.require(17 * kept.sum() * len(columns), "Reading it", "See --separator.")
-    positions = (offsets[kept, None] + columns) * (columns < widths[kept, None])
-    cells = np.fromiter(flat, object, len(flat))[positions]
-    return Grid(cells, starts[:-1][kept] + dialect.skip_rows + 1, widths[kept], mark)
+        _check_quotes(path, lines, np.array(ends), mark, dialect)
+    del lines
+    flat.append("")
+    numbers = np.array(ends[:-1]) + dialect.skip_rows + 1
+    return np.fromiter(flat, object, len(flat)), np.array(widths, int), numbers, mark
 
 
 def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> Any:
@@ -133,18 +139,17 @@ def _check_quotes(
 ) -> None:
     """A quotation mark that is part of a cell's text is lost, and can join lines."""
     remedy = "If such marks are part of the text, pass --no-quotes."
-    first = dialect.skip_rows + 1
     for k in np.flatnonzero(np.diff(starts) > 1):
         if _is_joined(lines[starts[k] : starts[k + 1]], mark, dialect):
             raise ValueError(
-                f"a quotation mark that opens a cell on line {first + starts[k]} does "
-                f"not close at that cell's end. {remedy} See also --separator."
+                f"a quotation on line {starts[k] + dialect.skip_rows + 1} does not "
+                f"close at its cell's end. {remedy} See also --separator."
             )
     # A cell that starts with a quotation and goes on, as in "Weird Al" Yankovic.
     m, text = re.escape(mark), "".join(lines)
-    pattern = rf'"(?<![^{m}\r\n]")[^"\s{m}][^"\r\n]*"(?! *{m}) *[^"\s]'
+    pattern = rf'"(?<![^{m}\r\n]")[^"\s{m}][^"\r\n]*"(?! *{m}) *[^"\s]+'
     if found := re.search(pattern, text):
-        warn(f"{path}: {found[0]}… is read without its quotation marks. {remedy}")
+        warn(f"{path}: the cell that starts {found[0][:40]} loses its quotes. {remedy}")
 
 
 def _is_joined(lines: list[str], mark: str, dialect: Dialect) -> bool:

@@ -28,7 +28,6 @@ Writer = Callable[[Any], object]
 # The limits of the .xlsx format: its shape, less one row for the header; the length of
 # a text; and the integers that a spreadsheet does not round.
 _WORKBOOK_SHAPE, _MAX_CELL_LENGTH, _MAX_INTEGER = (1_048_575, 16_384), 32_767, 10**15
-_INTEGER = "0|-?[1-9][0-9]*"  # as text that an integer gives back unchanged
 _FORMULA = r"\s*[-=+@]\s*\S"
 
 
@@ -194,13 +193,7 @@ def _parquet(sheet: Sheet) -> Writer:
     names = pd.Index([sheet.name(k) for k in range(frame.shape[1])])
     frame = frame.astype({k: np.int64 for k in sheet.whole if frame[k].dtype == float})
     for k in np.flatnonzero(frame.dtypes == "object").tolist():
-        column = frame[k] if origin else frame[k].mask(frame[k].isin([""]))
-        if (
-            format_of(sheet.path) == "text"
-            and column.str.fullmatch(_INTEGER, na=False).all()
-        ):
-            with contextlib.suppress(OverflowError):
-                column = column.astype(np.int64)
+        column = frame[k] if origin else _typed(frame[k])
         try:
             pyarrow.array(column, from_pandas=True)
         except (pyarrow.ArrowException, OverflowError):  # it has several types
@@ -227,6 +220,14 @@ def _parquet(sheet: Sheet) -> Writer:
             pyarrow.parquet.write_table(table, file)
 
     return write
+
+
+def _typed(labels: pd.Series) -> pd.Series:
+    """Ids become integers where those are spelled the same, and empty text a null."""
+    if labels.astype(str).str.fullmatch("0|-?[1-9][0-9]*", na=False).all():
+        with contextlib.suppress(OverflowError):
+            return labels.astype(np.int64)
+    return labels.mask(labels.isin([""]))
 
 
 def _array(save: Callable[[Any, np.ndarray], object], sheet: Sheet) -> Writer:
