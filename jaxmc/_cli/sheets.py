@@ -1,51 +1,60 @@
-"""Any file as a header and a grid of cells, not yet interpreted."""
+"""Any file as a header and the cells below it."""
 
-import csv
-import itertools
-import zipfile
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.io
-import scipy.sparse
 
+from jaxmc._cli import grids
+from jaxmc._cli.grids import Dialect, format_of
+from jaxmc._host.warnings import warn
 from jaxmc._model.sides import text_id
-from jaxmc._model.tables import require_dense
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-# More lines find a header below longer titles, but each is split by every separator.
-_HEAD_LINES = 50
-
-# The first lines that hold anything, by number, as each separator would split them.
-Heads = dict[str, dict[int, list[str]]]
-# Finds the separator, the first line that counts, and whether that is a header.
-Locate = Callable[[Heads], tuple[str, int, bool]]
+# The first records that hold anything, as text, by their line.
+Head = dict[int, list[str]]
+# Finds the first line that counts, and whether that is a header.
+Locate = Callable[[Head], tuple[int, bool]]
 
 
-class Dialect(NamedTuple):
-    """What the user said about the files; None where the file itself can tell."""
+class Origin(NamedTuple):
+    """What a Parquet file has besides its cells."""
 
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8-sig"
-    skip_rows: int = 0
-    missing: tuple[str, ...] = ()
-    sheet: str | None = None
+    rows: pd.Index
+    columns: pd.Index
+    schema: Any
+    levels: int  # the first columns of the cells, which show the index
 
 
 class Sheet(NamedTuple):
     path: Path
-    header: list[str] | None
+    header: list[Any] | None
     cells: pd.DataFrame  # as typed, indexed by line number; columns count from 0
+    origin: Origin | None = None
+    whole: Sequence[int] = ()  # columns that had no type and no hole, and hold integers
+
+    @property
+    def titles(self) -> list[str]:
+        return [text_id(x).strip() for x in self.header or ()]
 
     def text(self, position: int) -> pd.Series:
         return as_text(self.cells[position])
 
     def name(self, position: int) -> str:
-        return text_id((self.header and self.header[position].strip()) or position + 1)
+        title = self.header and text_id(self.header[position]).strip()
+        return title or str(position + 1)
+
+    def without_gaps(self) -> "Sheet":
+        """Without empty rows and last columns, where those hold no place."""
+        if format_of(self.path) not in ("text", ".xlsx"):
+            return self
+        cells = self.cells.to_numpy()
+        is_used = cells[:, 0] != ""
+        is_used[~is_used] = (cells[~is_used] != "").any(axis=1)
+        width = len(self.header or ()) or np.flatnonzero((cells != "").any(0))[-1] + 1
+        return self._replace(cells=self.cells[is_used].iloc[:, :width])
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -53,124 +62,99 @@ def as_text(column: pd.Series) -> pd.Series:
 
 
 def read_sheet(path: Path, dialect: Dialect, locate: Locate) -> Sheet:
-    kind = path.suffix.lower()
-    if kind in _WITHOUT_TITLES:
-        frame = _library_call(_WITHOUT_TITLES[kind], path)
-        header = None if kind != ".parquet" else [str(name) for name in frame.columns]
-        frame.index, frame.columns = np.arange(len(frame)) + 1, range(frame.shape[1])
-        return Sheet(path, header, frame)
-    read = _read_workbook if kind == ".xlsx" else _read_text
-    cells, has_header = read(path, dialect, locate)
-    cells.index += 1
-    # Spreadsheets leave empty rows, and empty columns.
-    is_filled = cells.apply(lambda column: as_text(column) != "")
-    width = np.flatnonzero(is_filled.any(axis=0)).max() + 1
-    cells = cells.iloc[is_filled.any(axis=1).to_numpy(), :width]
-    if not has_header:
-        return Sheet(path, None, cells)
-    if len(cells) == 1:
+    with reading(path):
+        if (kind := format_of(path)) == ".parquet":
+            return _parquet_sheet(path)
+        if kind in grids.ARRAYS:
+            return Sheet(path, None, _counted(grids.array_grid(path)))
+        read = grids.workbook_grid if kind == ".xlsx" else grids.text_grid
+        cells, lines, widths, separator = read(path, dialect)
+    is_filled = cells != ""
+    if not len(used := np.flatnonzero(is_filled.any(axis=1))):
+        raise ValueError(f"{path} is empty.")
+    head = {
+        int(lines[k]): [str(x).strip() for x in cells[k, : widths[k]]]
+        for k in used[: grids.HEAD_LINES]
+    }
+    line, has_header = locate(head)
+    top = int(lines.searchsorted(line))
+    header, width = None, widths[top]
+    if has_header:
+        # Between commas, a decimal comma would look like a missing corner.
+        corner = [""] * (separator != "," and lacks_corner(head, line))
+        width = np.flatnonzero(is_filled[top:, : len(corner) + width].any(0))[-1] + 1
+        header, top = [*corner, *cells[top]][:width], top + 1
+    elif top == used[0]:
+        top = 0  # without a header, an empty row at the top is data
+    if not len(used := used[used >= top]):
         raise ValueError(f"{path} has no rows below its header.")
-    return Sheet(path, [str(name) for name in cells.iloc[0]], cells.iloc[1:])
+    # A line of another width may have lost or gained a separator.
+    if len(long := lines[used][is_filled[used, width:].any(axis=1)]):
+        raise ValueError(
+            f"{path}, line {long[0]} has more than the {width} cells of the table's "
+            "first line. See --separator and --skip-rows."
+        )
+    if len(short := lines[used][widths[used] < width]):
+        warn(
+            f"{path}, line {short[0]} has fewer than {width} cells ({len(short):,} "
+            "such in all). Its last ones are taken to be empty."
+        )
+    rows = slice(top, used[-1] + 1)
+    frame = pd.DataFrame(cells[rows, :width], lines[rows], dtype=object, copy=False)
+    return Sheet(path, header, frame)
 
 
-def read_matrix_market(path: Path) -> Any:
-    return _library_call(_market, path)
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file. All become one line."""
+    if grids.suffixes(path)[0] in (".xls", ".ods"):
+        raise ValueError(f"{path} is in a format that is not read. Save it as .xlsx.")
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} cannot be read as text ({error}). Name its encoding with "
+            "--encoding, such as cp1252 or utf-16."
+        ) from None
+    except (MemoryError, ImportError, FileNotFoundError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} cannot be read: {error}") from None
 
 
-def lacks_corner(head: dict[int, list[str]], line: int) -> bool:
+@contextlib.contextmanager
+def naming_sheets(path: Path, dialect: Dialect) -> Iterator[None]:
+    """A first sheet that holds no table may be a cover note."""
+    try:
+        yield
+    except ValueError as error:
+        if format_of(path) != ".xlsx" or dialect.sheet is not None:
+            raise
+        with reading(path):
+            names = grids.workbook(path).sheetnames
+        listed = ", ".join(map(repr, names))
+        advice = f" That is on the first of its sheets, {listed}. See --sheet."
+        raise ValueError(f"{error}{advice * (len(names) > 1)}") from None
+
+
+def lacks_corner(head: Head, line: int) -> bool:
     """Whether a line is one field short of all below it, as R writes a header."""
     below = [x for k, x in head.items() if k > line]
     return bool(below) and all(len(x) == len(head[line]) + 1 and x[-1] for x in below)
 
 
-def _read_text(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]:
-    try:
-        with path.open(encoding=dialect.encoding) as file:
-            lines = itertools.islice(enumerate(file), dialect.skip_rows, None)
-            filled = ((k, text) for k, text in lines if text.strip(" \t;,|\n"))
-            head = dict(itertools.islice(filled, _HEAD_LINES))
-        if not head:
-            raise ValueError(f"{path} is empty.")
-        heads = {
-            mark: {k: _fields(text, mark) for k, text in head.items()}
-            for mark in ([dialect.separator] if dialect.separator else _SEPARATORS)
-        }
-        separator, line, has_header = locate(heads)
-        # Between commas, a decimal comma would look like a missing corner.
-        split = heads[separator]
-        is_short = has_header and separator != "," and lacks_corner(split, line)
-        cells = pd.read_csv(
-            path,
-            sep=r"\s+" if separator == " " else separator,
-            encoding=dialect.encoding,
-            skiprows=line + is_short,
-            header=None,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path} cannot be read as text ({error}). Name its encoding with "
-            "--encoding, such as cp1252 or utf-16."
-        ) from None
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise ValueError(f"{path}: {error} See --separator and --skip-rows.") from None
-    if is_short:
-        cells = pd.concat([pd.DataFrame([["", *split[line]]]), cells])
-    return cells.set_axis(np.arange(len(cells)) + line), has_header
+def _parquet_sheet(path: Path) -> Sheet:
+    frame, schema = grids.parquet_frame(path)
+    index = frame.index
+    is_plain = index.names == [None] and index.equals(pd.RangeIndex(len(index)))
+    labels = index.to_frame(index=False).iloc[:, : 0 if is_plain else None]
+    names = ["" if x is None else x for x in index.names[: labels.shape[1]]]
+    cells = pd.concat([labels, frame.reset_index(drop=True)], axis=1, ignore_index=True)
+    origin = Origin(index, frame.columns, schema, len(names))
+    return Sheet(path, list(map(str, [*names, *frame])), _counted(cells), origin)
 
 
-def _fields(text: str, separator: str) -> list[str]:
-    text = text.strip() if separator == " " else text
-    return next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-
-
-def _read_workbook(path: Path, dialect: Dialect, locate: Locate) -> tuple[Any, bool]:
-    options: Any = {"header": None, "dtype": object, "na_filter": False}
-    cells = _library_call(
-        lambda path: pd.read_excel(
-            path, dialect.sheet or 0, engine="openpyxl", **options
-        ),
-        path,
-    ).iloc[dialect.skip_rows :]
-    lines = ((k, as_text(row).tolist()) for k, row in cells.iterrows())
-    head = dict(itertools.islice(((k, x) for k, x in lines if any(x)), _HEAD_LINES))
-    if not head:
-        raise ValueError(f"{path} is empty.")
-    _, line, has_header = locate({",": head})
-    return cells.loc[line:], has_header
-
-
-def _library_call(read: Callable[[Path], Any], path: Path) -> Any:
-    try:
-        return read(path)
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} cannot be read as {path.suffix}: {error}") from None
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    frame = pd.read_parquet(path)
-    has_labels = any(frame.index.names) or frame.index.dtype.kind != "i"
-    return frame.reset_index(drop=not has_labels)
-
-
-def _market(path: Path) -> Any:
-    return scipy.io.mmread(path, spmatrix=False)
-
-
-def _dense_market(path: Path) -> pd.DataFrame:
-    matrix = _market(path)
-    if not scipy.sparse.issparse(matrix):
-        return pd.DataFrame(matrix)
-    require_dense(matrix.shape)
-    values = pd.Series(matrix.data).groupby([matrix.row, matrix.col]).mean().unstack()
-    return values.reindex(index=range(matrix.shape[0]), columns=range(matrix.shape[1]))
-
-
-_WITHOUT_TITLES: dict[str, Callable[[Path], Any]] = {
-    ".parquet": _parquet,
-    ".npy": lambda path: pd.DataFrame(np.load(path)),
-    ".mtx": _dense_market,
-}
+def _counted(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.empty:
+        raise ValueError("it has no cells.")
+    return frame.set_axis(np.arange(len(frame)) + 1)
