@@ -24,10 +24,11 @@ from jaxmc._cli.writing import check_format, check_outputs, write_all
 from jaxmc._host.warnings import warn, warnings_once
 from jaxmc._model.columns import warn_of_holes
 from jaxmc._model.drawing import check_draws, draw_tables
+from jaxmc._model.extremes import warn_of_extremes
 from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
 from jaxmc._model.model import Model, load
 from jaxmc._model.options import FitOptions
-from jaxmc._model.scaling import find_scaling, wants_scaling
+from jaxmc._model.scaling import wants_scaling
 from jaxmc._model.sides import text_id
 from jaxmc._model.tables import require_dense, statuses_like
 
@@ -173,7 +174,7 @@ def _as_it_is(args: argparse.Namespace, wide: Wide) -> list[pd.DataFrame]:
     """The results for a table without holes."""
     table = read_table(wide.table, FitOptions())
     # This names a value that seems to mark the missing cells.
-    find_scaling(table.entries, wants_scaling(table.entries), True, None)
+    warn_of_extremes(table.entries, wants_scaling(table.entries), "huber")
     warn_of_holes(table.frame.iloc[:, table.other_positions])
     status = statuses_like(table, np.empty(table.entries.shape, object), table.frame)
     names = ["", *_extras(args), *[""] * (args.draws or 0)]
