@@ -2,8 +2,12 @@ PYTHON ?= python3
 # The variable lets pyenv's shims find that version, and does nothing without pyenv.
 PYTHON_colab ?= PYENV_VERSION=3.13 python3.13
 PYTHON_newest ?= PYENV_VERSION=3.12 python3.12
-# What the matrix runs.
+# Colab's JAX, and the oldest that jaxmc supports, which Colab's users can still pin.
+JAX_colab := 0.11.1
+JAX_oldest := 0.7.2
+# What test-versions runs, and where.
 TESTS ?= tests
+VERSIONS ?= oldest colab newest lowest
 
 BIN := .venv/bin
 UV := $(BIN)/uv
@@ -12,7 +16,7 @@ export UV_COMPILE_BYTECODE := 1
 PYTEST := pytest -q -n 2 --dist worksteal
 EXECUTE := python .ci/notebooks.py
 
-.PHONY: demo test notebooks wheel matrix matrix-tests benchmark reference
+.PHONY: demo test notebooks wheel matrix matrix-tests test-versions gpu-check benchmark reference
 
 demo: .venv/demo.installed
 	$(BIN)/python experiments/movielens.py build/demo
@@ -32,12 +36,14 @@ notebooks: .venv/test.installed
 wheel: $(UV)
 	PYTHON=$(PYTHON) sh .ci/wheel.sh
 
-matrix: matrix-tests
+matrix: test-versions .venvs/colab/installed
 	.venvs/colab/bin/$(EXECUTE) build/colab
 
-matrix-tests: .venvs/colab/installed .venvs/newest/installed
-	.venvs/colab/bin/$(PYTEST) $(TESTS)
-	.venvs/newest/bin/$(PYTEST) $(TESTS)
+test-versions matrix-tests: $(VERSIONS:%=.venvs/%/installed)
+	for name in $(VERSIONS); do .venvs/$$name/bin/$(PYTEST) $(TESTS) || exit; done
+
+gpu-check: .venvs/device/installed
+	.venvs/device/bin/python experiments/device_check.py build/device-check.md
 
 benchmark: .venv/test.installed .peers/installed
 	$(BIN)/python experiments/benchmark.py
@@ -55,9 +61,10 @@ $(UV):
 	touch $@
 
 # Colab's packages go in first. Installing jaxmc must leave each of them as it is.
-.venvs/colab/installed: pyproject.toml .ci/colab.txt | $(UV)
+.venvs/colab/installed .venvs/oldest/installed: pyproject.toml .ci/colab.txt | $(UV)
 	$(PYTHON_colab) -m venv --clear --without-pip $(@D)
-	$(UV) pip install --quiet --python $(@D) --requirement .ci/colab.txt
+	$(UV) pip install --quiet --python $(@D) --requirement .ci/colab.txt \
+		jax==$(JAX_$(notdir $(@D))) jaxlib==$(JAX_$(notdir $(@D)))
 	$(UV) pip freeze --quiet --python $(@D) > $(@D)/before.txt
 	$(UV) pip install --quiet --python $(@D) --editable ".[all]"
 	! $(UV) pip freeze --quiet --python $(@D) | grep -vxFf - $(@D)/before.txt
@@ -68,6 +75,23 @@ $(UV):
 .venvs/newest/installed: pyproject.toml | $(UV)
 	$(PYTHON_newest) -m venv --clear --without-pip $(@D)
 	$(UV) pip install --quiet --python $(@D) --editable ".[test]"
+	touch $@
+
+# The lowest version that pyproject.toml allows of each dependency.
+.venvs/lowest/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(UV) pip compile --quiet --python $(@D) --resolution lowest-direct --extra all \
+		--no-deps pyproject.toml > $(@D)/lowest.txt
+	$(UV) pip install --quiet --python $(@D) --constraint $(@D)/lowest.txt \
+		--editable ".[test]"
+	touch $@
+
+# It sees the packages of $(PYTHON), and so the JAX that is set up for the accelerator.
+.venvs/device/installed: pyproject.toml
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+		> "$$(echo $(@D)/lib/*/site-packages)/outer.pth"
+	$(@D)/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@
 
 .peers/installed: experiments/peers/install.sh

@@ -43,6 +43,7 @@ if typing.TYPE_CHECKING:
     from jaxmc._tuning.hyperparameters import Hyperparameter
     from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
     from jaxmc._tuning.risk import Risk, estimate_risk
+    from jaxmc._tuning.studies import tune_many
     from jaxmc._tuning.tune import Tuned, tune
     from jaxmc._tuning.tuner import Tuner, TunerState
     from jaxmc._tuning.validation import Params, validation_loss
@@ -104,6 +105,7 @@ __all__ = [
     "svt",
     "theory",
     "tune",
+    "tune_many",
     "uniform_weights",
     "validation_loss",
     "weighted_prox",
@@ -150,6 +152,7 @@ _NAMES = {
     "_tuning.hyperparameters": ("Hyperparameter",),
     "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),
     "_tuning.risk": ("Risk", "estimate_risk"),
+    "_tuning.studies": ("tune_many",),
     "_tuning.tune": ("Tuned", "tune"),
     "_tuning.tuner": ("Tuner", "TunerState"),
     "_tuning.validation": ("Params", "validation_loss"),

@@ -293,3 +293,18 @@ def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):
     sols = jax.jit(jax.vmap(solve))(np.array([5.0, 50.0, 500.0]))
     assert sols.rank.tolist() == [5, 50, 128] and sols.steps.tolist() == [7, 14, 14]
     assert sols.converged.tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("chunk", [None, 2])
+def test_many_searches_end_where_each_would_alone(chunk):
+    def scaled(unit):
+        return [obs.with_values(obs.values * unit) for obs in (TRAIN, HELD_OUT)]
+
+    units = np.array([1.0, 8.0, 0.125])
+    states = jaxmc.tune_many(*jax.vmap(scaled)(units), chunk=chunk)
+    alone = tune()
+    assert states.done.all() and states.solution.converged.all()
+    assert np.allclose(states.params.lam / units, alone.lam, rtol=1e-3)
+    assert np.allclose(states.loss / units, alone.loss, rtol=1e-4)
+    with pytest.raises(ValueError, match="leading axis"):
+        jaxmc.tune_many(TRAIN, HELD_OUT)

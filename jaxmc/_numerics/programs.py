@@ -27,8 +27,13 @@ _small: collections.OrderedDict = collections.OrderedDict()
 _lock = threading.Lock()
 
 
-def program(*static: str, is_small: bool = False) -> Callable[[Callable], Any]:
-    """Compile a function of positional arguments, of which those named are static."""
+def program(
+    *static: str, is_small: bool = False, is_hot: bool = False
+) -> Callable[[Callable], Any]:
+    """Compile a function of positional arguments, of which those named are static.
+
+    A hot one is called so often that it is optimised, however tiny its arrays.
+    """
 
     def decorate(function: Any) -> Any:
         names = list(inspect.signature(function).parameters)
@@ -38,7 +43,7 @@ def program(*static: str, is_small: bool = False) -> Callable[[Callable], Any]:
         def call(*args: Any) -> Any:
             traced = [x for k, x in enumerate(args) if k not in positions]
             leaves, structure = jax.tree.flatten(traced)
-            is_quick = _is_tiny(leaves) and _is_top_level(leaves)
+            is_quick = not is_hot and _is_tiny(leaves) and _is_top_level(leaves)
             arrays = tuple((np.shape(x), getattr(x, "dtype", None)) for x in leaves)
             key = function, is_quick, structure, arrays, *(args[k] for k in positions)
             kept, limit = (_small, _MAX_SMALL) if is_small else (_large, _MAX_LARGE)

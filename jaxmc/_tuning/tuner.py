@@ -137,7 +137,7 @@ class Tuner:
         """`init`, and then `update` until done."""
         check_held_out(train, held_out)
         state = self.init(train, start)
-        return _run(self._static(), state, train, held_out, max_evaluations)
+        return resume(self._static(), state, train, held_out, max_evaluations)
 
     def _static(self) -> "Tuner":
         """Without what the state holds, lest other values of it compile anew."""
@@ -322,7 +322,7 @@ def _update(
 
 
 @program("tuner")
-def _run(
+def resume(
     tuner: Tuner,
     state: TunerState,
     train: Observations,
