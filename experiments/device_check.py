@@ -87,8 +87,9 @@ def main(path):
     passed, outcome = run_tests()
     device = jax.devices()[0]
     lines = [
-        f"{jax.device_count()} x {device.device_kind} ({device.platform}), jax "
-        f"{jax.__version__}, Python {platform.python_version()}, {os.cpu_count()} cores",
+        f"{jax.device_count()} x {device.device_kind} ({device.platform}), "
+        f"jax {jax.__version__}, Python {platform.python_version()}, "
+        f"{os.cpu_count()} cores",
         "",
         *(f"- {line}" for line in outcome),
         "",

@@ -56,14 +56,15 @@ PATHS = {
 
 
 def faults(function, *arguments):
-    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    traced = jax.jit(function).trace(*arguments)
+    if callbacks := re.findall(r"\w+_callback|debug_print", str(traced.jaxpr)):
+        return callbacks
+    lowered = traced.lower(lowering_platforms=("cuda",))
     lines = lowered.as_text().splitlines()
     products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
     rounded = [line for line in products if "[HIGHEST, HIGHEST]" not in line]
-    return rounded + [
-        x for x in lines if re.search(r"custom_call @\w*(callback|lapack)", x)
-    ]
+    return rounded + [x for x in lines if "@lapack" in x]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -81,7 +82,8 @@ def test_no_host_callback_and_no_product_at_default_precision(name, without_x64)
 
 
 def test_both_faults_would_be_found():
-    def careless(x):
-        return jax.pure_callback(np.sin, jax.ShapeDtypeStruct((2, 2), x.dtype), x @ x)
+    def on_host(x):
+        return jax.pure_callback(np.sin, jax.ShapeDtypeStruct((2, 2), x.dtype), x)
 
-    assert len(faults(careless, jnp.ones((2, 2)))) == 2
+    assert faults(lambda x: x @ x, jnp.ones((2, 2)))
+    assert faults(on_host, jnp.ones((2, 2)))

@@ -110,7 +110,7 @@ def dot(x: Array, y: Array) -> Array:
     """A dot product sums in sequence. A sum goes by a tree, but stores its terms."""
     if loses_digits(jnp.size(x) // _LANES, jnp.result_type(x, y)):
         return jnp.sum(x * y)
-    return jnp.vdot(x, y)
+    return jnp.vdot(x, y, precision="highest")
 
 
 def squared(x: Array) -> Array:

@@ -15,18 +15,20 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.lax.linalg import SvdAlgorithm
 
-from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.arrays import divide, full_precision
 
 T = TypeVar("T")
 
 
 def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
-    sequential = jax.custom_jvp(sequential_vmap(function))
-    sequential.defjvp(functools.partial(jax.jvp, function))
+    sequential, batched = map(jax.custom_jvp, (sequential_vmap(function), function))
+    # A derivative is traced later, outside the caller's choice of precision.
+    for form in (sequential, batched):
+        form.defjvp(full_precision(functools.partial(jax.jvp, function)))
 
     @functools.wraps(function)
     def wrapped(*arrays: Array) -> T:
-        return (sequential if jax.default_backend() == "cpu" else function)(*arrays)
+        return (sequential if jax.default_backend() == "cpu" else batched)(*arrays)
 
     return jax.jit(wrapped)
 

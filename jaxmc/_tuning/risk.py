@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import full_precision, norm
+from jaxmc._numerics.arrays import norm
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._solvers.solution import Solution
@@ -100,7 +100,7 @@ def risk_along(
 
     shares, (estimate, sol) = jax.vmap(own_share, out_axes=(0, None))(signs)
     freedom, count = shares.mean(), jnp.sum(obs.observed, dtype=estimate.dtype)
-    length, rest = full_precision(norm)(obs.residual(estimate)), count - freedom
+    length, rest = norm(obs.residual(estimate)), count - freedom
     sure = None
     if sigma is not None:
         variance = jnp.asarray(sigma, estimate.dtype) ** 2

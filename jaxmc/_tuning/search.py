@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmc._numerics.arrays import select
+from jaxmc._numerics.arrays import full_precision, select
 from jaxmc._tuning.lbfgs import lbfgs
 from jaxmc._tuning.space import Coordinates
 from jaxmc._tuning.trust_region import trust_region
@@ -94,6 +94,7 @@ def initial_search(
     )
 
 
+@full_precision
 def advance(
     search: Search,
     evaluation: Evaluation,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import norm, root
+from jaxmc._numerics.arrays import dot, norm, root
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._solvers.api import (
     Ridge,
@@ -105,9 +105,7 @@ def held_out_loss(
             f"optax.huber_loss does, but returned shape {jnp.shape(losses)}. "
             "Leave the mean to jaxmc."
         )
-    return (
-        jnp.mean(losses, where=where) if weights is None else jnp.vdot(weights, losses)
-    )
+    return jnp.mean(losses, where=where) if weights is None else dot(weights, losses)
 
 
 def check_held_out(train: Observations, held_out: Observations) -> None:
