@@ -34,11 +34,20 @@ def test_docstring(test):
     assert not doctest.DocTestRunner().run(test).failed
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / (target or page.name)
+        assert path.exists() and (not anchor or anchor in anchors(path)), (
+            target,
+            anchor,
+        )
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
 

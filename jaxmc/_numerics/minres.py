@@ -41,7 +41,8 @@ def minres(
     def normalised(x: T) -> _Lanczos:
         image = precondition(x)
         norm = jnp.sqrt(jnp.maximum(inner(x, image), 0))
-        return _Lanczos(*jax.tree.map(lambda y: divide(y, norm), (x, image)), norm)
+        x, image = jax.tree.map(lambda y: divide(y, norm), (x, image))
+        return _Lanczos(x, image, norm)
 
     def advance(carry: tuple) -> tuple:
         x, residual, last, now, older, old, steps = carry

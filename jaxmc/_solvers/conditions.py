@@ -228,7 +228,11 @@ class Interpolating(Constrained):
 
 
 def conditions(problem: Problem, point: Point, dual: Array) -> Stationary:
-    kinds = {Bounded: OnBound, Exact: Interpolating, FixedRank: AtFixedRank}
+    kinds: dict[type, type[Stationary]] = {
+        Bounded: OnBound,
+        Exact: Interpolating,
+        FixedRank: AtFixedRank,
+    }
     return kinds.get(type(problem.objective), Stationary)(problem, point, dual)
 
 

@@ -1,4 +1,4 @@
-"""What sets the four problems apart: how each joins the loss and the penalty.
+"""What sets the problems apart: how each joins the loss and the penalty.
 
 The loss is the sum of the data fit over the cells, plus the offsets' penalty. Each
 problem has the optimum of the penalized one at some λ, its ``plain_lam``. There the

@@ -36,7 +36,7 @@ class ByRisk(Compiled):
             check_number("sigma", sigma, positive=True)
         self.key, self.sigma = key, sigma
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self, tuner: Tuner, space: Space, point: Array, split: Split, sol: Solution
     ) -> Evaluation:
         inputs = self.key, self.sigma, space, point, split[0], sol
