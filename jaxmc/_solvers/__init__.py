@@ -1,1 +1,1 @@
-"""The solvers: one loop, one Solution and one duality gap for four problems."""
+"""The solvers: one Solution and one derivative; one loop and gap for the convex ones."""
