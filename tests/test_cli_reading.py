@@ -176,6 +176,7 @@ def test_ordinary_numbers_are_no_labels(text):
     [
         (("Total", 45, 44), [[44, 46], [np.nan, 45], [47, np.nan], [43, 45]]),
         (("Total", 900, 700), [[4, 6], [np.nan, 5], [7, np.nan], [3, 5], [1, 2]]),
+        (("Total", 1, 2), [[2, -1], [-2, 2], [1, -1]]),
         (("x", 1, -1), [[2, -1], [-2, 1], [1, -1]]),
     ],
 )
@@ -198,6 +199,7 @@ def test_an_open_quotation_between_commas_is_an_error(text):
 
 def test_the_names_tell_the_separator():
     assert entries("u i r\na x 3,5\nb y 4,5\n", "u,i,r")[2] == [3.5, 4.5]
+    assert entries("a;b x 3\nc;d y 4\n")[0] == ["a;b", "c;d"]
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])

@@ -123,12 +123,11 @@ def numbered(names: Sequence[str], width: int) -> list[int]:
 def _read(
     path: Path, names: Sequence[str], dialect: Dialect
 ) -> tuple[Sheet, list[int]]:
-    words = frozenset(x.casefold() for x in names if not x.isdecimal())
-    dialect = dialect._replace(names=words)
-    locate = functools.partial(_locate, path, names, dialect)
+    is_named = not all(name.isdecimal() for name in names)
+    dialect = dialect._replace(names=tuple(names))
+    locate = functools.partial(_locate, path, dialect, is_named)
     sheet = read_sheet(path, dialect, locate).without_gaps()
-    is_named = sheet.origin or words
-    chosen = match(path, sheet.titles, names) if is_named else []
+    chosen = match(path, sheet.titles, names) if is_named or sheet.origin else []
     # The numbers do not count an index that has no name.
     skipped = sheet.origin.levels if sheet.origin and not sheet.titles[0] else 0
     counted = _counted(names, sheet.cells.shape[1] - skipped)
@@ -144,11 +143,12 @@ def _counted(names: Sequence[str], width: int) -> list[int]:
 
 
 def _locate(
-    path: Path, names: Sequence[str], dialect: Dialect, head: Head
+    path: Path, dialect: Dialect, is_named: bool, head: Head
 ) -> tuple[int, bool]:
     """The header is the first line that holds the names, whatever stands above it."""
+    names = dialect.names
     # A row of data can hold the numbers 1, 2 and 3 by chance.
-    if dialect.names:
+    if is_named:
         for line, fields in head.items():
             if match(path, fields, names):
                 return line, True

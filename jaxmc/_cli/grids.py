@@ -44,7 +44,7 @@ class Dialect(NamedTuple):
     header: bool | None = None
     quotes: bool = True
     totals: bool = True
-    names: frozenset[str] = frozenset()  # some that the header holds, casefolded
+    names: tuple[str, ...] = ()  # columns that the file has, by name or by number
 
 
 class Grid(NamedTuple):
@@ -122,9 +122,11 @@ def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> A
 
 
 def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, int]:
-    """Whether it shows the names; the lines that it splits alike; their numbers."""
+    """Whether it shows the columns; the lines that it splits alike; their numbers."""
     rows = [x for x in _records(head, mark, dialect) if len(x) > 1]
-    has_names = any(dialect.names <= {x.strip().casefold() for x in r} for r in rows)
+    words = {x.casefold() for x in dialect.names if not x.isdecimal()}
+    wide = (row for row in rows if len(row) >= len(dialect.names))
+    has_names = any(words <= {x.strip().casefold() for x in row} for row in wide)
     lines: collections.Counter[int] = collections.Counter()
     for row in rows:
         lines[len(row)] += 1 + "".join(row).count("\n")

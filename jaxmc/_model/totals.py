@@ -56,10 +56,11 @@ def holds_sums(row: np.ndarray, others: np.ndarray, is_called_so: bool) -> bool:
         # A total may include the values that are missing from its column.
         hidden = _MAX_HIDDEN * largest * np.isnan(others).sum(axis=0)
         is_above = (sums < row) & (row <= sums + hidden) & ~(others < 0).any(axis=0)
-    has_terms = terms >= _MIN_TERMS
-    fits, given = is_sum | (is_above & has_terms), np.sum(np.abs(row) > 0)
+    fits, given = is_sum | (is_above & (terms > 1)), np.sum(np.abs(row) > 0)
+    # Small whole numbers often add up to one of them by chance.
+    is_large = np.abs(row) > largest
     if is_called_so:
-        return bool(2 * fits.sum() >= given > 0)
-    # Small whole numbers of both signs often add up to one of them by chance.
-    is_exact = is_sum & has_terms & (np.abs(row) > largest)
+        stands_out = is_large.any() or is_sum.sum() >= max(given, _MIN_SUMS)
+        return bool(2 * fits.sum() >= given > 0 and stands_out)
+    is_exact = is_sum & is_large & (terms >= _MIN_TERMS)
     return bool(2 * fits.sum() > given and is_exact.sum() >= _MIN_SUMS)
