@@ -1,14 +1,10 @@
 """A file's cells, in the format that its name gives, and not yet interpreted."""
 
 import array
-import bz2
 import collections
 import csv
-import gzip
 import io
-import lzma
 import re
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.io
 import scipy.sparse
+from pandas.io.common import get_handle  # type: ignore
 
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
@@ -29,7 +26,6 @@ HEAD_LINES = 50
 HEAD_COLUMNS = 100
 # In a tie the first is taken, so a comma yields to the marks that it can stand between.
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")
-_COMPRESSIONS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
 
 class Dialect(NamedTuple):
@@ -56,7 +52,7 @@ class Grid(NamedTuple):
 
 def suffixes(path: Path) -> tuple[str, str]:
     """That of the format, and that of any compression after it, in lower case."""
-    if (last := path.suffix.lower()) in (*_COMPRESSIONS, ".zip"):
+    if (last := path.suffix.lower()) in (".gz", ".bz2", ".xz", ".zip"):
         return Path(path.stem).suffix.lower(), last
     return last, ""
 
@@ -67,14 +63,8 @@ def format_of(path: Path) -> str:
 
 
 def _content(path: Path) -> io.BytesIO:
-    if (compression := suffixes(path)[1]) != ".zip":
-        with _COMPRESSIONS.get(compression, io).open(path, "rb") as file:
-            return io.BytesIO(file.read())
-    with zipfile.ZipFile(path) as archive:
-        names = [x for x in archive.namelist() if not x.startswith("__MACOSX/")]
-        if len(names) != 1:
-            raise ValueError(f"it holds {len(names)} files. Unpack the one to read.")
-        return io.BytesIO(archive.read(names[0]))
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        return io.BytesIO(file.handle.read())
 
 
 def text_grid(path: Path, dialect: Dialect) -> Grid:
