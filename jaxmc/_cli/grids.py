@@ -1,14 +1,10 @@
 """A file's cells, in the format that its name gives, and not yet interpreted."""
 
 import array
-import bz2
 import collections
 import csv
-import gzip
 import io
-import lzma
 import re
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.io
 import scipy.sparse
+from pandas.io.common import get_handle  # type: ignore
 
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
@@ -29,7 +26,6 @@ HEAD_LINES = 50
 HEAD_COLUMNS = 100
 # In a tie the first is taken, so a comma yields to the marks that it can stand between.
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")
-_COMPRESSIONS: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 
 
 class Dialect(NamedTuple):
@@ -44,7 +40,7 @@ class Dialect(NamedTuple):
     header: bool | None = None
     quotes: bool = True
     totals: bool = True
-    names: frozenset[str] = frozenset()  # some that the header holds, casefolded
+    names: tuple[str, ...] = ()  # columns that the file has, by name or by number
 
 
 class Grid(NamedTuple):
@@ -56,7 +52,7 @@ class Grid(NamedTuple):
 
 def suffixes(path: Path) -> tuple[str, str]:
     """That of the format, and that of any compression after it, in lower case."""
-    if (last := path.suffix.lower()) in (*_COMPRESSIONS, ".zip"):
+    if (last := path.suffix.lower()) in (".gz", ".bz2", ".xz", ".zip"):
         return Path(path.stem).suffix.lower(), last
     return last, ""
 
@@ -67,14 +63,8 @@ def format_of(path: Path) -> str:
 
 
 def _content(path: Path) -> io.BytesIO:
-    if (compression := suffixes(path)[1]) != ".zip":
-        with _COMPRESSIONS.get(compression, io).open(path, "rb") as file:
-            return io.BytesIO(file.read())
-    with zipfile.ZipFile(path) as archive:
-        names = [x for x in archive.namelist() if not x.startswith("__MACOSX/")]
-        if len(names) != 1:
-            raise ValueError(f"it holds {len(names)} files. Unpack the one to read.")
-        return io.BytesIO(archive.read(names[0]))
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        return io.BytesIO(file.handle.read())
 
 
 def text_grid(path: Path, dialect: Dialect) -> Grid:
@@ -122,9 +112,11 @@ def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> A
 
 
 def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, int]:
-    """Whether it shows the names; the lines that it splits alike; their numbers."""
+    """Whether it shows the columns; the lines that it splits alike; their numbers."""
     rows = [x for x in _records(head, mark, dialect) if len(x) > 1]
-    has_names = any(dialect.names <= {x.strip().casefold() for x in r} for r in rows)
+    words = {x.casefold() for x in dialect.names if not x.isdecimal()}
+    wide = (row for row in rows if len(row) >= len(dialect.names))
+    has_names = any(words <= {x.strip().casefold() for x in row} for row in wide)
     lines: collections.Counter[int] = collections.Counter()
     for row in rows:
         lines[len(row)] += 1 + "".join(row).count("\n")
