@@ -172,8 +172,8 @@ def test_the_noise_costs_nothing_until_it_is_wanted_and_is_then_kept(monkeypatch
     model = jaxmc.fit(TABLE, scale=True)
     model.transform(TABLE)
     assert not spy.called
-    assert f"{model.report.noise:.4g} standard deviations, with 2 comp" in str(model)
-    assert f"{model.components().noise.median():.4g} in the median column" in str(model)
+    assert f"{model.report.noise:.4g} in the median column's unit, with 2" in str(model)
+    assert model.report.noise == pytest.approx(model.components().noise.median())
     assert model.components().scores.shape == (60, 2) and spy.call_count == 1
 
 

@@ -32,8 +32,8 @@ _MAX_ELEMENTS = 2_000_000
 
 
 class Candidate(NamedTuple):
-    family: str  # "gaussian", "mixture" or "weighted"
-    parameter: float  # the shrinkage, the number of components, or λ
+    family: str  # "gaussian", "mixture", "weighted" or "factors"
+    parameter: float  # the shrinkage, the number of components, λ, or the rank
     members: list[Mixture]  # whose average is the model of all rows
     means: np.ndarray  # of the held-out cells
     variances: np.ndarray

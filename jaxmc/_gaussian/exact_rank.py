@@ -17,7 +17,7 @@ from jaxmc._gaussian.em import SHRINKAGES
 _MIN_GAP, _MAX_RANKS_TRIED = 30, 2
 # The largest noise that counts as none, in working units. It admits values rounded to
 # six digits. A larger one would take from tables with little noise their mixtures.
-_MAX_NOISE = 1e-4
+MAX_NOISE = 1e-4
 # Cells beyond the number of parameters. With fewer, noise could vanish by chance.
 _MIN_SURPLUS = 3
 # A step solves for all parameters at once, and holds a matrix for each row. Higher
@@ -93,10 +93,10 @@ def _at_rank(table: np.ndarray, model: np.ndarray) -> Subspace | None:
             model, fit, damping = moved, new, max(damping / 10, 1e-12)
         else:
             damping *= 100
-    if fit.loss > surplus * _MAX_NOISE**2:
+    if fit.loss > surplus * MAX_NOISE**2:
         return None
     for rest in np.array_split(table, len(table) // len(part)):
-        if _projected(rest, model).loss > rest.size * _MAX_NOISE**2:
+        if _projected(rest, model).loss > rest.size * MAX_NOISE**2:
             return None
     return Subspace(
         model[:, :-1], model[:, -1], max(fit.loss / surplus, SHRINKAGES[-1])

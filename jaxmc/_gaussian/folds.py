@@ -8,7 +8,7 @@ from jaxmc._gaussian.held_out import HeldOut, hold_out
 
 # More folds fit more like the final model, and each takes as long as it. Small tables
 # lose the most by a fold, and pay the least.
-_FOLDS, _FOLDS_IF_SMALL, _SMALL_ROWS = 5, 10, 50
+FOLDS, _FOLDS_IF_SMALL, _SMALL_ROWS = 5, 10, 50
 # In units of `_row_cost`. Beyond the first, only some of the folds are fitted; beyond
 # the second, only a sample of the rows. More of either would gain a little accuracy.
 _WORK_OF_ALL_FOLDS, _WORK_OF_SAMPLE = 1.5e6, 3e6
@@ -49,7 +49,7 @@ def make_folds(
 ) -> Folds:
     used = count
     if count is None:
-        count = _FOLDS_IF_SMALL if len(table) < _SMALL_ROWS else _FOLDS
+        count = _FOLDS_IF_SMALL if len(table) < _SMALL_ROWS else FOLDS
         used = round(count * _WORK_OF_ALL_FOLDS / (len(table) * _row_cost(table)))
     count = min(count, len(table))
     used = min(max(used or 1, 1), count)

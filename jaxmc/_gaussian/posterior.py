@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._gaussian import em
+from jaxmc._gaussian import em, factors
 from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import Gaussians
 from jaxmc._gaussian.mixtures import NEAREST, Mixture, fit_mixture, single
@@ -47,7 +47,20 @@ class Posterior(NamedTuple):
         )
 
 
-def posterior_of(table: np.ndarray, prior: em.Prior, selection: Selection) -> Posterior:
+class FactorPosterior(NamedTuple):
+    table: np.ndarray
+    start: factors.Factors
+
+    @one_thread()
+    def replicate(self, rng: np.random.Generator) -> Mixture:
+        weights = rng.exponential(size=len(self.table))
+        fit, _ = factors.fit(self.table, weights / weights.mean(), self.start)
+        return single(fit.as_gaussian(), 0)
+
+
+def posterior_of(
+    table: np.ndarray, prior: em.Prior, selection: Selection
+) -> Posterior | FactorPosterior:
     """Of the model under which the held-out cells are likeliest.
 
     The least squared error can come with more shrinkage, which would bias an analysis.
@@ -58,10 +71,12 @@ def posterior_of(table: np.ndarray, prior: em.Prior, selection: Selection) -> Po
         charge = _MIXTURE_CHARGE * (x.family == "mixture")
         return selection.held_out.deviance(x.means, x.variances) + charge
 
+    table = table[~np.isnan(table).all(1)]
+    if selection.factors is not None:
+        return FactorPosterior(table, selection.factors)
     found = selection.candidates[: 1 if selection.rank else None]
     gaussian = min((x for x in found if x.family == "gaussian"), key=deviance)
     best = min((x for x in found if x.family != "weighted"), key=deviance)
-    table = table[~np.isnan(table).all(1)]
     return Posterior(
         table,
         prior._replace(mean_weight=min(prior.mean_weight, 1)),

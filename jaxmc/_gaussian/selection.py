@@ -10,6 +10,7 @@ from jaxmc._gaussian.candidates import Candidate
 from jaxmc._gaussian.conditioning import precisions
 from jaxmc._gaussian.ensemble import EXACT_VARIANCE, NO_MEMBER, Ensemble, as_ensemble
 from jaxmc._gaussian.exact_rank import find_subspace
+from jaxmc._gaussian.factors import Factors
 from jaxmc._gaussian.folds import make_folds, sample_rows
 from jaxmc._gaussian.held_out import HeldOut, is_thin
 from jaxmc._gaussian.mixtures import Mixture, moments, single
@@ -40,6 +41,7 @@ class Selection(NamedTuple):
     means: np.ndarray  # of the held-out cells, by the ensemble
     variances: np.ndarray
     rank: int | None  # if the table has one exactly
+    factors: Factors | None = None  # if that model is the only candidate
 
 
 def select(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxmc._host.threads import one_thread
 from jaxmc._model.entries import Entries
-from jaxmc._model.noise import separate
+from jaxmc._model.noise import quick_limit, separate
 from jaxmc._model.report import LazySignal, Signal
 from jaxmc._model.scaling import ColumnScaling
 
@@ -72,7 +72,7 @@ def _signal(
             col_ids=used.col_ids[has_col],
         ),
         not scaled,
-        is_quick,
+        quick_limit((has_row.sum(), has_col.sum())) if is_quick else np.inf,
     )
     if not found:
         return "there are too few entries to tell it from the signal"

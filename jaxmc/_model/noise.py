@@ -63,8 +63,15 @@ class Separated(NamedTuple):
     is_cut: bool  # whether the search ended early, so that the noise is only a bound
 
 
-def separate(entries: Entries, shares_noise: bool, is_quick: bool) -> Separated | None:
-    """None if the entries are too few. Every line must have one."""
+def quick_limit(shape: tuple[int, int]) -> float:
+    return max(_QUICK_COMPONENTS, (_QUICK_WORK / sum(shape)) ** (1 / 3))
+
+
+def separate(entries: Entries, shares_noise: bool, limit: float) -> Separated | None:
+    """None if the entries are too few. Every line must have one.
+
+    No more than ``limit`` components are tried.
+    """
     cells = Cells(entries.rows, entries.cols, entries.shape)
     weights = np.ones(len(cells.rows)) if entries.weights is None else entries.weights
     weights = weights / weights.mean()
@@ -75,8 +82,7 @@ def separate(entries: Entries, shares_noise: bool, is_quick: bool) -> Separated 
     largest = max(np.abs(values).max(), MIN_NOISE)
     data, unit = Data(cells, values / largest, weights, shares_noise), size * largest
 
-    quick = max(_QUICK_COMPONENTS, (_QUICK_WORK / sum(cells.shape)) ** (1 / 3))
-    fit, is_cut = _grown(data, quick if is_quick else np.inf)
+    fit, is_cut = _grown(data, limit)
     if fit.freedom < _MIN_FREEDOM:
         return None
     (a, b), counted = fit.means, np.flatnonzero(fit.strengths > COUNTED)

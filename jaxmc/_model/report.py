@@ -60,13 +60,13 @@ _NOT_STORED = LazySignal("the model was saved without it, so fit it again")
 class Report:
     """The figures of a fit. ``print`` it for a summary.
 
-    λ, σ̂, the noise and the errors are in the units of the data or, if the columns were
-    ``scaled``, in their standard deviations.
+    λ, σ̂ and the errors are in the units of the data or, if the columns were ``scaled``,
+    in their standard deviations. The noise is always in the units of the data.
 
     Attributes:
         shape, count: The numbers of rows and numeric columns, and of observed cells.
         lam, mix, offsets: The hyperparameters of the final fit. By the Gaussian method,
-            those of its "weighted" candidate.
+            those of its "weighted" candidate; ``lam`` is NaN if a factor model sufficed.
         rank: That of the low-rank part.
         sigma: σ̂, the root mean square residual on the observed cells. It is not
             the noise level: see ``noise``.
@@ -84,14 +84,15 @@ class Report:
         loss: The name of the loss.
         hyperparameters: The others that were tuned, by name: the scales of the
             features, such as ``row_pattern``; the length and smoothness of an order;
-            Huber's ``delta``; and the Gaussian's ``shrinkage``.
+            Huber's ``delta``; and the Gaussian's ``shrinkage``, or its ``factors``.
         candidates: By the Gaussian method, the held-out error of each kind of model.
         shares: Their shares in the average that fills the table.
         categories: The columns of categories that informed it.
         bounds: What the estimates are clipped to, in the form that `fit` takes.
         assumed: Those of "scale" and "bounds" that the data decided, and not the
             caller.
-        noise: The standard deviation of what the components leave unexplained; NaN
+        noise: The standard deviation of what the components leave unexplained. If the
+            columns were ``scaled``, each has its own, and this is their median. NaN
             under a loss other than the squared, or with too few entries. It is
             computed when first read or saved. With many components, the summary gives
             only a bound until then. `Model.components` has it for each column.
@@ -135,7 +136,7 @@ class Report:
     @property
     def noise(self) -> float:
         signal = self._signal.get()
-        return math.nan if isinstance(signal, str) else float(signal.noise)
+        return math.nan if isinstance(signal, str) else self._level(signal)
 
     @property
     def components(self) -> int | None:
@@ -143,11 +144,16 @@ class Report:
         return None if isinstance(signal, str) else signal.scores.shape[1]
 
     def __eq__(self, other: object) -> bool:
-        """Two gaps or noise levels of NaN are equal."""
+        """Two figures of NaN are equal."""
         if not isinstance(other, Report):
             return NotImplemented
         mine, theirs = (
-            vars(x) | {"gap": repr(float(x.gap)), "_signal": repr(x.noise)}
+            vars(x)
+            | {
+                "gap": repr(float(x.gap)),
+                "lam": repr(float(x.lam)),
+                "_signal": repr(x.noise),
+            }
             for x in (self, other)
         )
         return mine == theirs
@@ -159,7 +165,7 @@ class Report:
             + (", columns scaled" if self.scaled else ""),
             **self._assumption_lines(),
             **(self._gaussian_lines() if self.candidates else self._convex_lines()),
-            "noise": self._noise_line(unit),
+            "noise": self._noise_line(),
             "held-out RMSE": f"{self.held_out_rmse:.4g}{unit}",
         }
         for name, error in self.candidates.items():
@@ -184,6 +190,11 @@ class Report:
             lines["disconnected"] = f"blocks of {_abridged(shapes)}"
         return "\n".join(f"{name:<15}{text}" for name, text in lines.items())
 
+    def _level(self, signal: Signal) -> float:
+        """In the unit of the data. Constant and empty columns take no part."""
+        levels = signal.column_noise[signal.column_noise > 0]
+        return float(np.median(levels) if self.scaled and len(levels) else signal.noise)
+
     def _assumption_lines(self) -> dict[str, str]:
         lines = {}
         if "scale" in self.assumed:
@@ -197,27 +208,28 @@ class Report:
             lines["clipping"] = _range(*self.bounds) + note
         return lines
 
-    def _noise_line(self, unit: str) -> str:
+    def _noise_line(self) -> str:
         if isinstance(signal := self._signal.get(is_quick=True), str):
             return f"undefined: {signal}"
-        noise, count = signal.noise, signal.scores.shape[1]
+        noise, count = self._level(signal), signal.scores.shape[1]
+        unit = " in the median column's unit" * self.scaled
         if signal.is_cut:
             return (
                 f"at most {noise:.2g}{unit}, with {count} or more components above it"
             )
         line = f"{noise:.4g}{unit}, with {count} component{'s' * (count != 1)} above it"
-        is_high = noise > _MAX_NOISE_RATIO * self.held_out_rmse
+        is_high = signal.noise > _MAX_NOISE_RATIO * self.held_out_rmse
         # Without noise, both figures are rounding error.
-        is_high &= noise > 1e-3 * max(self.baselines.values(), default=0)
+        is_high &= signal.noise > 1e-3 * max(self.baselines.values(), default=0)
         if is_high:
             line += "  (too high: the fit errs less)"
         elif 1 < count == np.isfinite(signal.means).sum() - 1:
             line += "  (doubtful: only one direction is left for it)"
         if self.scaled and len(levels := signal.column_noise[signal.column_noise > 0]):
-            middle, low, high = np.quantile(levels, [0.5, 0.25, 0.75])
+            low, high = np.quantile(levels, [0.25, 0.75])
             line += (
-                f"\n{'':<15}{middle:.4g} in the median column's own unit "
-                f"(quartiles {low:.3g} and {high:.3g})"
+                f"\n{'':<15}the columns' quartiles are {low:.3g} and {high:.3g}; "
+                f"overall {signal.noise:.4g} standard deviations"
             )
         return line
 
@@ -225,7 +237,7 @@ class Report:
         shares = ", ".join(f"{x:.0%} {k}" for k, x in self.shares.items() if x >= 0.005)
         return {
             "method": f"gaussian, averaging {shares}",
-            "shrinkage": f"{self.hyperparameters['shrinkage']:.2g}",
+            **{name: f"{x:.2g}" for name, x in self.hyperparameters.items()},
             "rank": f"{self.rank}",
             "sigma": f"{self.sigma:.4g}",
             "gap": "none: the method is not convex"

@@ -96,7 +96,8 @@ def table_report(
         errors[candidate.family] = min(error, errors.get(candidate.family, np.inf))
         share = float(weights @ by_column / by_column.sum())
         shares[candidate.family] = share + shares.get(candidate.family, 0)
-    lam = next(x.parameter for x in selection.candidates if x.family == "weighted")
+    lams = (x.parameter for x in selection.candidates if x.family == "weighted")
+    tuned = "shrinkage" if selection.factors is None else "factors"
     keys = state.keys(cells.rows, units.columns[cells.columns])
     wanted = np.searchsorted(state.keys(standard.rows, standard.cols), keys)
     baselines = _baselines(state, standard, wanted, text_columns is not None)
@@ -109,7 +110,7 @@ def table_report(
         shape=standard.shape,
         count=len(state.observed),
         scaled=is_scaled,
-        lam=lam * float(np.median(units.unit[: len(units.columns)])),
+        lam=next(lams, np.nan) * float(np.median(units.unit[: len(units.columns)])),
         mix=0.0,
         offsets=OFFSETS,
         rank=state.rows.factors.shape[1],
@@ -121,7 +122,7 @@ def table_report(
         text_columns=text_columns or (),
         **pattern_summary(state.rows, state.cols),
         method="gaussian",
-        hyperparameters={"shrinkage": selection.candidates[0].parameter},
+        hyperparameters={tuned: selection.candidates[0].parameter},
         candidates=errors,
         shares=shares,
         categories=state.table_model.categories.labels,

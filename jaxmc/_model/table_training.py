@@ -4,8 +4,9 @@ import numpy as np
 import scipy.linalg
 
 from jaxmc._gaussian import em
+from jaxmc._gaussian.factor_selection import select_factors
 from jaxmc._gaussian.leverage import fit_leverage
-from jaxmc._gaussian.posterior import Posterior, posterior_of
+from jaxmc._gaussian.posterior import FactorPosterior, Posterior, posterior_of
 from jaxmc._gaussian.selection import Selection, select
 from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
@@ -13,6 +14,7 @@ from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._model.categories import Categories
 from jaxmc._model.entries import Entries
+from jaxmc._model.factor_start import first_factors
 from jaxmc._model.losses import Loss
 from jaxmc._model.model import Model
 from jaxmc._model.options import FitOptions
@@ -53,7 +55,7 @@ def train_table(
     indicators: np.ndarray,
     text_columns: tuple | None,
     options: FitOptions,
-) -> tuple[Model, Posterior]:
+) -> tuple[Model, Posterior | FactorPosterior]:
     """``options.scale`` is a bool. ``text_columns`` is None for a list of entries."""
     cells = entries.shape[0] * (entries.shape[1] + indicators.shape[1])
     job = "Fitting a table of {:,} x {:,}".format(*entries.shape)
@@ -81,7 +83,9 @@ def train_table(
         def on_stage(name: str) -> None:
             bar.set_description_str(f"Fitting {name}")
 
-        selection = select(working, count, prior, folds, rng, on_stage)
+        selection = _by_factors(working, count, folds, rng.spawn(1)[0]) or select(
+            working, count, prior, folds, rng, on_stage
+        )
         estimates = with_unknown_row(selection.ensemble, working)
         known = _known_without_data(prior, selection, len(working))
         leverage = fit_leverage(estimates[0][:-1], ~np.isnan(working), known)
@@ -121,6 +125,14 @@ def train_table(
     )
     report = table_report(state, standard, selection, is_scaled, text_columns)
     return Model(report, state), posterior_of(working, prior, selection)
+
+
+def _by_factors(
+    working: np.ndarray, count: int, folds: int | None, rng: np.random.Generator
+) -> Selection | None:
+    """Not with categories, whose indicators exclude each other."""
+    start = first_factors(working, rng) if count == working.shape[1] else None
+    return None if start is None else select_factors(working, start, folds, rng)
 
 
 def _with_constants(scaling: ColumnScaling, entries: Entries) -> ColumnScaling:
@@ -172,7 +184,7 @@ def _prior(working: np.ndarray, units: WorkingUnits, is_scaled: bool) -> em.Prio
 def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.ndarray:
     """As second moments of a row and 1."""
     count = _LEVERAGE_ROWS
-    if not prior.is_scale_free:
+    if not prior.is_scale_free and selection.factors is None:
         count = float(
             np.clip(selection.candidates[0].parameter * rows, count, _MAX_LEVERAGE_ROWS)
         )
