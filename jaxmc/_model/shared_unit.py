@@ -7,6 +7,7 @@ from jaxmc._gaussian.em import Prior
 from jaxmc._host.threads import one_thread
 from jaxmc._model.additive import fit_additive
 from jaxmc._model.entries import Entries
+from jaxmc._model.factor_start import first_factors
 from jaxmc._model.scaling import ROUNDING
 
 # Columns look alike if each one's spread is within this factor of what the others have
@@ -24,6 +25,9 @@ _THRESHOLD = 3.0
 _MAX_CELLS = 60_000
 # Its λ falls while the error does by this share. Less finds a better one, in more time.
 _MIN_FALL = 0.02
+# The rows and columns in which noise levels are compared. More would give steadier
+# levels, in more time.
+_MAX_LINES = 400
 # More trust in a common level would help thin columns, and bias those that differ.
 _MAX_MEAN_WEIGHT = 10.0
 # Keeps the prior's covariance regular, at the cost of a slight misfit to it.
@@ -32,7 +36,7 @@ _MAX_CORRELATION = 0.999
 
 @one_thread()
 def shares_unit(entries: Entries, seed: int) -> bool:
-    """They do if they look alike, or if scaling them predicts held-out cells worse."""
+    """They do if their spreads or noise levels are alike, or scaling predicts worse."""
     rng = np.random.default_rng(seed % 2**32)
     table = entries.to_matrix()
     table = table[:, entries.counts()[1] > 0]
@@ -47,7 +51,8 @@ def shares_unit(entries: Entries, seed: int) -> bool:
     table, spreads = table[:, varies], spreads[varies]
     size = max(_MAX_CELLS // min(table.shape), min(table.shape))
     rows, columns = (rng.permutation(n)[:size] for n in table.shape)
-    return _scaling_loses(table[np.ix_(rows, columns)], spreads[columns], rng)
+    table, spreads = table[np.ix_(rows, columns)], spreads[columns]
+    return _scaling_loses(table, spreads, rng) or _share_noise(table, spreads, rng)
 
 
 def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
@@ -79,12 +84,35 @@ def _look_alike(table: np.ndarray) -> bool:
     expected = np.nanvar(levels, axis=0) + additive.noise * (1 - 1 / counts)
     is_thin = counts < _MIN_COUNT_FOR_SPREAD
     ratios = np.log(variances[~is_thin] / np.maximum(expected[~is_thin], 1e-300)) / 2
-    # The logarithm of a spread has a standard error of about 1/√(2n).
-    limits = np.log(_MAX_SPREAD_RATIO) + 2 / np.sqrt(2 * counts[~is_thin])
-    is_similar = np.abs(ratios - np.median(ratios)) <= limits
+    is_similar = _are_similar(ratios, counts[~is_thin])
     typical = np.sqrt(np.median(variances[~is_thin]))
     distances = np.abs(table[:, is_thin] - np.median(additive.columns[~is_thin]))
-    return bool(is_similar.all() and not (distances > _MAX_DISTANCE * typical).any())
+    return is_similar and not (distances > _MAX_DISTANCE * typical).any()
+
+
+def _share_noise(
+    table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Whether the noise levels are alike, and more so than scaling would leave them.
+
+    Under a few strong components, the spreads differ with the loadings alone.
+    """
+    table, spreads = table[:_MAX_LINES, :_MAX_LINES], spreads[:_MAX_LINES]
+    counts = np.sum(~np.isnan(table), 0)
+    is_used = counts >= _MIN_COUNT_FOR_SPREAD
+    table, spreads, counts = table[:, is_used], spreads[is_used], counts[is_used]
+    model = first_factors((table - np.nanmean(table, 0)) / spreads, rng)
+    if model is None:
+        return False
+    scaled = np.log(model.noise) / 2
+    raw = scaled + np.log(spreads)
+    return _are_similar(raw, counts) and bool(raw.var() < scaled.var())
+
+
+def _are_similar(logs: np.ndarray, counts: np.ndarray) -> bool:
+    """The logarithm of a spread has a standard error of about 1/√(2n)."""
+    limits = np.log(_MAX_SPREAD_RATIO) + 2 / np.sqrt(2 * counts)
+    return bool(np.all(np.abs(logs - np.median(logs)) <= limits))
 
 
 def _scaling_loses(
