@@ -1,6 +1,7 @@
 """A factor model in place of all the candidates, where it leaves nothing to them."""
 
 import numpy as np
+import scipy.spatial
 
 from jaxmc._gaussian import factors
 from jaxmc._gaussian.candidates import Candidate
@@ -17,8 +18,13 @@ from jaxmc._gaussian.selection import Selection
 _MIN_VALUES_PER_PARAMETER = 2
 # Mixtures can only narrow down a row's scores. They get their chance if those make up
 # this share of a hole's variance, in a table with this many rows for each column. Lower
-# limits would find more clusters, in far more time.
-_MAX_SCORE_SHARE, _MIN_ROWS_FOR_MIXTURES = 0.1, 10
+# limits would serve more tables with clusters, in far more time.
+_MAX_SCORE_SHARE, _MIN_ROWS_FOR_MIXTURES = 0.05, 5
+# The scores must also lie this much closer to their neighbours than Gaussian ones do. A
+# higher ratio would notice looser clusters, and some that are chance.
+_MAX_DISTANCE_RATIO = 0.75
+# The rows in that comparison. More would steady it, in a time that grows quadratically.
+_MAX_COMPARED = 1000
 
 
 def select_factors(
@@ -31,7 +37,7 @@ def select_factors(
         return None
     model, is_settled = factors.fit(part, np.ones(len(part)), start)
     is_exact = model.noise.max() < MAX_NOISE**2
-    if not is_settled or not (is_exact or _suffices(model, part)):
+    if not is_settled or not (is_exact or _suffices(model, part, rng)):
         return None
     split = make_folds(part, table.shape[1], folds or FOLDS, rng)
     cells = split.held_out
@@ -58,9 +64,20 @@ def select_factors(
     )
 
 
-def _suffices(model: Factors, table: np.ndarray) -> bool:
+def _suffices(model: Factors, table: np.ndarray, rng: np.random.Generator) -> bool:
     if len(table) >= _MIN_ROWS_FOR_MIXTURES * table.shape[1]:
         shares = 1 - model.noise / factors.moments(model, table)[1]
-        if shares[np.isnan(table)].mean() > _MAX_SCORE_SHARE:
+        is_uncertain = shares[np.isnan(table)].mean() > _MAX_SCORE_SHARE
+        if is_uncertain and _are_clustered(factors.scores(model, table)[0], rng):
             return False
     return factors.leaves_only_noise(model, table)
+
+
+def _are_clustered(scores: np.ndarray, rng: np.random.Generator) -> bool:
+    scores = rng.permutation(scores)[:_MAX_COMPARED]
+    root = np.linalg.qr(scores, mode="r") / len(scores) ** 0.5
+    own, gaussian = (
+        np.median(scipy.spatial.KDTree(x).query(x, [5])[0])
+        for x in (scores, rng.standard_normal(scores.shape) @ root)
+    )
+    return bool(own < _MAX_DISTANCE_RATIO * gaussian)

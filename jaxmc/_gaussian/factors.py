@@ -66,21 +66,25 @@ def fit(table: np.ndarray, weights: np.ndarray, start: Factors) -> tuple[Factors
 def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
     """Whether the columns' residuals are no more correlated than chance makes them."""
     (means, covariances), mask = scores(model, table), 1.0 * ~np.isnan(table)
-    residuals = np.nan_to_num(table - model.means - means @ model.loadings.T)
-    products = residuals.T @ residuals
-    squares = residuals**2 + mask * _signal_variances(model.loadings, covariances)
-    # Fitting the scores correlates a row's residuals. Their covariance undoes that.
-    for root in np.linalg.cholesky(covariances).transpose(2, 0, 1):
-        part = mask * (root @ model.loadings.T)
-        products += part.T @ part
-    counts, sums = mask.T @ mask, squares.T @ mask
+    counts, levels = mask.T @ mask, np.sqrt(model.noise)
     is_tested = np.triu(counts >= _MIN_SHARED_ROWS, 1)
     if not (pairs := is_tested.sum()):
         return False
-    correlations = products[is_tested] / np.sqrt((sums * sums.T)[is_tested])
+    residuals = np.nan_to_num(table - model.means - means @ model.loadings.T) / levels
+    products, squares = residuals.T @ residuals, residuals**2
+    # Fitting the loadings, too, makes the products vary more.
+    by_chance = squares.T @ squares * (1 + means.shape[1] / counts.diagonal().mean())
+    # Fitting the scores correlates a row's residuals. Their covariance undoes that.
+    for root in np.linalg.cholesky(covariances).transpose(2, 0, 1):
+        part = mask * (root @ model.loadings.T) / levels
+        products += part.T @ part
+        squares += part**2
+    products, sums = products[is_tested], squares.T @ mask
+    correlations = products / np.sqrt((sums * sums.T)[is_tested])
     z = np.arctanh(correlations * (1 - 1e-9)) * np.sqrt(counts[is_tested] - 2)
+    ratio = np.sum(products**2) / by_chance[is_tested].sum()
     return bool(
-        np.mean(z**2) < 1 + 3 * np.sqrt(2 / pairs) + _MEAN_MARGIN
+        ratio < 1 + 3 * np.sqrt(2 / pairs) + _MEAN_MARGIN
         and np.abs(z).max() < np.sqrt(2 * np.log(pairs)) + _MAX_MARGIN
     )
 

@@ -66,7 +66,7 @@ class Report:
     Attributes:
         shape, count: The numbers of rows and numeric columns, and of observed cells.
         lam, mix, offsets: The hyperparameters of the final fit. By the Gaussian method,
-            those of its "weighted" candidate; ``lam`` is NaN if a factor model sufficed.
+            those of its "weighted" candidate; ``lam`` is NaN under a factor model.
         rank: That of the low-rank part.
         sigma: σ̂, the root mean square residual on the observed cells. It is not
             the noise level: see ``noise``.
