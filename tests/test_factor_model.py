@@ -7,6 +7,8 @@ import scipy.stats
 import jaxmc
 from jaxmc._gaussian import factors
 from jaxmc._model import table_training
+from jaxmc._model.shared_unit import shares_unit
+from jaxmc._model.tables import as_table
 
 
 def planted(seed=0, shape=(200, 100), rank=4, share=0.4, sd=0.1):
@@ -63,6 +65,13 @@ def test_columns_in_other_units_are_still_scaled(units):
     assert f"{report.noise:.4g} in the median column's unit" in str(report)
 
 
+def test_a_thin_column_in_another_unit_is_scaled():
+    entries = as_table(planted()[2]).entries
+    assert shares_unit(entries, 0)
+    table = np.column_stack([entries.to_matrix(), np.r_[5e3, np.full(199, np.nan)]])
+    assert not shares_unit(as_table(table).entries, 0)
+
+
 def test_a_table_without_noise_is_recovered(refuses_other_models):
     signal, _, table = planted(shape=(100, 50), sd=0, share=0.5)
     model = jaxmc.fit(table)
@@ -83,6 +92,12 @@ def test_further_structure_goes_to_the_other_models(kind, refuses_other_models):
         full = signal[np.arange(400) % 5] + noise
     with pytest.raises(LookupError, match="other models"):
         jaxmc.fit(np.where(np.isnan(table), np.nan, full))
+
+
+def test_a_column_that_loses_all_its_noise_goes_to_them_too(refuses_other_models):
+    table = planted(shape=(120, 50), rank=3, share=0.6)[2]
+    with pytest.raises(LookupError, match="other models"):
+        jaxmc.fit(np.sign(table))
 
 
 def test_holes_have_the_gaussian_conditional_distribution():

@@ -65,6 +65,8 @@ def select_factors(
 
 
 def _suffices(model: Factors, table: np.ndarray, rng: np.random.Generator) -> bool:
+    if model.noise.min() < MAX_NOISE**2:
+        return False  # some columns follow exactly from others
     if len(table) >= _MIN_ROWS_FOR_MIXTURES * table.shape[1]:
         shares = 1 - model.noise / factors.moments(model, table)[1]
         is_uncertain = shares[np.isnan(table)].mean() > _MAX_SCORE_SHARE

@@ -37,19 +37,21 @@ class Factors(NamedTuple):
 
 
 def scores(model: Factors, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the covariance of each row's z."""
+    """The mean of each row's z, and a root R of its covariance RᵀR."""
     is_observed, rank = ~np.isnan(table), model.loadings.shape[1]
     slopes = model.loadings / model.noise[:, None]
     grams = is_observed @ _outer(slopes, model.loadings)
-    covariances = np.linalg.inv(grams.reshape(-1, rank, rank) + np.eye(rank))
+    grams = grams.reshape(-1, rank, rank) + np.eye(rank)
+    # A whole inverse would not stay definite where a column has hardly any noise.
+    roots = np.linalg.inv(np.linalg.cholesky(grams))
     sums = np.where(is_observed, table - model.means, 0) @ slopes
-    return (covariances @ sums[..., None])[..., 0], covariances
+    return (roots.mT @ (roots @ sums[..., None]))[..., 0], roots
 
 
 def moments(model: Factors, table: np.ndarray) -> np.ndarray:
     """The mean and the variance of each hole, given the observed cells of its row."""
-    means, covariances = scores(model, table)
-    variances = _signal_variances(model.loadings, covariances) + model.noise
+    means, roots = scores(model, table)
+    variances = _signal_variances(model.loadings, roots) + model.noise
     return np.stack([model.means + means @ model.loadings.T, variances])
 
 
@@ -65,7 +67,7 @@ def fit(table: np.ndarray, weights: np.ndarray, start: Factors) -> tuple[Factors
 
 def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
     """Whether the columns' residuals are no more correlated than chance makes them."""
-    (means, covariances), mask = scores(model, table), 1.0 * ~np.isnan(table)
+    (means, roots), mask = scores(model, table), 1.0 * ~np.isnan(table)
     counts, levels = mask.T @ mask, np.sqrt(model.noise)
     is_tested = np.triu(counts >= _MIN_SHARED_ROWS, 1)
     if not (pairs := is_tested.sum()):
@@ -75,7 +77,7 @@ def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
     # Fitting the loadings, too, makes the products vary more.
     by_chance = squares.T @ squares * (1 + means.shape[1] / counts.diagonal().mean())
     # Fitting the scores correlates a row's residuals. Their covariance undoes that.
-    for root in np.linalg.cholesky(covariances).transpose(2, 0, 1):
+    for root in roots.transpose(1, 0, 2):
         part = mask * (root @ model.loadings.T) / levels
         products += part.T @ part
         squares += part**2
@@ -90,11 +92,11 @@ def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
 
 
 def _step(table: np.ndarray, weights: np.ndarray, model: Factors) -> Factors:
-    (means, covariances), rank = scores(model, table), model.loadings.shape[1]
+    (means, roots), rank = scores(model, table), model.loadings.shape[1]
     cells, values = weights[:, None] * ~np.isnan(table), np.nan_to_num(table)
     extended = np.column_stack([means, np.ones(len(table))])
     seconds = extended[:, None] * extended[:, :, None]
-    seconds[:, :-1, :-1] += covariances
+    seconds[:, :-1, :-1] += roots.mT @ roots
     grams = (cells.T @ seconds.reshape(len(table), -1)).reshape(-1, rank + 1, rank + 1)
     # The prior of each column's loadings has the covariance of all of them.
     spread = model.loadings.T @ model.loadings / len(model.noise)
@@ -103,7 +105,7 @@ def _step(table: np.ndarray, weights: np.ndarray, model: Factors) -> Factors:
     solved = np.linalg.solve(grams, ((cells * values).T @ extended)[..., None])[..., 0]
     loadings = solved[:, :-1]
     squares = (values - extended @ solved.T) ** 2
-    squares += _signal_variances(loadings, covariances)
+    squares += _signal_variances(loadings, roots)
     noise = _pooled(np.sum(cells * squares, 0), cells.sum(0) - rank - 1)
     # Standardising the scores saves the many steps in which EM would do so.
     total = np.average(seconds, 0, weights)
@@ -122,8 +124,8 @@ def _pooled(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     return np.exp(centre + (logs - centre) * between / (between + errors))
 
 
-def _signal_variances(loadings: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    return covariances.reshape(len(covariances), -1) @ _outer(loadings, loadings).T
+def _signal_variances(loadings: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    return sum((x @ loadings.T) ** 2 for x in roots.transpose(1, 0, 2))
 
 
 def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:

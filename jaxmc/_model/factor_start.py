@@ -31,11 +31,13 @@ def first_factors(table: np.ndarray, rng: np.random.Generator) -> Factors | None
     if np.isnan(table).all(0).any():
         return None
     i, j = np.nonzero(~np.isnan(table))
-    entries = Entries(i, j, table[i, j], *map(pd.RangeIndex, table.shape))
+    entries = Entries(
+        i, j, table[i, j], pd.RangeIndex(len(table)), pd.RangeIndex(width)
+    )
     found = separate(entries, False, min(_MAX_SHARE * (width - holes), _MAX_TRIED))
     if found is None or found.is_cut or not found.left.size:
         return None
     centre = found.left.mean(0)
-    root = np.linalg.qr(found.left - centre, mode="r").T / len(table) ** 0.5
+    root = np.linalg.qr(found.left - centre)[1].T / len(table) ** 0.5
     means = found.means + found.right @ centre
     return Factors(means, found.right @ root, found.levels**2)

@@ -48,11 +48,17 @@ def shares_unit(entries: Entries, seed: int) -> bool:
         return False
     if _look_alike(table[:, varies | (counts < _MIN_COUNT_FOR_SPREAD)]):
         return True
+    # A column with few values shows no noise level, so it must lie among the others.
+    is_thin = counts < _MIN_COUNT_FOR_SPREAD
+    thin, rest = table[:, is_thin], table[:, ~is_thin]
+    is_apart = np.any((thin < np.nanmin(rest)) | (thin > np.nanmax(rest)))
     table, spreads = table[:, varies], spreads[varies]
     size = max(_MAX_CELLS // min(table.shape), min(table.shape))
     rows, columns = (rng.permutation(n)[:size] for n in table.shape)
     table, spreads = table[np.ix_(rows, columns)], spreads[columns]
-    return _scaling_loses(table, spreads, rng) or _share_noise(table, spreads, rng)
+    return _scaling_loses(table, spreads, rng) or (
+        not is_apart and _share_noise(table, spreads, rng)
+    )
 
 
 def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
