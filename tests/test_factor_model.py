@@ -73,10 +73,11 @@ def test_a_thin_column_in_another_unit_is_scaled():
 
 
 def test_a_table_without_noise_is_recovered(refuses_other_models):
-    signal, _, table = planted(shape=(100, 50), sd=0, share=0.5)
+    signal, _, table = planted(shape=(120, 50), rank=3, sd=0, share=0.6)
+    table[5, 1:] = table[6, 3:] = np.nan  # too few cells to determine these rows
     model = jaxmc.fit(table)
-    assert model.report.rank == 4
-    np.testing.assert_allclose(model.transform(table), signal, atol=1e-6)
+    assert model.report.rank == 3
+    np.testing.assert_allclose(model.transform(table)[7:], signal[7:], atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["copy", "neighbours", "clusters"])

@@ -57,7 +57,7 @@ def moments(model: Factors, table: np.ndarray) -> np.ndarray:
 
 def fit(table: np.ndarray, weights: np.ndarray, start: Factors) -> tuple[Factors, bool]:
     """With a weight for each row; and whether EM settled."""
-    model = start
+    model = start._replace(noise=np.maximum(start.noise, _MIN_NOISE))
     for _ in range(_MAX_STEPS):
         last, model = model, _step(table, weights, model)
         if np.abs(np.log(model.noise / last.noise)).mean() < _TOL:
@@ -125,7 +125,8 @@ def _pooled(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
 
 
 def _signal_variances(loadings: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    return sum((x @ loadings.T) ** 2 for x in roots.transpose(1, 0, 2))
+    parts = ((x @ loadings.T) ** 2 for x in roots.transpose(1, 0, 2))
+    return sum(parts, np.zeros(1))
 
 
 def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
