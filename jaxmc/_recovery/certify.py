@@ -9,25 +9,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import Code, full_precision, magnitude, squared, when
+from jaxmc._numerics.arrays import Code, full_precision, squared, when
 from jaxmc._numerics.checks import check_number, concrete, static_rank
 from jaxmc._observations import Observations
 from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
-from jaxmc._observations.weights import Weights, checked_weights, usable
+from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._recovery import search, uniqueness
-from jaxmc._recovery.tangent import (
-    TangentSpace,
-    TruncatedSVD,
-    tangent_space,
-    truncated_svd,
-)
+from jaxmc._recovery.screening import RANK_TOL, Screened, has_rank, screen
 
 # More steps decide more trials near the boundary, and each takes an eigendecomposition.
 MAX_STEPS = 200
-# Singular values beyond the rank may add up to this many rounding errors. More would
-# accept noisier matrices, whose error then comes off every margin.
-_RANK_TOL = 128
 
 
 class Evidence(Code):
@@ -129,7 +121,7 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
         return static_rank(rank, matrix.shape)
     values = np.linalg.svd(known.astype(float) / np.abs(known).max(), compute_uv=False)
     tails = np.sqrt(np.cumsum(values[::-1] ** 2))
-    found = int(np.sum(tails > _RANK_TOL * np.finfo(known.dtype).eps * tails[-1]))
+    found = int(np.sum(tails > RANK_TOL * np.finfo(known.dtype).eps * tails[-1]))
     if rank not in (None, found):
         raise ValueError(
             f"The matrix has rank {found} in {known.dtype}, but rank is {rank}. "
@@ -138,12 +130,7 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
     return found
 
 
-@functools.partial(jax.jit, static_argnames="rank")
-@full_precision
-def _has_rank(matrix: Array, rank: int) -> Array:
-    svd = truncated_svd(matrix / magnitude(matrix), rank)
-    rounding = _RANK_TOL * jnp.finfo(matrix.dtype).eps * jnp.linalg.norm(svd.values)
-    return (svd.residual_norm <= rounding) & (svd.values[-1] > rounding)
+_has_rank = jax.jit(full_precision(has_rank), static_argnames="rank")
 
 
 @functools.partial(jax.jit, static_argnames="rank")
@@ -154,26 +141,12 @@ def _certify(
     if obs.shape[0] < obs.shape[1]:
         verdict = _certify(obs.transpose(), Weights(*weights[::-1]), max_steps, rank)
         return dataclasses.replace(verdict, witness=verdict.witness.T)
-    valid = jnp.isfinite(obs.values).all() & usable(weights, obs)
-    matrix = jnp.where(valid, obs.values / magnitude(obs.values), 0)
-    row, col = (jnp.where(valid, side / magnitude(side), 1) for side in weights)
-    # An unobserved line is lost whatever its weight, so a zero may as well be a one.
-    scale = jnp.outer(jnp.where(row > 0, row, 1), jnp.where(col > 0, col, 1))
-    weighted = scale * matrix
-    unit = magnitude(weighted)
-    svd = truncated_svd(weighted / unit, rank)
-    valid &= _has_rank(matrix, rank)
-    space = tangent_space(obs, svd)
-
-    length, line = search.longest_line(space)
+    trial, line = screen(obs, weights, rank)
+    valid, length = trial.valid & _has_rank(obs.values, rank), trial.length
     zero, no_steps = jnp.zeros_like(length), jnp.zeros((), jnp.int32)
-    # How close RXC must be to RMC for X to equal M, but for rounding. A power nearer 1
-    # would be stricter, and leave more degenerate trials undecided.
-    distance_tol = jnp.sqrt(squared(matrix)) * row.min() * col.min() / unit
-    distance_tol *= jnp.finfo(matrix.dtype).eps ** (2 / 3)
     verdict = when(
         valid & (length <= 1),
-        lambda: _decide(space, svd, distance_tol, jnp.where(length <= 1, max_steps, 0)),
+        lambda: _decide(trial, jnp.where(length <= 1, max_steps, 0)),
         Verdict(no_steps + Evidence.LINE, 1 - 1 / length, line, no_steps),
     )
     evidence = jnp.where(valid, verdict.evidence, Evidence.INVALID_INPUT)
@@ -185,30 +158,34 @@ def _certify(
     )
 
 
-def _decide(
-    space: TangentSpace, svd: TruncatedSVD, distance_tol: Array, max_steps: Array
-) -> Verdict:
-    bounds = search.bracket(space, max_steps)
-    y, upper = space.obs.restrict(bounds.iterate), bounds.norm + bounds.correction
-    no = jnp.array(False)
-    unique = when(upper < 1, lambda: uniqueness.is_injective(space), no)
-
-    def is_only_optimum() -> Array:
-        rounding = 4 * jnp.finfo(y.dtype).eps
-        exact = space.obs.restrict(space.corrected(bounds.iterate, rounding))
-        norm = bounds.norm + jnp.sqrt(squared(exact - y))
-        return uniqueness.distance_to_optimum(space, svd, exact, norm) <= distance_tol
-
-    if svd.values.size <= uniqueness.MAX_DEGENERATE_RANK:
-        unique |= when((upper < 1) & ~unique, is_only_optimum, no)
+def _decide(trial: Screened, max_steps: Array) -> Verdict:
+    space, no = trial.space, jnp.array(False)
+    iterate, bounds, steps = search.bracket(space, max_steps)
+    unique = when(bounds.upper < 1, lambda: uniqueness.is_injective(space), no)
+    if trial.svd.values.size <= uniqueness.MAX_DEGENERATE_RANK:
+        unique |= when(
+            (bounds.upper < 1) & ~unique,
+            lambda: is_only_optimum(trial, iterate, bounds.norm),
+            no,
+        )
     evidence = jnp.select(
         [unique, bounds.lower > 1],
         [Evidence.CERTIFICATE, Evidence.DESCENT],
         Evidence.NONE,
     )
+    y = space.obs.restrict(iterate)
     return Verdict(
         evidence.astype(jnp.int32),
-        jnp.where(unique, 1 - upper, 1 - 1 / bounds.lower),
-        jnp.where(unique, y, y - bounds.iterate),
-        bounds.steps,
+        jnp.where(unique, 1 - bounds.upper, 1 - 1 / bounds.lower),
+        jnp.where(unique, y, y - iterate),
+        steps,
     )
+
+
+def is_only_optimum(trial: Screened, iterate: Array, norm: Array) -> Array:
+    """The last resort for a certificate whose cells do not determine T."""
+    space, rounding = trial.space, 4 * jnp.finfo(iterate.dtype).eps
+    exact = space.obs.restrict(space.corrected(iterate, rounding))
+    norm += jnp.sqrt(squared(exact - space.obs.restrict(iterate)))
+    distance = uniqueness.distance_to_optimum(space, trial.svd, exact, norm)
+    return distance <= trial.distance_tol

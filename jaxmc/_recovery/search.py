@@ -5,14 +5,15 @@ above. Any H that is zero on the observed cells bounds it from below, by −⟨U
 over the nuclear norm of its part outside T. Each bound allows for its own rounding.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.arrays import divide, squared, when
 from jaxmc._numerics.linalg import eigh
+from jaxmc._recovery.norms import norm_below_one
 from jaxmc._recovery.tangent import GramBlocks, TangentSpace
 from jaxmc._recovery.uniqueness import correction_bound
 
@@ -31,12 +32,29 @@ _STEP_TOL = 1e-2
 _CHECK_TOL = 1e-7
 
 
-class Bracket(NamedTuple):
+class Search(NamedTuple):
+    """The state of Douglas–Rachford, between the constraints and the spectral norm."""
+
     iterate: Array  # Y on the observed cells, and −H on the others
+    shift: Array  # the splitting's variable is Y − UVᵀ + shift
+    basis: Array  # the right singular vectors of the last projection
+
+
+class Bracket(NamedTuple):
     lower: Array  # the bound on t from H
-    norm: Array  # ‖Y − UVᵀ‖₂
+    norm: Array  # a bound on ‖Y − UVᵀ‖₂, if that is below 1
     correction: Array  # the most that making Y exact can add to that norm
-    steps: Array
+
+    @property
+    def upper(self) -> Array:
+        return self.norm + self.correction
+
+    @property
+    def is_open(self) -> Array:
+        """Whether it holds 1, and more steps could change that."""
+        may_fail = (self.norm >= 1) | (self.correction > 1)
+        may_recover = self.correction < 1 - self.lower
+        return (self.lower <= 1) & (self.upper >= 1) & (may_fail | may_recover)
 
 
 def longest_line(space: TangentSpace) -> tuple[Array, Array]:
@@ -66,53 +84,57 @@ def _longest_row(
     return lengths.max(), jnp.where(is_longest[:, None], sampled - lines, 0)
 
 
-def bracket(space: TangentSpace, max_steps: Array) -> Bracket:
-    """Start from the least-squares Y, and go on until the bracket leaves 1 out.
+def start(space: TangentSpace) -> Search:
+    """`evaluate` takes this to the least-squares Y, which decides most trials."""
+    polar = space.polar
+    basis = jnp.eye(polar.shape[1], dtype=jnp.float32)
+    return Search(polar, jnp.zeros_like(polar), basis)
 
-    The iteration is Douglas–Rachford, between the constraints and the spectral norm.
-    """
+
+def interval(steps: Any) -> Any:
+    """How many steps to take before the next evaluation, after this many."""
+    return _CHECK_INTERVAL * (1 + (steps >= _LONG_SEARCH))
+
+
+def advance(space: TangentSpace, search: Search, first: Array, last: Array) -> Search:
+    """Take the steps from number ``first`` up to ``last``."""
     polar, obs = space.polar, space.obs
-    dtype, short = polar.dtype, polar.shape[1]
-    check_tol = jnp.maximum(_CHECK_TOL, 64 * jnp.finfo(dtype).eps).astype(dtype)
 
-    def step(_: Array, carry: tuple) -> tuple:
-        iterate, shift, _ = carry  # the splitting's variable is Y − UVᵀ + shift
+    def step(_: Array, search: Search) -> Search:
+        iterate, shift, _ = search
         normal = obs.restrict(iterate) - polar
-        projection, basis = _project_nuclear(normal - shift, _STEP_SIZE * short)
+        projection, basis = _project_nuclear(
+            normal - shift, _STEP_SIZE * polar.shape[1]
+        )
         update = -_RELAXATION * (shift + projection)
         tol = _STEP_TOL * jnp.sqrt(squared(update))
         iterate = space.corrected(iterate + update, tol)
-        return iterate, shift + update + normal + polar - obs.restrict(iterate), basis
+        shift += update + normal + polar - obs.restrict(iterate)
+        return Search(iterate, shift, basis)
 
-    def advance(carry: tuple) -> tuple:
-        bounds, shift, basis = carry
-        length = jnp.where(
-            bounds.steps < _LONG_SEARCH, _CHECK_INTERVAL, 2 * _CHECK_INTERVAL
-        )
-        length = jnp.minimum(length, max_steps - bounds.steps)
-        length = jnp.where(bounds.steps < 0, 0, length)
-        # H is the search's multiplier, so that of least squares is dropped.
-        iterate = jnp.where(
-            bounds.steps == 0, obs.restrict(bounds.iterate), bounds.iterate
-        )
-        iterate, shift, basis = jax.lax.fori_loop(
-            0, length, step, (iterate, shift, basis)
-        )
-        iterate = space.corrected(iterate, check_tol)
-        steps = jnp.maximum(bounds.steps, 0) + length
-        return _evaluate(space, iterate, basis, steps), shift, basis
+    # H is the search's multiplier, so that of least squares is dropped.
+    iterate = jnp.where(first == 0, obs.restrict(search.iterate), search.iterate)
+    return jax.lax.fori_loop(first, last, step, search._replace(iterate=iterate))
 
-    def is_undecided(carry: tuple) -> Array:
-        bounds = carry[0]
-        may_fail = (bounds.norm >= 1) | (bounds.correction > 1)
-        may_recover = bounds.correction < 1 - bounds.lower
-        contains_one = (bounds.lower <= 1) & (bounds.norm + bounds.correction >= 1)
-        return contains_one & (may_fail | may_recover) & (bounds.steps < max_steps)
 
-    zero = jnp.zeros((), dtype)
-    initial = Bracket(polar, zero, zero + jnp.inf, zero, jnp.int32(-1))
-    first = (initial, jnp.zeros_like(polar), jnp.eye(short, dtype=jnp.float32))
-    return jax.lax.while_loop(is_undecided, advance, first)[0]
+def bracket(space: TangentSpace, max_steps: Array) -> tuple[Array, Bracket, Array]:
+    """The last iterate, its bounds and the steps, once the bracket leaves 1 out."""
+
+    def one_round(carry: tuple) -> tuple:
+        search, _, steps = carry
+        first = jnp.maximum(steps, 0)
+        last = jnp.where(steps < 0, 0, jnp.minimum(steps + interval(steps), max_steps))
+        search = advance(space, search, first, last.astype(first.dtype))
+        iterate, bounds = evaluate(space, search)
+        return search._replace(iterate=iterate), bounds, last.astype(first.dtype)
+
+    zero = jnp.zeros((), space.basis_error.dtype)
+    search, bounds, steps = jax.lax.while_loop(
+        lambda carry: carry[1].is_open & (carry[2] < max_steps),
+        one_round,
+        (start(space), Bracket(zero, zero + jnp.inf, zero), jnp.int32(-1)),
+    )
+    return search.iterate, bounds, steps
 
 
 def _project_nuclear(x: Array, radius: float) -> tuple[Array, Array]:
@@ -129,22 +151,29 @@ def _project_nuclear(x: Array, radius: float) -> tuple[Array, Array]:
     return (single @ (basis * shrinkage) @ basis.T).astype(x.dtype), basis
 
 
-def _evaluate(
-    space: TangentSpace, iterate: Array, basis: Array, steps: Array
-) -> Bracket:
-    y, polar = space.obs.restrict(iterate), space.polar
-    n, eps = len(iterate), jnp.finfo(iterate.dtype).eps
-    gram = space.obs.gram(y - polar)
+def evaluate(space: TangentSpace, search: Search) -> tuple[Array, Bracket]:
+    """The iterate, moved onto the constraints, and the bounds that it gives."""
+    tol = max(_CHECK_TOL, 64 * float(jnp.finfo(search.iterate.dtype).eps))
+    iterate = space.corrected(search.iterate, tol)
+    y = space.obs.restrict(iterate)
+    norm = norm_below_one(space.obs.gram(y - space.polar), len(y))
+    norm += 2 * space.basis_error
+    correction = correction_bound(space, y)
+    lower = when(
+        norm + correction >= 1,
+        lambda: _lower_bound(space, y - iterate, search.basis),
+        jnp.zeros_like(norm),
+    )
+    return iterate, Bracket(lower, norm, correction)
+
+
+def _lower_bound(space: TangentSpace, descent: Array, basis: Array) -> Array:
+    n, eps = len(descent), jnp.finfo(descent.dtype).eps
     # The multiples of eps bound rounding errors: larger ones would be as valid, but
     # would leave more trials undecided.
-    largest = eigh(gram)[0][-1]
-    norm = jnp.sqrt(jnp.maximum(largest, 0)) * (1 + 4 * n * eps) + 2 * space.basis_error
-
-    descent = y - iterate
     rounding = (4 * space.basis_error + 4 * n**0.5 * eps) * jnp.sqrt(squared(descent))
     # In any orthonormal basis, the lengths of the columns bound the nuclear norm.
-    rotated = space.normal_part(descent) @ basis.astype(iterate.dtype)
+    rotated = space.normal_part(descent) @ basis.astype(descent.dtype)
     nuclear = jnp.sqrt(jnp.einsum("ij,ij->j", rotated, rotated)).sum()
     nuclear *= 1 + (len(basis) + 16) * float(jnp.finfo(basis.dtype).eps)
-    lower = divide(-jnp.vdot(polar, descent) - rounding, nuclear + rounding)
-    return Bracket(iterate, lower, norm, correction_bound(space, y), steps)
+    return divide(-jnp.vdot(space.polar, descent) - rounding, nuclear + rounding)
