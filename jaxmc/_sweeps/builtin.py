@@ -1,4 +1,4 @@
-"""The paper's matrix, sampler and weightings, and the two ways to decide a trial."""
+"""The built-in matrix, weightings and methods, and the names of all built-in parts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,31 +13,32 @@ from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations import observe
 from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
 from jaxmc._recovery.certify import Evidence, certify_recovery
-from jaxmc._solvers.api import solve_exact
-from jaxmc._solvers.solution import Status
+from jaxmc._solvers.api import solve_bounded, solve_exact
+from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.stages import cold_start
+from jaxmc._sweeps.samplers import SAMPLERS
+from jaxmc._sweeps.solvers import RECOVERY_TOL, solver
 from jaxmc.sampling import Sample
 from jaxmc.theory import paper_smoothed_weights
 
-# The paper's threshold on ‖X − M‖ / ‖M‖. A smaller one needs tighter solves.
-_RECOVERY_TOL = 1e-5
 # More steps leave fewer trials near the transition undecided, and make those slower.
 _SOLVER_STEPS = 10_000
 # A loose first gap decides clear failures early, at the price of more restarts. Below
 # the last, a solve would spend its steps on rounding error.
 _FIRST_GAP, _LAST_GAP = 1e-2, 1e-10
+# The gap of the bounded method. A looser one is quicker, but may leave an error above
+# the threshold of recovery.
+_BOUNDED_GAP = 1e-8
 
 
-def with_replacement(
-    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
-) -> Sample:
-    p = sampling.power_law((matrix.shape[0], matrix.shape[1]), exponent)
-    return sampling.with_replacement(key, p, rate * matrix.size)
+def gaussian(key: Array, shape: tuple[int, int], rank: int, decay: float = 0) -> Array:
+    return sampling.planted(key, shape, rank, decay=decay)
 
 
 def certificate(
     key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
 ) -> dict[str, Array]:
+    """One trial's verdict. `verdicts` reaches the same for many, with less work."""
     verdict = certify_recovery(matrix, sample.observed, weights=weights, rank=rank)
     return {
         "recovered": verdict.recovered,
@@ -54,14 +55,10 @@ def solve(
 ) -> dict[str, Array]:
     """Tighten the gap until X is M, or a feasible X has a lower norm than M."""
     obs = observe(matrix, sample.observed)
-    # X is zero on an unobserved line whatever its weight, and a weight of zero
-    # would hide that loss from the norm.
-    weights = Weights(
-        *(
-            jnp.where((side == 0) & (count == 0), side.max(), side)
-            for side, count in zip(weights, obs.line_counts(), strict=True)
-        )
-    )
+    # X is zero on an unobserved line. With a weight of zero, the norm hides that loss.
+    rows, cols = obs.line_counts()
+    lost = jnp.where((rows[:, None] == 0) | (cols == 0), matrix, 0)
+    is_lost = norm(lost) > RECOVERY_TOL * norm(matrix)
 
     def nuclear(x: Array) -> Array:
         return thin_svd(weights.row[:, None] * x * weights.col)[1].sum()
@@ -78,10 +75,12 @@ def solve(
         estimate = sol.to_dense()
         error = norm(estimate - matrix) / norm(matrix)
         failed = nuclear(jnp.where(obs.observed, matrix, estimate)) < failure_threshold
+        invalid = sol.status == Status.INVALID_INPUT
+        failed = (failed | is_lost) & ~invalid
         found = {
-            "recovered": (error <= _RECOVERY_TOL) & ~failed,
+            "recovered": (error <= RECOVERY_TOL) & ~failed,
             "failed": failed,
-            "invalid": sol.status == Status.INVALID_INPUT,
+            "invalid": invalid,
             "error": error,
             "steps": found["steps"] + sol.steps,
         }
@@ -101,14 +100,23 @@ def solve(
     return jax.lax.while_loop(is_undecided, tighten, first)[2]
 
 
+def bounded(data: Array, rank: int, weights: Weights, sigma: Array) -> Solution:
+    """The convex fit within the expected norm of the noise."""
+    obs = observe(data)
+    delta = sigma * jnp.sqrt(obs.count.astype(data.dtype))
+    return solve_bounded(
+        obs, delta, weights=weights, tol=_BOUNDED_GAP, max_steps=_SOLVER_STEPS
+    )
+
+
 BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {
-    "matrix": {"gaussian": sampling.planted},
-    "sampler": {"with-replacement": with_replacement},
+    "matrix": {"gaussian": gaussian},
+    "sampler": SAMPLERS,
     "weights": {
         "uniform": lambda sample: uniform_weights(sample.observed.shape),
         "true": lambda sample: smoothed_weights(sample.true),
         "empirical": lambda sample: smoothed_weights(sample.empirical),
         "paper-smoothed": lambda sample: paper_smoothed_weights(sample.empirical),
     },
-    "method": {"certificate": certificate, "solve": solve},
+    "method": {"certificate": certificate, "solve": solve, "bounded": solver(bounded)},
 }

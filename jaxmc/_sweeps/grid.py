@@ -2,36 +2,53 @@
 
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count, static_rank
-from jaxmc._sweeps.builtin import BUILT_IN
-from jaxmc.sampling import MAX_DRAWS
+from jaxmc._sweeps import samplers
+from jaxmc._sweeps.columns import NAMES, POINT, RESERVED
+from jaxmc._sweeps.parts import NAME_RULE, Part, Value, is_list, is_name, named_parts
+from jaxmc.sampling._draws import MAX_DRAWS
 
 # Every row is held in memory and rewritten at each checkpoint, which limits a sweep.
 MAX_TRIALS = 10_000_000
 # Drawing takes time in proportion to the rate, and a larger one is likely a count of
 # draws given by mistake.
 MAX_RATE = 1000
-POINT = ["n_rows", "n_cols", "rank", "exponent", "rate", "weights"]
-TRIAL = [*POINT, "trial"]
+# In the column of weightings, for a method that takes no weights.
+NO_WEIGHTS = "none"
+# The built-in parts' parameters, none of which is negative, and their upper limits.
+_LIMITS = {"noise": np.inf, "decay": np.inf, "draws": 1e13, "uniform_share": 1}
 
-Function = Callable[..., Any]
-Plugin = str | Function | Mapping[str, Function]
 Shape = tuple[int, int]
 
 
-class GridPoint(NamedTuple):
-    """A place in the grid. All weightings share its instances."""
+class Setting(NamedTuple):
+    """With a rate and a trial's number, this fixes an instance."""
 
     shape: Shape
     rank: int
     exponent: float
-    rate: float
+    sampler: str
+    parameters: dict[str, Value]
+
+
+class Rival(NamedTuple):
+    """One of the ways that are compared on each instance."""
+
+    weights: str
+    method: str
+
+
+def coordinates(setting: Setting, rival: Rival, rate: float, trial: int) -> tuple:
+    """A row's values in `Grid.columns`."""
+    shape, rank, exponent, sampler, parameters = setting
+    return (*shape, rank, exponent, rate, *rival, sampler, *parameters.values(), trial)
 
 
 class Grid(NamedTuple):
@@ -40,30 +57,64 @@ class Grid(NamedTuple):
     exponents: list[float]
     rates: list[float]
     seed: int
-    matrix: dict[str, Function]
-    sampler: dict[str, Function]
-    weights: dict[str, Function]
-    method: dict[str, Function]
+    parameters: dict[str, list[Value]]
+    matrix: dict[str, Part]
+    sampler: dict[str, Part]
+    weights: dict[str, Part]
+    method: dict[str, Part]
 
-    def points(self) -> Iterator[GridPoint]:
-        return itertools.starmap(GridPoint, itertools.product(*self[:4]))
+    def settings(self) -> list[Setting]:
+        axes: list[Any] = [
+            self.shapes,
+            self.ranks,
+            self.exponents,
+            sorted(self.sampler),
+        ]
+        return [
+            Setting._make([*x[:4], dict(zip(self.parameters, x[4:], strict=True))])
+            for x in itertools.product(*axes, *self.parameters.values())
+        ]
 
-    def size(self) -> int:
-        """The number of points, with each weighting counted."""
-        return math.prod(len(axis) for axis in self[:4]) * len(self.weights)
+    def rivals(self) -> list[Rival]:
+        return [
+            Rival(weights, name)
+            for name, method in sorted(self.method.items())
+            for weights in (
+                sorted(self.weights) if method.is_weighted else [NO_WEIGHTS]
+            )
+        ]
 
-    def settings(self) -> dict[str, Any]:
+    def curves(self) -> int:
+        """The number of settings, with each rival counted."""
+        axes: list[Any] = [self.shapes, self.ranks, self.exponents, self.sampler]
+        return math.prod(map(len, [*axes, *self.parameters.values(), self.rivals()]))
+
+    def columns(self) -> list[str]:
+        return [*POINT, *NAMES, *self.parameters, "trial"]
+
+    def describe(self) -> dict[str, Any]:
         """What must match for stored trials to belong to this grid, as JSON."""
+        names = {k: sorted(getattr(self, k)) for k in ("matrix", "sampler", "method")}
         return {
             **self._asdict(),
             "shapes": [list(shape) for shape in self.shapes],
             "weights": sorted(self.weights),
-            **{k: min(getattr(self, k)) for k in ("matrix", "sampler", "method")},
+            **{kind: x if len(x) > 1 else x[0] for kind, x in names.items()},
         }
 
 
 def make_grid(
-    size: Any, ranks: Any, rates: Any, exponents: Any, seed: int, **plugins: Any
+    size: Any,
+    ranks: Any,
+    rates: Any,
+    *,
+    exponents: Any = 1.2,
+    seed: int = 0,
+    parameters: Mapping[str, Any] | None = None,
+    matrix: Any = "gaussian",
+    sampler: Any = "with-replacement",
+    weights: Any = "empirical",
+    method: Any = "certificate",
 ) -> Grid:
     is_one_shape = isinstance(size, tuple) and np.ndim(size[0] if size else 0) == 0
     shapes = _axis("size", [size] if is_one_shape else size, _shape)
@@ -74,50 +125,92 @@ def make_grid(
         _axis("exponents", exponents, _exponent),
         _axis("rates", rates, _rate),
         static_count("seed", seed, least=0),
-        **{kind: _named(kind, given) for kind, given in plugins.items()},
+        {name: _values(name, x) for name, x in sorted((parameters or {}).items())},
+        named_parts("matrix", matrix),
+        named_parts("sampler", sampler),
+        named_parts("weights", weights),
+        named_parts("method", method),
     )
     check_number("seed", float(seed), at_most=2**63)
-    if grid.sampler == BUILT_IN["sampler"]:
-        cells = [math.prod(shape) for shape in shapes]
-        if round(grid.rates[0] * min(cells)) == 0:
-            raise ValueError(
-                f"The rate {grid.rates[0]:g} gives no draw from {min(cells):,} cells. "
-                "A rate is the number of draws divided by the number of cells."
-            )
+    cells = min(map(math.prod, shapes))
+    if _uses(grid, *samplers.SAMPLERS.values()) and round(grid.rates[0] * cells) == 0:
+        raise ValueError(
+            f"The rate {grid.rates[0]:g} gives no draw from {cells:,} cells. "
+            "A rate is the number of draws divided by the number of cells."
+        )
+    _check_parameters(grid)
     return grid
 
 
-def check_trials(grid: Grid, trials: int) -> int:
-    total = static_count("trials", trials) * grid.size()
+def check_size(grid: Grid, total: int) -> None:
     if total > MAX_TRIALS:
         raise ValueError(
             f"The grid has {total:,} trials, but a sweep holds at most {MAX_TRIALS:,} "
             "in memory. Split it into several."
         )
-    draws = grid.rates[-1] * max(math.prod(shape) for shape in grid.shapes)
-    if grid.sampler == BUILT_IN["sampler"] and draws > MAX_DRAWS:
+    draws = grid.rates[-1] * max(map(math.prod, grid.shapes))
+    if _uses(grid, samplers.with_replacement) and draws > MAX_DRAWS:
         raise ValueError(
             f"A trial would take {draws:.2g} draws, but the limit is {MAX_DRAWS:.2g}. "
             "Lower the rate or the size."
         )
-    return int(trials)
+
+
+def _uses(grid: Grid, *functions: Any) -> bool:
+    return any(part.function in functions for part in grid.sampler.values())
+
+
+def _check_parameters(grid: Grid) -> None:
+    kinds = grid.matrix, grid.sampler, grid.weights, grid.method
+    for name in grid.parameters:
+        if not any(part.takes(name) for kind in kinds for part in kind.values()):
+            hint = "Name it among the arguments of one of your functions."
+            if name == "noise":
+                hint = "The methods bounded and rank do, and any made by sweeps.solver."
+            raise ValueError(
+                f"No part of this sweep takes the parameter {name}. {hint}"
+            )
+    (matrix,) = grid.matrix.values()
+    if any(grid.parameters.get("noise", ())) and not matrix.takes("noise"):
+        for name, method in grid.method.items():
+            if not method.takes("noise"):
+                warn(f"The method {name} takes no noise, so its trials are noiseless.")
+
+
+def _values(name: str, given: Any) -> list[Value]:
+    if not str(name).isidentifier() or name in {*RESERVED, "key", "sigma"}:
+        raise ValueError(
+            f"A parameter cannot be named {name!r}. Its name must be an identifier, "
+            f"and none of {', '.join(sorted({*RESERVED, 'key', 'sigma'}))}."
+        )
+    given = given.tolist() if hasattr(given, "tolist") else given
+    values = list(given) if is_list(given) else [given]
+    if name not in _LIMITS:
+        if all(map(is_name, values)):
+            return _axis(name, values, str)
+        if all(isinstance(x, numbers.Integral) for x in values):
+            return _axis(name, values, int)
+    if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in values):
+        raise ValueError(
+            f"The values of {name} must be all finite numbers or all names, but are "
+            f"{values}. A name {NAME_RULE}"
+        )
+    for value in values if name in _LIMITS else ():
+        check_number(name, float(value), at_most=_LIMITS[name])
+    return _axis(name, values, float)
 
 
 def _axis(name: str, values: Any, check: Callable[[Any], Any]) -> list[Any]:
     """The distinct values in order, so that their order as typed does not matter."""
     values = values.tolist() if hasattr(values, "tolist") else values
-    checked = sorted(set(map(check, values if _is_list(values) else [values])))
+    checked = sorted(set(map(check, values if is_list(values) else [values])))
     if not checked:
         raise ValueError(f"{name} is empty: give at least one value.")
     return checked
 
 
-def _is_list(x: Any) -> bool:
-    return isinstance(x, Iterable) and not isinstance(x, str | Mapping)
-
-
 def _shape(size: Any) -> Shape:
-    sides = tuple(size) if _is_list(size) else (size, size)
+    sides = tuple(size) if is_list(size) else (size, size)
     if len(sides) != 2:
         raise ValueError(
             f"A size is n or (rows, columns), but got {size}. Put several in a list."
@@ -134,38 +227,3 @@ def _rate(rate: Any) -> float:
     name = "A rate, the number of draws for each cell,"
     check_number(name, float(rate), positive=True, at_most=MAX_RATE)
     return float(rate)
-
-
-def _named(kind: str, given: Any) -> dict[str, Function]:
-    """Names of built-ins, functions, and dicts from name to function, as one dict."""
-    named: dict[str, Function] = {}
-    for item in given if _is_list(given) else [given]:
-        for name, function in _resolved(kind, item).items():
-            if named.setdefault(name, function) is not function:
-                raise ValueError(f"Two functions for {kind} are both named {name}.")
-    if not named or (len(named) > 1 and kind != "weights"):
-        raise ValueError(f"Give one function for {kind}, not {len(named)}.")
-    return named
-
-
-def _resolved(kind: str, item: Any) -> Mapping[str, Function]:
-    known = BUILT_IN[kind]
-    if isinstance(item, str):
-        if item not in known:
-            raise ValueError(
-                f"{item!r} is unknown for {kind}. Choose from {', '.join(known)}."
-            )
-        return {item: known[item]}
-    named = item if isinstance(item, Mapping) else {getattr(item, "__name__", ""): item}
-    for name, function in named.items():
-        # A name that began with = or + would be a formula in a spreadsheet.
-        is_name = isinstance(name, str) and re.fullmatch(r"\w[\w .=+-]*", name)
-        if not (is_name and callable(function)):
-            raise ValueError(
-                f"A function for {kind} needs a name, which is stored with the "
-                f"results: pass {{'my-name': function}}, not {item!r}. A name starts "
-                "with a letter or a digit, and may also hold spaces and _ . = + -"
-            )
-        if known.get(name, function) is not function:
-            raise ValueError(f"The name {name} is built in for {kind}. Choose another.")
-    return named

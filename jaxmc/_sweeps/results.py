@@ -7,44 +7,59 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.stats import beta
 
-from jaxmc._sweeps.grid import POINT, TRIAL
-
-CURVE = [name for name in POINT if name != "rate"]
+from jaxmc._sweeps.columns import axes, curve_axes
 
 
 def tidy(trials: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     """Each trial once, in an order that does not depend on how they were run."""
-    trials = trials.drop_duplicates(TRIAL).sort_values(TRIAL, ignore_index=True)
+    place = [*axes(trials), "trial"]
+    outcomes = sorted(set(trials) - {*place, "revealed"})
+    trials = trials[[*place, "revealed", *outcomes]].drop_duplicates(place)
+    # A column of truth values has holes where another method does not return it.
+    holed = [x for x in outcomes if trials[x].dtype.kind not in "iuf"]
+    for name in holed:
+        column = trials[name]
+        is_truth = pd.api.types.infer_dtype(column) in ("boolean", "empty")
+        kind: Any = "boolean" if column.hasnans else bool
+        trials = trials.assign(**{name: column.astype(kind if is_truth else float)})
+    trials = trials.sort_values(place, ignore_index=True)
     trials.attrs = dict(settings.items())
     return trials
 
 
 def summarize(trials: pd.DataFrame) -> pd.DataFrame:
-    """One row for each point of the grid and each weighting.
+    """One row for each point of the grid, weighting and method.
 
     It has the number of ``trials``, how many were ``recovered``, ``failed`` and
     ``undecided``, and the mean of every other column. ``low`` and ``high`` are the
     95% Clopper–Pearson interval of the chance of recovery, wide enough for the
-    undecided trials to go either way.
+    undecided trials to go either way. What a method does not return is NaN.
 
     Example:
         >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], trials=8)
         >>> jaxmc.sweeps.summarize(trials).trials.tolist()
         [8, 8]
     """
-    groups = trials.groupby(POINT)
+    names = axes(trials)
+    trials = trials.astype({x: float for x in trials if trials[x].dtype == "boolean"})
+    groups = trials.groupby(names)
     summary = groups.size().to_frame("trials")
     if "recovered" in trials:
-        n, recovered = summary.trials, groups.recovered.sum()
-        failed = groups.failed.sum() if "failed" in trials else n - recovered
+        n, recovered = summary.trials, groups.recovered.sum(min_count=1)
+        failed = n - recovered
+        if "failed" in trials:
+            failed = groups.failed.sum(min_count=1).fillna(failed)
+        low = beta.ppf(0.025, recovered, n - recovered + 1)
+        high = beta.ppf(0.975, n - failed + 1, failed)
         summary = summary.assign(
             recovered=recovered,
             failed=failed,
             undecided=n - recovered - failed,
-            low=np.nan_to_num(beta.ppf(0.025, recovered, n - recovered + 1)),
-            high=np.nan_to_num(beta.ppf(0.975, n - failed + 1, failed), nan=1),
+            low=np.where(recovered == 0, 0, low),
+            high=np.where(failed == 0, 1, high),
         )
-    others = trials.columns.difference([*TRIAL, *summary, "evidence"], sort=False)
+    skipped = [*names, "trial", *summary, "evidence", "proved_at"]
+    others = trials.columns.difference(skipped, sort=False)
     # A NaN in one trial should show in the mean, not drop out of it.
     rest = groups[list(others)]
     means = rest.mean().where(rest.count().eq(groups.size(), axis=0))
@@ -52,14 +67,18 @@ def summarize(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_summary(results: pd.DataFrame) -> pd.DataFrame:
+    """The summary of those methods that return a verdict."""
     summary = results if "trials" in results else summarize(results)
-    if "recovered" not in summary:
-        raise ValueError("These results have no column recovered, so no transition.")
-    return summary.sort_values(POINT)
+    if "recovered" not in summary or (len(summary) and summary.recovered.isna().all()):
+        raise ValueError(
+            "These results have no column recovered, so no transition. "
+            "jaxmc.plots.error_curves draws any other column."
+        )
+    return summary[summary.recovered.notna()].sort_values(axes(summary))
 
 
 def transitions(results: pd.DataFrame) -> pd.DataFrame:
-    """Where half of the trials are recovered, for each shape, rank and weighting.
+    """Where half of the trials are recovered, for each curve over the rates.
 
     The shares recovered are made to rise with the rate, by isotonic regression, and
     are interpolated in its logarithm. The columns ``rate`` and ``revealed`` give the
@@ -71,8 +90,9 @@ def transitions(results: pd.DataFrame) -> pd.DataFrame:
         >>> bool(0.5 < jaxmc.sweeps.transitions(trials).rate[0] < 8)
         True
     """
-    rows = []
-    for coordinates, curve in as_summary(results).groupby(CURVE):
+    summary, rows = as_summary(results), []
+    names = curve_axes(summary)
+    for coordinates, curve in summary.groupby(names):
         shares = curve.recovered / curve.trials
         shares = isotonic_regression(shares, weights=curve.trials).x
         above = int(np.searchsorted(shares, 0.5))
@@ -82,4 +102,4 @@ def transitions(results: pd.DataFrame) -> pd.DataFrame:
             logs = np.log(curve[["rate", "revealed"]].to_numpy()[pair].T)
             point = np.exp([np.interp(0.5, shares[pair], x) for x in logs])
         rows.append((*coordinates, *point))
-    return pd.DataFrame(rows, columns=[*CURVE, "rate", "revealed"])
+    return pd.DataFrame(rows, columns=[*names, "rate", "revealed"])

@@ -1,0 +1,146 @@
+"""Running batches on every worker and host, with progress and checkpoints."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from jaxmc._host.processes import exchange_or_raise
+from jaxmc._host.progress import progress_bar
+from jaxmc._host.warnings import warn
+from jaxmc._sweeps import folder as disk
+from jaxmc._sweeps.batch import Batch, Row, run_batch
+from jaxmc._sweeps.grid import Grid, Rival, Setting, check_size, coordinates
+from jaxmc._sweeps.results import tidy
+from jaxmc._sweeps.sizing import Chunk, count_workers, plan_chunk
+from jaxmc._sweeps.workers import working
+
+# Between collections of results, before the first and after it. A shorter wait reports
+# sooner, and makes the processes of a job synchronise more often.
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.02, 0.5
+# Checkpoints take one part in this many of the time. With more, a kill loses more.
+_CHECKPOINT_RATIO = 100
+
+
+class Runner(contextlib.ExitStack):
+    """Holds a sweep's rows, by their coordinates. On exit, all of them are stored."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        total: int,
+        *,
+        is_adaptive: bool,
+        folder: str | os.PathLike[str] | None,
+        chunk: int | None,
+        workers: int | None,
+        progress: bool,
+    ) -> None:
+        super().__init__()
+        self.grid, self._workers = grid, count_workers(grid, workers)
+        self._settings = grid.describe() | {"adaptive": is_adaptive}
+        chunks = [plan_chunk(grid, x, chunk, self._workers) for x in grid.shapes]
+        check_size(grid, total)
+        is_first = jax.process_index() == 0
+        self.path = Path(folder) if folder is not None and is_first else None
+        stored: list[Any] = []
+        error = None
+        try:
+            if self.path is not None:
+                stored = disk.claim(self.path, self._settings).to_dict("records")
+        except (ValueError, OSError) as refusal:
+            error = refusal
+        # All processes must cut the trials into the same batches.
+        message = [stored, chunks, self._workers * jax.process_count()]
+        stored, chunks, self.all_workers = exchange_or_raise(message, error)[0]
+        self._chunks = dict(zip(grid.shapes, map(Chunk._make, chunks), strict=True))
+        self._columns = grid.columns()
+        self.rows = {self._place(row): row for row in stored}
+        self._saved, self._due = len(self.rows), 0.0
+        self._bar = {"is_wanted": progress and is_first, "unit": " trials"}
+        self._bar |= {"total": None if is_adaptive else total, "smoothing": 0}
+
+    def __enter__(self) -> Self:
+        # BLAS threads that wait for work would take the cores from the workers.
+        self.enter_context(threadpool_limits(1, "blas"))
+        initial = min(len(self.rows), self._bar["total"] or len(self.rows))
+        self._progress = self.enter_context(progress_bar(initial=initial, **self._bar))
+        self.callback(self._store)
+        return self
+
+    def batches(
+        self, setting: Setting, rivals: list[Rival], rates: list[float], trials: range
+    ) -> Iterator[Batch]:
+        """Those trials in chunks, short enough to leave a batch for every worker."""
+        chunk, total = self._chunks[setting.shape], self.grid.curves() * len(trials)
+        step = min(chunk.length, -(-total // (len(rivals) * self.all_workers)))
+        for first in range(0, len(trials), step):
+            yield Batch(setting, rivals, rates, trials[first : first + step], chunk)
+
+    def run(self, batches: Iterable[Batch]) -> None:
+        """Add the rows of these batches that are missing."""
+        stored = set(self.rows)
+
+        def unfinished(batch: Batch) -> Batch:
+            places = list(itertools.product(batch.rates, batch.trials))
+            rivals = [
+                rival
+                for rival in batch.rivals
+                if any(
+                    coordinates(batch.setting, rival, *x) not in stored for x in places
+                )
+            ]
+            return batch._replace(rivals=rivals)
+
+        jobs: Any = (batch for batch in map(unfinished, batches) if batch.rivals)
+        jobs = itertools.islice(jobs, jax.process_index(), None, jax.process_count())
+        finished, store_error = False, None
+        with working(jobs, lambda x: run_batch(self.grid, x), self._workers) as collect:
+            while not finished:
+                is_first = len(self.rows) == len(stored)
+                news = collect(_FIRST_POLL_SECONDS if is_first else _POLL_SECONDS)
+                self._add(news.rows)  # before an error is raised, so that they are kept
+                replies = exchange_or_raise(news[:2], news.error or store_error)
+                for rows, _ in replies:
+                    self._add(rows)
+                finished = all(is_finished for _, is_finished in replies)
+                try:
+                    if time.monotonic() > self._due:
+                        self._store()
+                except (OSError, ValueError) as error:
+                    store_error = error
+
+    def table(self, rows: Iterable[Row]) -> pd.DataFrame:
+        table = tidy(pd.DataFrame(list(rows)), self._settings)
+        if "invalid" in table and table.invalid.any():
+            warn(
+                f"{table.invalid.sum():,} trials had invalid input, and are undecided. "
+                "Weights must be finite, and positive on every observed row and "
+                "column; a certificate needs a noiseless matrix of exactly the given "
+                "rank."
+            )
+        return table
+
+    def _place(self, row: Row) -> tuple:
+        return tuple(map(row.__getitem__, self._columns))
+
+    def _add(self, rows: list[Row]) -> None:
+        before = len(self.rows)
+        for row in rows:
+            self.rows.setdefault(self._place(row), row)
+        self._progress.update(len(self.rows) - before)
+
+    def _store(self) -> None:
+        if self.path is not None and len(self.rows) > self._saved:
+            start = time.monotonic()
+            fresh = list(itertools.islice(self.rows.values(), self._saved, None))
+            disk.store(self.path, pd.DataFrame(fresh), self._settings)
+            self._saved = len(self.rows)
+            self._due = start + _CHECKPOINT_RATIO * (time.monotonic() - start)

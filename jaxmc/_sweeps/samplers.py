@@ -1,0 +1,91 @@
+"""The built-in samplers. Each has a budget of ``rate`` draws for each cell."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxmc import sampling
+from jaxmc._observations.weights import Marginals, marginals, normalised
+from jaxmc._theory.leverage import leverage_scores
+from jaxmc.sampling import Sample
+from jaxmc.sampling._draws import more_counts
+from jaxmc.sampling._leveraged import without_replacement
+
+
+def with_replacement(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Sample:
+    return draw_more(key, jnp.zeros(matrix.shape, jnp.int32), rate, exponent)[1]
+
+
+def draw_more(
+    key: Array, earlier: Array, rate: Array, exponent: Array
+) -> tuple[Array, Sample]:
+    """`with_replacement` and its counts, from the counts at a lower rate."""
+    p = _power_law(earlier, exponent)
+    counts = more_counts(key, p, rate * earlier.size, earlier)
+    return counts, Sample(counts > 0, normalised(p), marginals(counts))
+
+
+def bernoulli(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Sample:
+    return sampling.bernoulli(key, _power_law(matrix, exponent), rate * matrix.size)
+
+
+def two_stage(
+    key: Array,
+    matrix: Array,
+    rank: int,
+    rate: Array,
+    exponent: Array,
+    draws: float = 1e6,
+) -> Sample:
+    p = _power_law(matrix, exponent)
+    return sampling.two_stage(key, p, draws, rate * matrix.size)
+
+
+def uniform(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Sample:
+    return _distinct(key, jnp.ones_like(matrix), rate)
+
+
+def leveraged(
+    key: Array,
+    matrix: Array,
+    rank: int,
+    rate: Array,
+    exponent: Array,
+    uniform_share: float = 2 / 3,
+) -> Sample:
+    budget = rate * matrix.size
+    return sampling.leveraged(key, matrix, rank, budget, uniform_share=uniform_share)
+
+
+def true_leverage(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Sample:
+    mu, nu = leverage_scores(matrix, rank)
+    return _distinct(key, mu[:, None] + nu, rate)
+
+
+def _power_law(matrix: Array, exponent: Array) -> Marginals:
+    return sampling.power_law((matrix.shape[0], matrix.shape[1]), exponent)
+
+
+def _distinct(key: Array, chances: Array, rate: Array) -> Sample:
+    observed = without_replacement(key, chances, jnp.round(rate * chances.size))
+    return Sample(observed, marginals(chances), marginals(observed))
+
+
+SAMPLERS: dict[str, Callable[..., Any]] = {
+    "with-replacement": with_replacement,
+    "bernoulli": bernoulli,
+    "two-stage": two_stage,
+    "uniform": uniform,
+    "leveraged": leveraged,
+    "true-leverage": true_leverage,
+}

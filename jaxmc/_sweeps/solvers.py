@@ -1,0 +1,94 @@
+"""Methods that complete the matrix, and are scored against the planted one."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmc._numerics.arrays import norm
+from jaxmc._numerics.checks import check_number
+from jaxmc._solvers.solution import Solution, Status
+from jaxmc.sampling import Sample
+
+# The paper's threshold on ‖X − M‖ / ‖M‖. A smaller one needs tighter solves.
+RECOVERY_TOL = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    function: Callable[..., Any]
+    tol: float
+
+    @property
+    def __name__(self) -> str:
+        return getattr(self.function, "__name__", "")
+
+    def names(self, argument: str) -> bool:
+        return argument in list(inspect.signature(self.function).parameters)[2:]
+
+    def __call__(
+        self,
+        key: Array,
+        matrix: Any,
+        sample: Sample,
+        weights: Any,
+        rank: int,
+        **parameters: Any,
+    ) -> dict[str, Any]:
+        noise_key, own_key = jax.random.split(key)
+        sigma = parameters.get("noise", 0) * norm(matrix) / matrix.size**0.5
+        noisy = matrix
+        if "noise" in parameters:
+            noisy = matrix + sigma * jax.random.normal(noise_key, matrix.shape)
+        data: Any = jnp.where(sample.observed, noisy, jnp.nan)
+        offered = {"weights": weights, "key": own_key, "sigma": sigma} | parameters
+        wanted = {name: x for name, x in offered.items() if self.names(name)}
+        if isinstance(matrix, np.ndarray):
+            data = np.array(data)
+            wanted |= {"sigma": float(sigma)} if "sigma" in wanted else {}
+        estimate, found = self.function(data, rank, **wanted), {}
+        if isinstance(estimate, Solution):
+            found = {
+                "converged": estimate.converged,
+                "invalid": estimate.status == Status.INVALID_INPUT,
+                "steps": estimate.steps,
+            }
+            estimate = estimate.to_dense()
+        if np.shape(estimate) != matrix.shape:
+            raise ValueError(
+                f"A solver must return a Solution or a matrix of shape {matrix.shape}, "
+                f"but {self.__name__} gave shape {np.shape(estimate)}."
+            )
+        error = norm(jnp.asarray(estimate) - matrix) / norm(matrix)
+        is_near, is_valid = error <= self.tol, jnp.logical_not(found.get("invalid", 0))
+        verdict = {"recovered": is_near & is_valid, "failed": ~is_near & is_valid}
+        return found | verdict | {"error": error}
+
+
+def solver(function: Callable[..., Any], tol: float = RECOVERY_TOL) -> Solver:
+    """Make a method for `run` of ``function(data, rank)``, in JAX or not.
+
+    ``data`` is the matrix with NaN in its unobserved cells, and with the sweep's
+    ``noise``. The function returns the whole matrix, or a `Solution`. It is also given
+    those of these that it names: ``weights``, a ``key`` of its own, the noise's
+    standard deviation ``sigma``, and the sweep's parameters.
+
+    Each trial records the ``error`` ‖X − M‖ / ‖M‖ against the noiseless M, and is
+    recovered if that is at most ``tol``.
+
+    Example:
+        >>> import numpy as np
+        >>> @jaxmc.sweeps.solver
+        ... def zeros(data, rank):
+        ...     return np.nan_to_num(data)
+        >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], method=zeros, trials=8)
+        >>> bool(trials.error.between(0, 1).all())
+        True
+    """
+    check_number("tol", tol)
+    return Solver(function, float(tol))

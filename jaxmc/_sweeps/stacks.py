@@ -1,0 +1,142 @@
+"""Running a function on those trials of a chunk that need it.
+
+A chunk's arrays have one fixed length, so each function compiles once. The trials that
+need the function are regrouped inside that program, and the others cost nothing.
+"""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# What XLA's CPU compiler is asked for. Its older code generator takes a third less time.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+# Every core has a worker, so splitting an operation among threads only adds overhead.
+_ONE_THREAD = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+# Above this many numbers in an array, that overhead is small, and trials may be too few
+# for the cores.
+_MAX_ONE_THREAD_SIZE = 2**20
+
+_lock = threading.Lock()
+
+
+class Stack(NamedTuple):
+    """An argument whose arrays have an entry for each trial of the chunk."""
+
+    arrays: Any
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Static:
+    """An argument that stays a Python value while tracing."""
+
+    value: Any
+
+
+def compiled(
+    function: Callable[..., Any],
+    needed: np.ndarray,
+    args: tuple,
+    keywords: dict[str, Any] | None = None,
+    *,
+    width: int = 1,
+) -> Any:
+    """The function's stacked results, with ``width`` trials vmapped at a time.
+
+    Where it is not needed, they mean nothing.
+    """
+    (numbers,), width = np.nonzero(needed), min(width, needed.size)
+    # A short last group repeats its last trial.
+    order = np.full(-(-needed.size // width) * width, numbers[-1])
+    order[: numbers.size] = numbers
+    groups, count = order.reshape(-1, width), np.int32(-(-numbers.size // width))
+    size = max(np.size(x) for x in jax.tree.leaves(args))
+    with _lock:
+        program = _program(size <= _MAX_ONE_THREAD_SIZE * needed.size)
+    return program(function, groups, count, (args, keywords or {}))
+
+
+def on_host(
+    function: Callable[..., Any], needed: np.ndarray, args: tuple, keywords: dict
+) -> Any:
+    """`compiled` for a function that cannot be traced. It gets NumPy's arrays."""
+
+    def pick(x: Any, trial: int) -> Any:
+        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+        return x[trial] if is_key else np.array(np.asarray(x)[trial])
+
+    found = {
+        trial: _call(function, (args, keywords), functools.partial(pick, trial=trial))
+        for trial in np.flatnonzero(needed).tolist()
+    }
+    filler = next(iter(found.values()))
+    results = (found.get(trial, filler) for trial in range(needed.size))
+    return jax.tree.map(lambda *x: np.stack(x), *results)
+
+
+def to_host(arrays: Any) -> Any:
+    return jax.tree.map(np.asarray, arrays)
+
+
+def _call(function: Callable[..., Any], arguments: tuple, pick: Callable) -> Any:
+    def unwrap(x: Any) -> Any:
+        if isinstance(x, Stack):
+            return jax.tree.map(pick, x.arrays)
+        return x.value if isinstance(x, Static) else x
+
+    args, keywords = arguments
+    return function(*map(unwrap, args), **{k: unwrap(x) for k, x in keywords.items()})
+
+
+@functools.cache
+def _program(is_one_thread: bool) -> Any:
+    wanted = _CPU_OPTIONS | (_ONE_THREAD if is_one_thread else {})
+    options = {k: x for k, x in wanted.items() if _is_known(k, x)}
+    return jax.jit(_regrouped, static_argnames="function", compiler_options=options)
+
+
+def _is_known(option: str, value: Any) -> bool:
+    """Whether this version of XLA has the option, and computes on a CPU."""
+    try:
+        jax.jit(lambda: None).lower().compile({option: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return jax.default_backend() == "cpu"
+
+
+def _regrouped(
+    function: Callable[..., Any],
+    groups: Array,
+    count: Array,
+    arguments: tuple,
+) -> Any:
+    @jax.jit  # so that it is traced once
+    def one(trial: Array) -> Any:
+        pick = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False)
+        found = _call(function, arguments, lambda x: pick(x, trial))
+        return jax.tree.map(jnp.asarray, found)
+
+    if groups.size == 1:
+        found = _call(function, arguments, lambda x: x[0])
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], found)
+    length = len(jax.tree.leaves([x for x in arguments[0] if isinstance(x, Stack)])[0])
+    shapes = jax.eval_shape(one, groups[0, 0])
+    empty = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes)
+
+    def add_group(k: Array, results: Any) -> Any:
+        # The loops of a single trial are cheaper without vmap.
+        trials = groups[k] if groups.shape[1] > 1 else groups[k, 0]
+        found = jax.vmap(one)(trials) if trials.ndim else one(trials)
+        return jax.tree.map(lambda old, new: old.at[trials].set(new), results, found)
+
+    return jax.lax.fori_loop(0, count, add_group, empty)

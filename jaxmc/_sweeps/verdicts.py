@@ -1,0 +1,157 @@
+"""`certify_recovery` for a chunk of trials at every rate, with the least work.
+
+Each stage runs only on the trials that the cheaper ones have left undecided, and is
+compiled only when one needs it. And a proof serves other rates of its trial, if their
+weights are the same and their cells nested: a certificate still lies on the observed
+cells when there are more, and a change to a line still avoids them when there are fewer.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxmc._numerics.arrays import full_precision
+from jaxmc._observations.dense import DenseObservations, checked_matrix
+from jaxmc._observations.weights import Weights, checked_weights
+from jaxmc._recovery import screening, search, uniqueness
+from jaxmc._recovery.certify import MAX_STEPS, Evidence, is_only_optimum
+from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
+
+Columns = dict[str, np.ndarray]
+
+_has_rank, _start, _advance, _evaluate, _is_injective, _is_only_optimum = map(
+    full_precision,
+    (
+        lambda matrix, rank: screening.has_rank(checked_matrix(matrix), rank),
+        search.start,
+        search.advance,
+        search.evaluate,
+        uniqueness.is_injective,
+        is_only_optimum,
+    ),
+)
+
+
+def certify_rates(
+    matrices: Array,
+    masks: np.ndarray,
+    weights: Any,
+    rates: np.ndarray,
+    rank: int,
+    needed: np.ndarray,
+    width: int,
+) -> Iterator[tuple[np.ndarray, Columns]]:
+    """In rounds, a mask of the trials just decided, and the columns so far.
+
+    The masks, weights, and all that is yielded are indexed by rate and then by trial.
+    """
+    has_rank = compiled(_has_rank, needed, (Stack(matrices), Static(rank)), width=width)
+    runs, trials = _nested_runs(masks, weights), np.arange(needed.size)
+    places = np.arange(len(rates))[:, None]
+    pending = np.tile(needed, (len(rates), 1))
+    evidence, steps = np.zeros((2, *pending.shape), int)
+    margin, proved_at = np.zeros((2, *pending.shape))
+    while pending.any():
+        # Bisection: the middle of what is left of each trial's first unfinished run.
+        left = pending & (runs == runs[pending.argmax(axis=0), trials])
+        middle = (left.cumsum(axis=0) > left.sum(axis=0) // 2).argmax(axis=0)
+        picked = jax.tree.map(lambda x, k=middle: x[k, trials], (masks, weights))
+        proof = _certify(matrices, *picked, rank, left.any(axis=0), has_rank, width)
+        settled = left & (
+            (places == middle)
+            | ((places > middle) & (proof[0] == Evidence.CERTIFICATE))
+            | ((places < middle) & (proof[0] == Evidence.LINE))
+        )
+        pending &= ~settled
+        news = proof[0], proof[1], proof[2] * (places == middle), rates[middle]
+        for column, new in zip((evidence, margin, steps, proved_at), news, strict=True):
+            np.copyto(column, new, where=settled)
+        yield settled, {
+            "recovered": evidence == Evidence.CERTIFICATE,
+            "failed": (evidence == Evidence.LINE) | (evidence == Evidence.DESCENT),
+            "invalid": evidence == Evidence.INVALID_INPUT,
+            "evidence": evidence,
+            "margin": margin,
+            "steps": steps,
+            "proved_at": proved_at,
+        }  # fmt: skip
+
+
+def _nested_runs(masks: np.ndarray, weights: Any) -> np.ndarray:
+    """Number each trial's runs of rates that only add cells, and keep the weights."""
+    breaks = np.zeros(masks.shape[:2], bool)
+    breaks[1:] = (masks[:-1] > masks[1:]).any(axis=(2, 3))
+    for side in jax.tree.leaves(weights):
+        side = side.reshape(*breaks.shape, -1)
+        # A weight of zero is valid only while its line is unobserved.
+        breaks[1:] |= ((side[:-1] != side[1:]) | (side[1:] == 0)).any(axis=2)
+    return breaks.cumsum(axis=0)
+
+
+@full_precision
+def _screen(
+    matrix: Array, observed: Array, weights: Weights, rank: int
+) -> screening.Screened:
+    obs = DenseObservations(checked_matrix(matrix), observed)
+    weights = checked_weights(weights, obs)
+    if obs.shape[0] < obs.shape[1]:
+        obs, weights = obs.transpose(), Weights(*weights[::-1])
+    trial = screening.screen(obs, weights, rank)[0]
+    # The later stages read only the mask, so they need not carry the values.
+    space = trial.space._replace(obs=obs.replace(values=obs.observed))
+    return trial._replace(space=space)
+
+
+def _certify(
+    matrices: Array,
+    masks: np.ndarray,
+    weights: Any,
+    rank: int,
+    needed: np.ndarray,
+    has_rank: Array,
+    width: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each trial's evidence, margin and steps."""
+
+    def stage(function: Any, needed: np.ndarray, *args: Any) -> Any:
+        return compiled(function, needed, args, width=width)
+
+    inputs = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
+    trial = stage(_screen, needed, *inputs)
+    valid, length = (
+        np.asarray(trial.valid) & np.asarray(has_rank),
+        to_host(trial.length),
+    )
+    is_line = needed & valid & (length > 1)
+    evidence = np.where(valid, Evidence.LINE * is_line, Evidence.INVALID_INPUT)
+    margin = np.where(is_line, 1 - 1 / np.maximum(length, 1), 0)
+    steps, taken = np.zeros(needed.size, int), 0
+    is_open, space = needed & valid & (length <= 1), Stack(trial.space)
+    state = stage(_start, is_open, space) if is_open.any() else None
+    while is_open.any():
+        iterate, bounds = stage(_evaluate, is_open, space, Stack(state))
+        state, bounds = state._replace(iterate=iterate), to_host(bounds)
+        unique = is_candidate = is_open & (bounds.upper < 1)
+        if is_candidate.any():
+            unique = is_candidate & to_host(stage(_is_injective, is_candidate, space))
+        is_degenerate = is_candidate & ~unique
+        if is_degenerate.any() and rank <= uniqueness.MAX_DEGENERATE_RANK:
+            inputs = Stack(trial), Stack(iterate), Stack(bounds.norm)
+            is_only = to_host(stage(_is_only_optimum, is_degenerate, *inputs))
+            unique = unique | (is_degenerate & is_only)
+        descends = is_open & ~unique & (bounds.lower > 1)
+        evidence[unique], margin[unique] = (
+            Evidence.CERTIFICATE,
+            1 - bounds.upper[unique],
+        )
+        evidence[descends] = Evidence.DESCENT
+        margin[descends] = 1 - 1 / bounds.lower[descends]
+        steps[is_open] = taken
+        is_open &= bounds.is_open & (taken < MAX_STEPS)
+        if is_open.any():
+            first, taken = taken, min(taken + search.interval(taken), MAX_STEPS)
+            state = stage(_advance, is_open, space, Stack(state), first, taken)
+    return evidence, margin, steps
