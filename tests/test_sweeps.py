@@ -46,12 +46,12 @@ def test_a_folder_is_extended_and_refuses_other_settings(trials, tmp_path):
     summary = pd.read_csv(tmp_path / "summary.csv")
     assert (summary.recovered + summary.failed + summary.undecided == 16).all()
     settings = tmp_path / "settings.json"
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"version": 2}))
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"version": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         sweeps.load(tmp_path)
 
 
-def test_two_devices_survive_a_kill_and_match_one(tmp_path):
+def test_two_workers_survive_a_kill_and_match_one(tmp_path):
     command = [sys.executable, "-m", "jaxmc", "sweep", *FLAGS.split(), "--quiet"]
     command += ["--trials", "240", "--workers", "2", "-o", tmp_path]
     with subprocess.Popen(command) as first:

@@ -1,28 +1,34 @@
-"""``jaxmc sweep``: certified recovery trials over a grid."""
+"""``jaxmc sweep``: recovery trials over a grid, or near the transition."""
 
 import argparse
-import contextlib
+import functools
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-import psutil
-
 from jaxmc._cli.streams import say
+from jaxmc._host.atomic import replacing
 from jaxmc._sweeps.builtin import BUILT_IN
 
-# Each worker compiles its own programs and holds its own trials, which more cores repay
-# only on long sweeps.
-_MAX_DEFAULT_WORKERS = 8
-# This catches a mistyped number before it starts that many threads.
-_MAX_WORKERS = 256
-_COLUMNS = ["trials", "recovered", "failed", "undecided", "revealed"]
+_PLOTS = {
+    "recovery": "recovery_curves",
+    "phase": "phase_diagram",
+    "error": "error_curves",
+}
+_DEFAULTS = {
+    "method": "certificate",
+    "weights": "empirical",
+    "sampler": "with-replacement",
+    "matrix": "gaussian",
+}
+# The summary has more columns, which would not fit a terminal.
+_UNPRINTED = ["low", "high", "invalid", "margin", "steps"]
 
 
 def add_to(commands: Any) -> None:
-    summary = "run recovery trials over a grid, each with a proved verdict"
+    summary = "compare methods, weightings and samplers on random recovery trials"
     parser = commands.add_parser(
         "sweep", help=summary, description=summary, allow_abbrev=False
     )
@@ -32,15 +38,35 @@ def add_to(commands: Any) -> None:
     add("--ranks", required=True, type=_list(int), help="such as 5,25")
     add("--rates", required=True, type=_list(float), help="draws for each cell")
     add("--exponents", type=_list(float), default=[1.2], help="default: 1.2")
+    for kind, default in _DEFAULTS.items():
+        add(
+            f"--{kind}",
+            type=_list(str),
+            default=[default],
+            help=f"{'one' if kind == 'matrix' else 'any'} of {', '.join(BUILT_IN[kind])}"
+            f" and your own FILE.py:FUNCTION (default: {default})",
+        )
     add(
-        "--weights",
-        type=_list(str),
-        default=["empirical"],
-        help=f"any of {', '.join(BUILT_IN['weights'])} (default: empirical)",
+        "--parameter",
+        type=_parameter,
+        action="append",
+        default=[],
+        metavar="NAME=VALUES",
+        help="one more axis, such as noise=0.01,0.1; may be repeated",
     )
     add = parser.add_argument
-    add("--trials", type=int, default=40, help="at each point (default: 40)")
-    add("--method", choices=BUILT_IN["method"], default="certificate")
+    add(
+        "--trials",
+        type=int,
+        help="at each point (default: 40); with --precision, the most for each curve "
+        "(default: 2000)",
+    )
+    add(
+        "--precision",
+        type=float,
+        help="such as 0.03: run trials only near the 50%% point, between the least and "
+        "the greatest rate, until it is known to ± that share",
+    )
     add("--seed", type=int, default=0)
     add(
         "-o",
@@ -50,47 +76,61 @@ def add_to(commands: Any) -> None:
         metavar="FOLDER",
         help="run again to resume, or to add trials",
     )
-    add("--chunk", type=int, help="trials to vmap together (default: by size)")
-    add("--workers", type=int, help="CPU devices (default: one a core, at most 8)")
+    add(
+        "--plot",
+        type=_list(_plot),
+        default=[],
+        help=f"any of {', '.join(_PLOTS)}: each is drawn to FOLDER/NAME.png",
+    )
+    add("--chunk", type=int, help="trials in one call (default: by size)")
+    add("--workers", type=int, help="threads (default: one for each core)")
     add("--quiet", action="store_true", help="show no progress bar or table")
 
 
 def run(args: argparse.Namespace) -> None:
     from jaxmc import sweeps
-    from jaxmc._sweeps.grid import POINT
 
-    _use_cores(args.workers)
-    options = ("exponents", "weights", "trials", "method", "seed", "chunk")
-    trials = sweeps.run(
-        args.size,
-        args.ranks,
-        args.rates,
-        folder=args.output,
-        progress=not args.quiet,
-        **{name: getattr(args, name) for name in options},
-    )
+    if args.plot:
+        from jaxmc import plots  # first, in case matplotlib is missing
+    parameters = dict(args.parameter)
+    if len(parameters) < len(args.parameter):
+        raise ValueError("A --parameter is given twice. Put its values in one list.")
+    options = {name: getattr(args, name) for name in ("exponents", "seed", "chunk")}
+    options |= {"parameters": parameters, "workers": args.workers}
+    options |= {"folder": args.output, "progress": not args.quiet}
+    options |= {} if args.trials is None else {"trials": args.trials}
+    read = functools.cache(runpy.run_path)
+    for kind in _DEFAULTS:
+        options[kind] = [_plugin(text, read) for text in getattr(args, kind)]
+    grid = args.size, args.ranks, args.rates
+    if args.precision is None:
+        trials = sweeps.run(*grid, **options)
+        table = sweeps.summarize(trials).drop(columns=_UNPRINTED, errors="ignore")
+    else:
+        table, trials = sweeps.locate(*grid, precision=args.precision, **options)
     if not args.quiet:
-        table = sweeps.summarize(trials)[POINT + _COLUMNS]
-        say(table.to_string(index=False, float_format="{:.3g}".format), sys.stdout)
+        alike = [x for x in ("method", "sampler") if table[x].nunique() == 1]
+        style: Any = {"index": False, "float_format": "{:.4g}".format, "na_rep": ""}
+        say(table.drop(columns=alike).to_string(**style), sys.stdout)
+    for name in args.plot:
+        with replacing(args.output / f"{name}.png") as draft:
+            getattr(plots, _PLOTS[name])(trials).savefig(draft)
 
 
-def _use_cores(workers: int | None) -> None:
-    """Whole trials side by side are faster than one trial spread over the cores."""
-    if workers is None:
-        workers = min(psutil.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
-    if not 1 <= workers <= _MAX_WORKERS:
-        raise ValueError(
-            f"--workers must be from 1 to {_MAX_WORKERS}, but is {workers}."
-        )
-    # A program that has already used JAX keeps the devices that it has.
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", workers)
+def _plugin(text: str, read: Callable[[str], dict[str, Any]]) -> Any:
+    """The name of a built-in, or the function that FILE.py:FUNCTION names."""
+    path, colon, name = text.rpartition(":")
+    if not colon:
+        return text.lower()
+    if not callable(function := read(path).get(name)):
+        raise ValueError(f"{path} defines no function named {name}.")
+    return {name: function}
 
 
 def _list(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     def parse_all(text: str) -> list[Any]:
         try:
-            return [parse(x.strip().lower()) for x in text.strip(", ").split(",")]
+            return [parse(x.strip()) for x in text.strip(", ").split(",")]
         except ValueError:
             raise argparse.ArgumentTypeError(f"cannot read {text!r}") from None
 
@@ -98,5 +138,23 @@ def _list(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 
 
 def _shape(text: str) -> tuple[int, int]:
-    rows, cross, cols = text.replace("×", "x").partition("x")
+    rows, cross, cols = text.lower().replace("×", "x").partition("x")
     return int(rows), int(cols if cross else rows)
+
+
+def _plot(text: str) -> str:
+    if text.lower() not in _PLOTS:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(_PLOTS)}")
+    return text.lower()
+
+
+def _parameter(text: str) -> tuple[str, list[Any]]:
+    name, _, values = text.partition("=")
+    if not values.strip(", "):
+        raise argparse.ArgumentTypeError(f"write NAME=VALUES, not {text!r}")
+    for parse in (int, float):
+        try:
+            return name.strip(), _list(parse)(values)
+        except argparse.ArgumentTypeError:
+            continue
+    return name.strip(), _list(str)(values)

@@ -1,29 +1,28 @@
-"""The results of a sweep. Both plots take its trials or their summary."""
+"""The results of a sweep. Each plot takes its trials or their summary."""
 
-from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from matplotlib import pyplot, ticker
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from jaxmc._sweeps.results import CURVE, as_summary, transitions
+from jaxmc._plots.panels import COMPARED, add_legend, curves, panels
+from jaxmc._sweeps.columns import NAMES, POINT, axes
+from jaxmc._sweeps.results import as_summary, transitions
 
 _LABELS = {"rate": "draws per cell", "revealed": "share of cells revealed"}
-_MARKERS = "osD^v<>"
-# Three panels fit the width of a page. More panels in all would be too slow to lay out.
-_PANEL_COLUMNS, _MAX_PANELS = 3, 60
 # More ticks name more ranks, until their labels overlap.
 _MAX_RANK_TICKS = 12
 
 
 def recovery_curves(
-    results: pd.DataFrame, x: Literal["rate", "revealed"] = "rate"
+    results: pd.DataFrame, x: Literal["rate", "revealed"] = "rate", *, ax: Any = None
 ) -> Figure:
     """The share of trials recovered, with 95% intervals and a dotted 50% point.
 
-    There is a curve for each weighting, in a panel for each shape, rank and exponent.
+    There is a curve for each method, weighting and sampler, in a panel for each shape,
+    rank, exponent and value of a parameter.
 
     Example:
         >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], trials=8)
@@ -33,72 +32,115 @@ def recovery_curves(
     if x not in _LABELS:
         raise ValueError(f'x must be "rate" or "revealed", but is {x!r}.')
     summary = as_summary(results)
-    order, lines = sorted(set(summary.weights)), {}
-    for ax, panel in _panels(summary, within="weights"):
-        midpoints = transitions(panel).set_index("weights")[x]
-        for name, curve in panel.groupby("weights"):
-            k = order.index(name)
-            colour, marker = f"C{k}", _MARKERS[k % len(_MARKERS)]
-            share = curve.recovered / curve.trials
-            style = {"color": colour, "marker": marker, "fillstyle": "none"}
-            (lines[name],) = ax.plot(curve[x], share, markersize=4, **style)
-            ax.fill_between(curve[x], curve.low, curve.high, color=colour, alpha=0.15)
-            ax.vlines(midpoints[name], 0, 0.5, colour, "dotted")
-        ax.set(xlabel=_LABELS[x], ylabel="share recovered", ylim=(-0.03, 1.03))
+    drawn = panels(summary, ["rate", *COMPARED], ax)
+    for one, panel in drawn:
+        for curve, style in curves(summary, panel):
+            colour = style["color"]
+            one.plot(curve[x], curve.recovered / curve.trials, **style)
+            one.fill_between(curve[x], curve.low, curve.high, color=colour, alpha=0.15)
+            one.vlines(transitions(curve)[x], 0, 0.5, colour, "dotted")
+        one.set(xlabel=_LABELS[x], ylabel="share recovered", ylim=(-0.03, 1.03))
         if x == "rate":
-            _log_rates(ax)
-    ax.figure.legend(
-        lines.values(), lines, loc="outside upper center", ncols=4, frameon=False
+            _log_rates(one)
+    add_legend([one for one, _ in drawn], ax is None)
+    return one.figure
+
+
+def error_curves(
+    results: pd.DataFrame, x: str | None = None, y: str = "error", *, ax: Any = None
+) -> Figure:
+    """Any number that the trials record, against the rate or another axis.
+
+    Trials give their median, in a band between the quartiles; a summary gives its mean.
+    There is a curve for each method, weighting and sampler that records ``y``, in a
+    panel for each value of the remaining axes.
+
+    Args:
+        x: "rate", "revealed", "rank", "exponent" or a parameter, such as "noise". By
+            default it is the rate or, if there is only one, a parameter that varies.
+        y: The column to draw. Its scale is logarithmic if it is positive.
+
+    Example:
+        >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], trials=8)
+        >>> jaxmc.plots.error_curves(trials, y="margin").axes[0].get_ylabel()
+        'median margin'
+    """
+    names = axes(results)
+    parameters = [name for name in names if name not in (*POINT, *NAMES)]
+    choices = ["rate", *parameters, "rank", "exponent", "revealed"]
+    x = x or next(
+        (name for name in choices[:-1] if results[name].nunique() > 1), "rate"
     )
-    return ax.figure
+    recorded = [name for name in results if name not in (*names, "trial")]
+    for letter, name, known in (("x", x, choices), ("y", y, recorded)):
+        if name not in known:
+            raise ValueError(f"{letter} is {name!r}. Choose from {', '.join(known)}.")
+    along, is_summary = "rate" if x == "revealed" else x, "trials" in results
+    table = results.astype({y: float})
+    compared = [name for name in COMPARED if name in table]
+    table = table[table.groupby(compared)[y].transform("count") > 0]
+    drawn = panels(table, [along, *COMPARED], ax)
+    for one, panel in drawn:
+        for curve, style in curves(table, panel):
+            groups = curve.groupby(along)
+            xs = groups.revealed.mean() if x == "revealed" else groups.size().index
+            # NumPy's quantiles, since a NaN should leave a gap, and not drop out.
+            low, middle, high = np.transpose(
+                [np.quantile(values, [0.25, 0.5, 0.75]) for _, values in groups[y]]
+            )
+            one.plot(xs, middle, **style)
+            one.fill_between(xs, low, high, color=style["color"], alpha=0.15)
+        one.set_xlabel(_LABELS.get(x, x))
+        one.set_ylabel(f"{'mean' if is_summary else 'median'} {y}")
+        if table[y].min() > 0:
+            one.set_yscale("log")
+        if x == "rate":
+            _log_rates(one)
+        elif table[x].dtype.kind in "if" and 0 < 10 * table[x].min() <= table[x].max():
+            one.set_xscale("log")
+    add_legend([one for one, _ in drawn], ax is None)
+    return one.figure
 
 
-def phase_diagram(results: pd.DataFrame) -> Figure:
+def phase_diagram(results: pd.DataFrame, *, ax: Any = None) -> Figure:
     """The share recovered by rank and rate, with the line of `sweeps.transitions`.
 
-    There is a panel for each shape, exponent and weighting.
+    A dashed line marks where the cells revealed equal the r (n1 + n2 − r) degrees of
+    freedom, below which no method recovers a generic matrix. There is a panel for each
+    value of the other axes.
 
     Example:
         >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], trials=8)
         >>> jaxmc.plots.phase_diagram(trials).axes[0].get_ylabel()
         'rank'
     """
-    for ax, panel in _panels(as_summary(results), within="rank"):
+    drawn = panels(as_summary(results), ["rate", "rank"], ax)
+    for one, panel in drawn:
         panel = panel.assign(share=panel.recovered / panel.trials)
         shares = panel.pivot(index="rank", columns="rate", values="share")
         rates, ranks = np.exp(_edges(np.log(shares.columns))), _edges(shares.index)
-        mesh = ax.pcolormesh(rates, ranks, shares, vmin=0, vmax=1, cmap="Blues")
+        mesh = one.pcolormesh(rates, ranks, shares, vmin=0, vmax=1, cmap="Blues")
         midpoints = transitions(panel)
-        ax.plot(
-            midpoints.rate, midpoints["rank"], "o-", color="tab:orange", markersize=4
-        )
-        ax.set(xlabel=_LABELS["rate"], ylabel="rank")
-        ax.set_yticks(shares.index[:: len(shares) // _MAX_RANK_TICKS + 1])
-        _log_rates(ax)
-    label = "share recovered (line: 50%)"
-    ax.figure.colorbar(mesh, ax=ax.figure.axes, label=label, aspect=30)
-    return ax.figure
+        style = {"color": "tab:orange", "markersize": 4, "label": "half recovered"}
+        one.plot(midpoints.rate, midpoints["rank"], "o-", **style)
+        limits = [_information_limit(curve) for _, curve in panel.groupby("rank")]
+        if np.isfinite(limits).any():
+            one.plot(limits, shares.index, "k.--", label="degrees of freedom")
+        one.set(xlabel=_LABELS["rate"], ylabel="rank")
+        one.set_yticks(shares.index[:: len(shares) // _MAX_RANK_TICKS + 1])
+        _log_rates(one)
+    used = [one for one, _ in drawn]
+    one.figure.colorbar(mesh, ax=used, label="share recovered", aspect=30)
+    add_legend(used, ax is None)
+    return one.figure
 
 
-def _panels(summary: pd.DataFrame, within: str) -> Iterator[tuple[Any, pd.DataFrame]]:
-    """A titled panel for each curve, with those that differ in ``within`` together."""
-    groups = summary.groupby([name for name in CURVE if name != within])
-    if not 0 < len(groups) <= _MAX_PANELS:
-        raise ValueError(
-            f"These results make {len(groups)} panels, but a figure holds 1 to "
-            f"{_MAX_PANELS}. Select rows, as in results.query('rank == 5')."
-        )
-    n_columns = 2 if len(groups) == 4 else min(len(groups), _PANEL_COLUMNS)
-    n_rows = -(-len(groups) // n_columns)
-    size = (max(3.5 * n_columns, 5.5), 2.7 * n_rows + 0.6)
-    figure = pyplot.figure(figsize=size, layout="constrained")
-    for i, (_, panel) in enumerate(groups, 1):
-        point = panel.iloc[0]
-        last = f"rank {point['rank']}" if within == "weights" else point.weights
-        title = f"{point.n_rows} x {point.n_cols}, exponent {point.exponent:g}, {last}"
-        ax = figure.add_subplot(n_rows, n_columns, i)
-        ax.set_title(title, fontsize="medium")
-        yield ax, panel
+def _information_limit(curve: pd.DataFrame) -> float:
+    """The rate that reveals as many cells as there are degrees of freedom, or NaN."""
+    n_rows, n_cols, rank = curve[["n_rows", "n_cols", "rank"]].iloc[0]
+    share = rank * (n_rows + n_cols - rank) / (n_rows * n_cols)
+    revealed, rates = np.log(curve.revealed.cummax()), np.log(curve.rate)
+    return float(np.exp(np.interp(np.log(share), revealed, rates, np.nan, np.nan)))
 
 
 def _edges(centres: Any) -> np.ndarray:

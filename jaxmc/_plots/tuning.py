@@ -11,6 +11,7 @@ from matplotlib import pyplot, ticker
 from matplotlib.figure import Figure
 
 from jaxmc._observations import Observations
+from jaxmc._plots.panels import given_axes
 from jaxmc._tuning.history import History
 from jaxmc._tuning.validation import Params, validation_loss
 
@@ -81,10 +82,11 @@ def validation_surface(
     return ax.figure
 
 
-def tuning_history(history: History) -> Figure:
+def tuning_history(history: History, *, ax: Any = None) -> Figure:
     """The loss and each parameter, evaluation by evaluation.
 
-    A cross marks a solve that did not converge.
+    A cross marks a solve that did not converge. There are four panels, and a fifth if
+    there are offsets.
 
     Example:
         >>> from jaxmc import plots
@@ -101,8 +103,10 @@ def tuning_history(history: History) -> Figure:
     }
     if history.offsets is not None:
         panels["offsets' penalty"] = history.offsets
-    size = (2.6 * len(panels), 2.6)
-    figure, axes = pyplot.subplots(1, len(panels), figsize=size, layout="constrained")
+    if ax is None:
+        size = (2.6 * len(panels), 2.6)
+        ax = pyplot.subplots(1, len(panels), figsize=size, layout="constrained")[1]
+    axes = given_axes(ax, len(panels))
     numbers, failed = np.arange(1, len(history.loss) + 1), history.status != 0
     for ax, (name, values) in zip(axes, panels.items(), strict=True):
         lines = ax.plot(numbers, values, "o-", markersize=4)
@@ -114,4 +118,4 @@ def tuning_history(history: History) -> Figure:
     axes[1].set_yscale("log")
     axes[2].set_ylim(-0.05, 1.05)
     axes[3].yaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    return figure
+    return axes[0].figure

@@ -13,7 +13,7 @@ from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations import observe
 from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
 from jaxmc._recovery.certify import Evidence, certify_recovery
-from jaxmc._solvers.api import solve_bounded, solve_exact
+from jaxmc._solvers.api import solve_bounded, solve_exact, solve_rank
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.stages import cold_start
 from jaxmc._sweeps.samplers import SAMPLERS
@@ -109,6 +109,10 @@ def bounded(data: Array, rank: int, weights: Weights, sigma: Array) -> Solution:
     )
 
 
+def fixed_rank(data: Array, rank: int) -> Solution:
+    return solve_rank(observe(data), rank)
+
+
 BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {
     "matrix": {"gaussian": gaussian},
     "sampler": SAMPLERS,
@@ -118,5 +122,10 @@ BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {
         "empirical": lambda sample: smoothed_weights(sample.empirical),
         "paper-smoothed": lambda sample: paper_smoothed_weights(sample.empirical),
     },
-    "method": {"certificate": certificate, "solve": solve, "bounded": solver(bounded)},
+    "method": {
+        "certificate": certificate,
+        "solve": solve,
+        "bounded": solver(bounded),
+        "rank": solver(fixed_rank),
+    },
 }

@@ -16,7 +16,10 @@ import numpy as np
 from jax import Array
 
 # What XLA's CPU compiler is asked for. Its older code generator takes a third less time.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_prefer_vector_width": 512,
+}
 # Every core has a worker, so splitting an operation among threads only adds overhead.
 _ONE_THREAD = {
     "xla_cpu_multi_thread_eigen": False,
