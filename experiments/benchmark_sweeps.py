@@ -1,8 +1,13 @@
-"""Certified trials against textbook solves, and what vmap gains over a loop."""
+"""Sweeps: against textbook solves, from a cold start, adaptive, and in chunks."""
 
 import functools
 import os
+import subprocess
+import sys
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,9 +17,10 @@ from paper_figures import RANKS, RATES, SIZE, WEIGHTS
 from threadpoolctl import threadpool_limits
 from timing import seconds, warm_seconds
 
+import jaxmc
 from jaxmc import sweeps
 
-CORES, SAMPLE = min(os.cpu_count(), 8), 16
+CORES, SAMPLE = os.cpu_count(), 8
 
 
 def textbook_trial(trial):
@@ -51,24 +57,73 @@ def against_the_textbook():
         yield row | {"decided": share, "ratio": textbook / each}
 
 
-def vmap_gain():
-    for size, rank, trials, chunks in (
-        (20, 2, 128, (1, 8, 32)),
-        (50, 3, 64, (1, 4, 16)),
-        (500, 10, 4, (1, 4)),
+def first_result():
+    """From the start of the command, with no cache, until it has stored a trial."""
+    for name, grid in (
+        ("the paper's grid", (SIZE, RANKS, RATES)),
+        ("50 x 50", (50, 3, RATES)),
     ):
+        command = [sys.executable, "-m", "jaxmc", "sweep", "--no-cache", "--quiet"]
+        flags = ("--size", "--ranks", "--rates", "--weights")
+        for flag, values in zip(flags, (*grid, WEIGHTS), strict=True):
+            command += [flag, ",".join(map(str, np.ravel(values)))]
+        with tempfile.TemporaryDirectory() as folder:
+            start, stored = time.perf_counter(), Path(folder, "trials.csv")
+            with subprocess.Popen([*command, "-o", folder]) as process:
+                while not stored.exists() and process.poll() is None:
+                    time.sleep(0.05)
+                took = time.perf_counter() - start
+                process.kill()
+            assert stored.exists()
+        yield {"sweep": name, "seconds to the first result": took}
+
+
+def adaptive_against_grid(size=100, rank=3):
+    """The grid has the paper's rates and trials. The reference is a closer search."""
+    options = {"weights": ["empirical", "uniform"]}
+    locate = functools.partial(sweeps.locate, size, rank, RATES, **options)
+    reference = locate(precision=0.01, trials=20_000, seed=1).points
+    took, trials = seconds(lambda: sweeps.run(size, rank, RATES, trials=100, **options))
+    grid = sweeps.transitions(trials).assign(trials=100 * len(RATES))
+    searched, (adaptive, _) = seconds(locate)
+    for way, points, spent in (("grid", grid, took), ("adaptive", adaptive, searched)):
+        error = points.rate / reference.rate - 1
+        table = points.filter(["weights", "rate", "low", "high", "trials"])
+        table = table.assign(way=way, error=error, seconds=spent / len(points))
+        yield from table.to_dict("records")
+
+
+def certified_alone(key, matrix, sample, weights, rank):
+    verdict = jaxmc.certify_recovery(
+        matrix, sample.observed, weights=weights, rank=rank
+    )
+    return {"recovered": verdict.recovered, "failed": verdict.failed}
+
+
+def batched_against_looped():
+    """With empirical weights no proof serves two rates, so all do the same work."""
+    for size, rank, trials in ((20, 2, 512), (50, 3, 208)):
         rates = []
-        for chunk in chunks:
-            grid = (size, rank, [0.5, 1, 2, 4, 8, 16])
-            sweeps.run(*grid[:2], 0.5, trials=CORES * chunk, chunk=chunk)
-            run = functools.partial(sweeps.run, *grid, trials=trials, chunk=chunk)
-            took, table = seconds(run)
+        for way, options in (
+            ("a loop over certify_recovery", {"method": certified_alone, "chunk": 1}),
+            ("in stages, one trial a call", {"chunk": 1}),
+            ("in stages, in chunks", {}),
+        ):
+            grid = size, rank, [0.5, 1, 2, 4, 8, 16]
+            run = functools.partial(sweeps.run, *grid, trials=trials, **options)
+            took, _, table = warm_seconds(run, 1)
             rates.append(len(table) / took)
-            row = {"size": size, "chunk": chunk, "trials a second": rates[-1]}
+            row = {"size": size, "way": way, "trials a second": rates[-1]}
             yield row | {"gain": rates[-1] / rates[0]}
 
 
 def main():
-    jax.config.update("jax_num_cpu_devices", CORES)
+    publish("benchmark_sweep_start", list(first_result()))
+    publish("benchmark_vmap", list(batched_against_looped()))
+    publish("benchmark_adaptive", list(adaptive_against_grid()))
     publish("benchmark_sweeps", list(against_the_textbook()))
-    publish("benchmark_vmap", list(vmap_gain()))
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    main()

@@ -3,9 +3,6 @@
 The trials are kept in build/paper, so the script resumes where it was stopped.
 """
 
-import os
-
-import jax
 from matplotlib import pyplot
 from output import publish, save
 
@@ -16,7 +13,6 @@ RATES = [0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4, 5.6, 8, 11, 16]
 WEIGHTS = ["uniform", "true", "empirical", "paper-smoothed"]
 
 if __name__ == "__main__":
-    jax.config.update("jax_num_cpu_devices", min(os.cpu_count(), 8))
     options = {"weights": WEIGHTS, "folder": "build/paper", "progress": True}
     trials = sweeps.run(SIZE, RANKS, RATES, trials=100, **options)
     summary = publish("paper_summary", sweeps.summarize(trials))

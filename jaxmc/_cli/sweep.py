@@ -43,8 +43,8 @@ def add_to(commands: Any) -> None:
             f"--{kind}",
             type=_list(str),
             default=[default],
-            help=f"{'one' if kind == 'matrix' else 'any'} of {', '.join(BUILT_IN[kind])}"
-            f" and your own FILE.py:FUNCTION (default: {default})",
+            help=f"{'one' if kind == 'matrix' else 'any'} of "
+            f"{', '.join(BUILT_IN[kind])} and your own FILE.py:FUNCTION (default: {default})",
         )
     add(
         "--parameter",

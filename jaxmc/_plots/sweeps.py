@@ -71,7 +71,7 @@ def error_curves(
     x = x or next(
         (name for name in choices[:-1] if results[name].nunique() > 1), "rate"
     )
-    recorded = [name for name in results if name not in (*names, "trial")]
+    recorded = [name for name in results.columns if name not in (*names, "trial")]
     for letter, name, known in (("x", x, choices), ("y", y, recorded)):
         if name not in known:
             raise ValueError(f"{letter} is {name!r}. Choose from {', '.join(known)}.")

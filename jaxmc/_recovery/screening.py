@@ -38,7 +38,7 @@ def has_rank(matrix: Array, rank: int) -> Array:
 
 
 def screen(obs: Observations, weights: Weights, rank: int) -> tuple[Screened, Array]:
-    """The trial, and the change to its longest line. ``obs`` holds M whole, and tall."""
+    """The trial, and the H of its longest line. ``obs`` holds a tall M whole."""
     valid = jnp.isfinite(obs.values).all() & usable(weights, obs)
     matrix = jnp.where(valid, obs.values / magnitude(obs.values), 0)
     row, col = (jnp.where(valid, side / magnitude(side), 1) for side in weights)

@@ -16,15 +16,15 @@ from jaxmc._sweeps.grid import Rival, Setting, Shape, coordinates, make_grid
 from jaxmc._sweeps.logistic import Posterior
 from jaxmc._sweeps.runner import Runner
 
-# Each round tries the rates that have these chances of recovery. Further apart they tell
-# the curve's width better, and its centre worse, the more so if it is not symmetric.
+# Each round tries the rates that have these chances of recovery. Further apart they
+# tell the curve's width better, and its centre worse, the more so if it is skewed.
 _CHANCES = (1 / 3, 2 / 3)
 # A round adds one trial at each rate for this many so far, and at least two. Longer
 # rounds share more overhead, and run further past the precision that was asked for.
 _ROUND_RATIO = 16
 # No interval is believed before this many trials. With fewer, a lucky start ends the
 # search with too narrow a one; with more, a sharp transition costs more than it needs.
-_LEAST_TRIALS = 40
+_LEAST_TRIALS = 60
 
 
 class Located(NamedTuple):
@@ -127,7 +127,7 @@ class _Curve:
         self.rows: list[Row] = []
 
     def next_round(self, limit: int) -> list[tuple[float, range]]:
-        """Rates and their trials. They follow from the rows so far, so a search resumes."""
+        """Rates and their trials. They depend only on the rows, so a search resumes."""
         first, plans = len(self.rows), []
         count = max(first // _ROUND_RATIO, 2)
         for chance in _CHANCES:

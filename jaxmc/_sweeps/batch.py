@@ -125,7 +125,7 @@ def _keys(seed: Array, place: Array) -> tuple[Array, ...]:
 def _checked_sample(sample: Any, shape: tuple[int, int]) -> Sample:
     if not isinstance(sample, Sample):
         raise TypeError("A sampler must return a jaxmc.sampling.Sample.")
-    masks = sample.observed
+    masks: Any = sample.observed
     if masks.dtype != bool or masks.shape[1:] != shape:
         masks = np.stack([checked_mask(mask, shape) for mask in masks])
     return sample._replace(observed=masks)

@@ -13,7 +13,7 @@ def axes(table: pd.DataFrame) -> list[str]:
     The sweep's parameters are those that stand between the sampler and the trial. So
     a table tells its own axes, also once it has been saved, filtered or joined.
     """
-    columns = list(table)
+    columns = list(map(str, table))
     last = "trials" if "trials" in columns else "trial"
     parameters = []
     if "sampler" in columns and last in columns:

@@ -119,7 +119,7 @@ def _read_trials(folder: Path, settings: dict[str, Any]) -> pd.DataFrame:
             raise ValueError("no line break ends the last row, so it may be cut short")
         table = read(dtype=dict.fromkeys(texts, str) | {"trial": int})
         # Python reads back each float exactly; not every version of pandas does.
-        floats = list(table.select_dtypes(float))
+        floats = list(table.select_dtypes(float).columns)
         table[floats] = read(usecols=floats, dtype=object)[floats].astype(float)
         if "sampler" not in table:
             table = _from_version_1(table, settings)

@@ -14,6 +14,8 @@ _WIDTHS, _CENTRES = np.geomspace(0.003, 1.5, 28), 1500
 # How far beyond the range of rates the centre is sought, in the logarithm. More makes
 # it clearer that a centre lies outside, and the table coarser.
 _OVERHANG = 0.5
+# Entries of less mass are skipped in choosing a rate, which needs little accuracy.
+_NEGLIGIBLE = 1e-7
 
 
 class Posterior:
@@ -21,10 +23,12 @@ class Posterior:
         self._range = np.log([least, most])
         ends = self._range + [-_OVERHANG, _OVERHANG]
         self._centres = np.linspace(ends[0], ends[1], _CENTRES)
-        self._log = np.zeros((_WIDTHS.size, _CENTRES))
+        # The prior is flat in the width. One flat in its logarithm would believe in a
+        # step too soon, and give intervals that miss more often than they say.
+        self._log = np.tile(np.log(_WIDTHS)[:, None], _CENTRES)
 
     def add(self, rate: float, recovered: int, others: int) -> None:
-        logits = self._logits(np.log(rate))
+        logits = (np.log(rate) - self._centres) / _WIDTHS[:, None]
         self._log += recovered * log_expit(logits) + others * log_expit(-logits)
 
     def centre(self) -> np.ndarray:
@@ -36,17 +40,16 @@ class Posterior:
     def rate_for(self, chance: float) -> float:
         """The rate in the range where the next trial has this chance of recovery."""
         mass = self._mass()
+        widths, centres = np.nonzero(mass > _NEGLIGIBLE)
+        mass = mass[widths, centres]
 
         def excess(x: float) -> float:
-            return float(np.sum(mass * expit(self._logits(x))) - chance)
+            return mass @ expit((x - self._centres[centres]) / _WIDTHS[widths]) - chance
 
         least, most = self._range
         if excess(least) >= 0 or excess(most) <= 0:
             return float(np.exp(least if excess(least) >= 0 else most))
         return float(np.exp(brentq(excess, least, most, xtol=1e-3)))
-
-    def _logits(self, x: float) -> np.ndarray:
-        return (x - self._centres) / _WIDTHS[:, None]
 
     def _mass(self) -> np.ndarray:
         mass = np.exp(self._log - self._log.max())

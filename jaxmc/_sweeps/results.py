@@ -13,7 +13,7 @@ from jaxmc._sweeps.columns import axes, curve_axes
 def tidy(trials: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     """Each trial once, in an order that does not depend on how they were run."""
     place = [*axes(trials), "trial"]
-    outcomes = sorted(set(trials) - {*place, "revealed"})
+    outcomes = sorted(set(trials.columns) - {*place, "revealed"})
     trials = trials[[*place, "revealed", *outcomes]].drop_duplicates(place)
     # A column of truth values has holes where another method does not return it.
     holed = [x for x in outcomes if trials[x].dtype.kind not in "iuf"]

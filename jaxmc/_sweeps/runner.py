@@ -64,7 +64,10 @@ class Runner(contextlib.ExitStack):
         self._columns = grid.columns()
         self.rows = {self._place(row): row for row in stored}
         self._saved, self._due = len(self.rows), 0.0
-        self._bar = {"is_wanted": progress and is_first, "unit": " trials"}
+        self._bar: dict[str, Any] = {
+            "is_wanted": progress and is_first,
+            "unit": " trials",
+        }
         self._bar |= {"total": None if is_adaptive else total, "smoothing": 0}
 
     def __enter__(self) -> Self:

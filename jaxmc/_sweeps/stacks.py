@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# What XLA's CPU compiler is asked for. Its older code generator takes a third less time.
+# For XLA's CPU compiler, whose older code generator takes a third less time.
 _CPU_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,

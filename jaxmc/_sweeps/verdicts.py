@@ -3,7 +3,7 @@
 Each stage runs only on the trials that the cheaper ones have left undecided, and is
 compiled only when one needs it. And a proof serves other rates of its trial, if their
 weights are the same and their cells nested: a certificate still lies on the observed
-cells when there are more, and a change to a line still avoids them when there are fewer.
+cells if there are more, and a change to a line still avoids them if there are fewer.
 """
 
 from collections.abc import Iterator
@@ -22,17 +22,10 @@ from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 
 Columns = dict[str, np.ndarray]
 
-_has_rank, _start, _advance, _evaluate, _is_injective, _is_only_optimum = map(
-    full_precision,
-    (
-        lambda matrix, rank: screening.has_rank(checked_matrix(matrix), rank),
-        search.start,
-        search.advance,
-        search.evaluate,
-        uniqueness.is_injective,
-        is_only_optimum,
-    ),
-)
+_start, _advance = full_precision(search.start), full_precision(search.advance)
+_evaluate = full_precision(search.evaluate)
+_is_injective = full_precision(uniqueness.is_injective)
+_is_only_optimum = full_precision(is_only_optimum)
 
 
 def certify_rates(
@@ -58,8 +51,8 @@ def certify_rates(
         # Bisection: the middle of what is left of each trial's first unfinished run.
         left = pending & (runs == runs[pending.argmax(axis=0), trials])
         middle = (left.cumsum(axis=0) > left.sum(axis=0) // 2).argmax(axis=0)
-        picked = jax.tree.map(lambda x, k=middle: x[k, trials], (masks, weights))
-        proof = _certify(matrices, *picked, rank, left.any(axis=0), has_rank, width)
+        seen, sides = jax.tree.map(lambda x, k=middle: x[k, trials], (masks, weights))
+        proof = _certify(matrices, seen, sides, rank, left.any(axis=0), has_rank, width)
         settled = left & (
             (places == middle)
             | ((places > middle) & (proof[0] == Evidence.CERTIFICATE))
@@ -92,6 +85,11 @@ def _nested_runs(masks: np.ndarray, weights: Any) -> np.ndarray:
 
 
 @full_precision
+def _has_rank(matrix: Array, rank: int) -> Array:
+    return screening.has_rank(checked_matrix(matrix), rank)
+
+
+@full_precision
 def _screen(
     matrix: Array, observed: Array, weights: Weights, rank: int
 ) -> screening.Screened:
@@ -119,7 +117,7 @@ def _certify(
     def stage(function: Any, needed: np.ndarray, *args: Any) -> Any:
         return compiled(function, needed, args, width=width)
 
-    inputs = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
+    inputs: tuple = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
     trial = stage(_screen, needed, *inputs)
     valid, length = (
         np.asarray(trial.valid) & np.asarray(has_rank),
@@ -130,7 +128,7 @@ def _certify(
     margin = np.where(is_line, 1 - 1 / np.maximum(length, 1), 0)
     steps, taken = np.zeros(needed.size, int), 0
     is_open, space = needed & valid & (length <= 1), Stack(trial.space)
-    state = stage(_start, is_open, space) if is_open.any() else None
+    state: Any = stage(_start, is_open, space) if is_open.any() else None
     while is_open.any():
         iterate, bounds = stage(_evaluate, is_open, space, Stack(state))
         state, bounds = state._replace(iterate=iterate), to_host(bounds)
