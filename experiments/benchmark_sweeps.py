@@ -78,19 +78,20 @@ def first_result():
         yield {"sweep": name, "seconds to the first result": took}
 
 
-def adaptive_against_grid(size=100, rank=3):
+def adaptive_against_grid():
     """The grid has the paper's rates and trials. The reference is a closer search."""
-    options = {"weights": ["empirical", "uniform"]}
-    locate = functools.partial(sweeps.locate, size, rank, RATES, **options)
-    reference = locate(precision=0.01, trials=20_000, seed=1).points
-    took, trials = seconds(lambda: sweeps.run(size, rank, RATES, trials=100, **options))
-    grid = sweeps.transitions(trials).assign(trials=100 * len(RATES))
-    searched, (adaptive, _) = seconds(locate)
-    for way, points, spent in (("grid", grid, took), ("adaptive", adaptive, searched)):
-        error = points.rate / reference.rate - 1
-        table = points.filter(["weights", "rate", "low", "high", "trials"])
-        table = table.assign(way=way, error=error, seconds=spent / len(points))
-        yield from table.to_dict("records")
+    for size, rank in ((100, 3), (SIZE, 5)):
+        locate = functools.partial(sweeps.locate, size, rank, RATES)
+        reference = locate(precision=0.015, trials=20_000, seed=1).points.rate[0]
+        took, trials = seconds(
+            functools.partial(sweeps.run, size, rank, RATES, trials=100)
+        )
+        grid = sweeps.transitions(trials).assign(trials=len(trials))
+        searched, (found, _) = seconds(locate)
+        for way, points, spent in (("grid", grid, took), ("adaptive", found, searched)):
+            (point,) = points.filter(["trials", "rate", "low", "high"]).to_dict("records")
+            row = {"size": size, "way": way, "seconds": spent} | point
+            yield row | {"error": point["rate"] / reference - 1}
 
 
 def certified_alone(key, matrix, sample, weights, rank):
@@ -102,7 +103,7 @@ def certified_alone(key, matrix, sample, weights, rank):
 
 def batched_against_looped():
     """With empirical weights no proof serves two rates, so all do the same work."""
-    for size, rank, trials in ((20, 2, 512), (50, 3, 208)):
+    for size, rank, trials in ((20, 2, 256), (50, 3, 208)):
         rates = []
         for way, options in (
             ("a loop over certify_recovery", {"method": certified_alone, "chunk": 1}),
