@@ -58,7 +58,8 @@ _MESSAGES = {
     ),
     Status.PRECISION_FLOOR: (
         "Rounding error keeps the gap above tol. Raise tol or, in float32, pass "
-        'float64 data after jax.config.update("jax_enable_x64", True).'
+        'float64 data after jax.config.update("jax_enable_x64", True). Data near the '
+        "smallest numbers of their dtype must be scaled up."
     ),
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "
@@ -98,6 +99,8 @@ class Solution:
             ``F @ coefficients.left``, and likewise for ``right``, ``row_offsets`` and
             ``col_offsets``. Each is None on a side without features. The balanced
             factors are then R times the rest, with the coefficients below it.
+        derivative_status: Under ``check_derivative=True``, a `DerivativeStatus` as an
+            integer array; otherwise None.
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
@@ -118,6 +121,7 @@ class Solution:
     steps: Array
     status: Array
     coefficients: Coefficients = Coefficients()
+    derivative_status: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
