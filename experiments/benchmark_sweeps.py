@@ -89,7 +89,9 @@ def adaptive_against_grid():
         grid = sweeps.transitions(trials).assign(trials=len(trials))
         searched, (found, _) = seconds(locate)
         for way, points, spent in (("grid", grid, took), ("adaptive", found, searched)):
-            (point,) = points.filter(["trials", "rate", "low", "high"]).to_dict("records")
+            (point,) = points.filter(["trials", "rate", "low", "high"]).to_dict(
+                "records"
+            )
             row = {"size": size, "way": way, "seconds": spent} | point
             yield row | {"error": point["rate"] / reference - 1}
 
