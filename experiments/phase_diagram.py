@@ -1,4 +1,4 @@
-"""Uniform, empirical and learned weights and solve_rank, against the degrees of freedom.
+"""Three weightings and solve_rank, against the degrees of freedom.
 
 The matrices are 60 x 60, and the exponent is 0.8. The learned weights are a rule in the
 empirical marginals. It is fitted to the recovery margin of instances of another seed.

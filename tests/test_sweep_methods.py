@@ -106,6 +106,8 @@ def test_noise_and_a_users_parameter_are_axes():
     ]
     with pytest.raises(ValueError, match="takes the parameter factor"):
         sweeps.run(20, 1, 1, method=zeros, **options)
+    with pytest.raises(ValueError, match="cannot be named 'steps'"):
+        sweeps.run(20, 1, 1, parameters={"steps": 3})
     with pytest.warns(RuntimeWarning, match="counts takes no noise"):
         sweeps.run(20, 1, 1, method=[shrunk, counts], trials=1, **options)
 
@@ -184,7 +186,7 @@ COIN = {"method": coin, "sampler": rate_only, "weights": "uniform"}
 
 
 def test_the_adaptive_interval_covers_a_known_point_in_few_trials():
-    points = sweeps.locate(20, 1, [0.3, 16], exponents=0, seed=0, **COIN).points
+    points = sweeps.locate(20, 1, [0.3, 16], **COIN).points
     for seed in range(1, 8):
         more = sweeps.locate(20, 1, [0.3, 16], seed=seed, **COIN).points
         points = pd.concat([points, more])

@@ -44,7 +44,7 @@ def add_to(commands: Any) -> None:
             type=_list(str),
             default=[default],
             help=f"{'one' if kind == 'matrix' else 'any'} of "
-            f"{', '.join(BUILT_IN[kind])} and your own FILE.py:FUNCTION (default: {default})",
+            f"{', '.join(BUILT_IN[kind])} and FILE.py:FUNCTION (default: {default})",
         )
     add(
         "--parameter",

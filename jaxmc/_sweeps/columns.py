@@ -5,6 +5,9 @@ import pandas as pd
 POINT = ["n_rows", "n_cols", "rank", "exponent", "rate", "weights"]
 NAMES = ["method", "sampler"]
 RESERVED = {*POINT, *NAMES, "trial", "revealed", "trials", "undecided"}
+# What the built-in methods return.
+OUTCOMES = {"recovered", "failed", "invalid", "evidence", "margin", "proved_at"}
+OUTCOMES |= {"steps", "error", "converged"}
 
 
 def axes(table: pd.DataFrame) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count, static_rank
 from jaxmc._sweeps import samplers
-from jaxmc._sweeps.columns import NAMES, POINT, RESERVED
+from jaxmc._sweeps.columns import NAMES, OUTCOMES, POINT, RESERVED
 from jaxmc._sweeps.parts import NAME_RULE, Part, Value, is_list, is_name, named_parts
 from jaxmc.sampling._draws import MAX_DRAWS
 
@@ -24,6 +24,8 @@ MAX_RATE = 1000
 NO_WEIGHTS = "none"
 # The built-in parts' parameters, none of which is negative, and their upper limits.
 _LIMITS = {"noise": np.inf, "decay": np.inf, "draws": 1e13, "uniform_share": 1}
+# The names of columns, and of what a solver is offered.
+_TAKEN = {*RESERVED, *OUTCOMES, "low", "high", "key", "sigma"}
 
 Shape = tuple[int, int]
 
@@ -178,10 +180,10 @@ def _check_parameters(grid: Grid) -> None:
 
 
 def _values(name: str, given: Any) -> list[Value]:
-    if not str(name).isidentifier() or name in {*RESERVED, "key", "sigma"}:
+    if not str(name).isidentifier() or name in _TAKEN:
         raise ValueError(
             f"A parameter cannot be named {name!r}. Its name must be an identifier, "
-            f"and none of {', '.join(sorted({*RESERVED, 'key', 'sigma'}))}."
+            f"and none of {', '.join(sorted(_TAKEN))}."
         )
     given = given.tolist() if hasattr(given, "tolist") else given
     values = list(given) if is_list(given) else [given]

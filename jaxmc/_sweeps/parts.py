@@ -63,6 +63,8 @@ class Part:
             except jax.errors.JaxRuntimeError:
                 raise
             except Exception:
+                if self.function in BUILT_IN[self.kind].values():
+                    raise
                 # Libraries refuse a tracer with errors of every type. If the fault is
                 # the function's own, it comes again below, with real values.
                 self._is_traceable = False
