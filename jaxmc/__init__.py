@@ -6,6 +6,7 @@ import typing
 if typing.TYPE_CHECKING:
     from jaxmc import datafits, features, sampling, theory
     from jaxmc._host.cache import enable_compilation_cache
+    from jaxmc._model.components import Components
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
@@ -42,12 +43,14 @@ if typing.TYPE_CHECKING:
     from jaxmc._tuning.hyperparameters import Hyperparameter
     from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
     from jaxmc._tuning.risk import Risk, estimate_risk
+    from jaxmc._tuning.studies import tune_many
     from jaxmc._tuning.tune import Tuned, tune
     from jaxmc._tuning.tuner import Tuner, TunerState
     from jaxmc._tuning.validation import Params, validation_loss
     from jaxmc.theory import hoeffding_samples
 
 __all__ = [
+    "Components",
     "CrossValidation",
     "DerivativeStatus",
     "Evidence",
@@ -102,6 +105,7 @@ __all__ = [
     "svt",
     "theory",
     "tune",
+    "tune_many",
     "uniform_weights",
     "validation_loss",
     "weighted_prox",
@@ -111,6 +115,7 @@ __all__ = [
 _MODULES = ("datafits", "features", "plots", "sampling", "sweeps", "theory")
 _NAMES = {
     "_host.cache": ("enable_compilation_cache",),
+    "_model.components": ("Components",),
     "_model.fitting": ("complete", "fit", "fit_entries", "impute"),
     "_model.model": ("Factors", "Model", "load"),
     "_model.report": ("Report",),
@@ -147,6 +152,7 @@ _NAMES = {
     "_tuning.hyperparameters": ("Hyperparameter",),
     "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),
     "_tuning.risk": ("Risk", "estimate_risk"),
+    "_tuning.studies": ("tune_many",),
     "_tuning.tune": ("Tuned", "tune"),
     "_tuning.tuner": ("Tuner", "TunerState"),
     "_tuning.validation": ("Params", "validation_loss"),
