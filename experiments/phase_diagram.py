@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 from matplotlib import pyplot
 from output import publish, save
 
@@ -18,6 +19,7 @@ SIZE, RANKS, EXPONENT, TRIALS = 60, [1, 2, 4, 6], 0.8, 24
 RATES = [0.03, 0.06, 0.125, 0.25, 0.35, 0.5, 0.7, 1, 1.4, 2, 2.8, 4]
 # The training instances lie just above the transition of the empirical weights.
 TRAINING = {"rank": 4, "rate": 1.4, "exponent": EXPONENT, "seed": 1}
+FILLED = "r cells in every line, in half of the trials"
 TITLES = {"none": "solve_rank"} | {
     name: f"{name} weights" for name in ("uniform", "empirical", "learned")
 }
@@ -54,6 +56,12 @@ def learn(count=24, steps=40):
     return coefficients
 
 
+def filled_lines(key, matrix, sample, weights, rank):
+    """With fewer cells than the rank in one line, the cells cannot determine M."""
+    least = jnp.minimum(*(sample.observed.sum(axis).min() for axis in (0, 1)))
+    return {"recovered": least >= rank}
+
+
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     coefficients = learn()
@@ -65,7 +73,9 @@ if __name__ == "__main__":
     options |= {"method": ["certificate", "rank"], "trials": TRIALS, "progress": True}
     summary = sweeps.summarize(sweeps.run(SIZE, RANKS, RATES, **options))
     print(f"{summary.undecided.sum()} of {summary.trials.sum()} trials are undecided.")
-    found = sweeps.transitions(summary)
+    options |= {"method": filled_lines, "weights": "uniform"}
+    lines = sweeps.transitions(sweeps.run(SIZE, RANKS, RATES, **options))
+    found = pd.concat([sweeps.transitions(summary), lines.assign(weights="none")])
     freedom = found["rank"] * (2 * SIZE - found["rank"])
     found["cells per degree of freedom"] = found.revealed * SIZE**2 / freedom
     publish("phase_diagram", found.drop(columns=["n_rows", "n_cols", "sampler"]))
@@ -75,4 +85,8 @@ if __name__ == "__main__":
     plots.phase_diagram(summary, ax=[places[name] for name in sorted(places)])
     for name, ax in places.items():
         ax.set_title(TITLES[name], fontsize="medium")
+        ax.plot(lines.rate, lines["rank"], ":", color="tab:red", label=FILLED)
+    places["empirical"].get_legend().remove()
+    entries = ax.get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=3, frameon=False)
     save("phase_diagram", figure)

@@ -83,7 +83,7 @@ def add_legend(drawn: list[Any], is_own_figure: bool) -> None:
         place = {"loc": "outside upper center", "ncols": 4 if len(drawn) > 1 else 3}
         drawn[0].figure.legend(lines.values(), lines, frameon=False, **place)
     else:
-        drawn[0].legend(lines.values(), lines, frameon=False, fontsize="small")
+        drawn[0].legend(lines.values(), lines, fontsize="small")
 
 
 def _label(table: pd.DataFrame, point: pd.Series) -> str:
