@@ -27,7 +27,7 @@ TITLES = {"none": "solve_rank"} | {
 
 def rule(coefficients, p):
     """log R_i is a quadratic in log(n p_i). The empirical weights are (½, 0)."""
-    logs = (jnp.log(jnp.maximum(SIZE * side, 1e-3)) for side in p)
+    logs = (jnp.log(jnp.maximum(len(side) * side, 1e-3)) for side in p)
     return jaxmc.Weights(
         *(jnp.exp(coefficients[0] * x + coefficients[1] * x**2) for x in logs)
     )
