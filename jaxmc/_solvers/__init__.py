@@ -1,1 +1,1 @@
-"""The solvers: one Solution and one derivative; one loop and gap for the convex ones."""
+"""The solvers, with one Solution, one derivative and one duality gap."""
