@@ -100,7 +100,7 @@ def test_noise_and_a_users_parameter_are_axes():
     expected = [0.75, np.hypot(0.75, 0.125), 0, 0.5]
     np.testing.assert_allclose(sweeps.summarize(trials).error, expected, atol=0.01)
     figure = plots.error_curves(trials, x="noise")
-    assert [ax.get_title().split(", ")[-1] for ax in figure.axes] == [
+    assert [ax.get_title().splitlines()[-1].split(", ")[-1] for ax in figure.axes] == [
         "factor 0.25",
         "factor 1",
     ]

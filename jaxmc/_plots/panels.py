@@ -15,6 +15,8 @@ COMPARED = ["method", "weights", "sampler"]
 _MARKERS = "osD^v<>"
 # Three panels fit the width of a page. More panels in all would be too slow to lay out.
 _PANEL_COLUMNS, _MAX_PANELS = 3, 60
+# More settings on one line of a title would be wider than its panel.
+_TITLE_WORDS = 3
 
 
 def given_axes(ax: Any, count: int, remedy: str = "") -> list[Any]:
@@ -52,10 +54,10 @@ def panels(
             for name in names
             if name not in ("n_rows", "n_cols", *COMPARED)
         ]
-        title = ", ".join(words)
-        if "weights" in names:
-            title += f"\n{_label(table, point)}"
-        one.set_title(title, fontsize="medium")
+        starts = range(0, len(words), _TITLE_WORDS)
+        lines = [", ".join(words[k : k + _TITLE_WORDS]) for k in starts]
+        lines += [_label(table, point)] if "weights" in names else []
+        one.set_title("\n".join(lines), fontsize="medium")
     return list(zip(found, groups, strict=True))
 
 
