@@ -40,8 +40,8 @@ def margin(coefficients, matrix, sample):
     return jaxmc.recovery_margin(matrix, sample.observed, weights=weights, rank=rank)
 
 
-def learn(count=24, steps=40):
-    coefficients, adam = jnp.array([0.5, 0]), optax.adam(0.01)
+def learn(count=24, steps=60):
+    coefficients, adam = jnp.array([0.5, 0]), optax.adam(0.03)
     cases = [sweeps.instance(SIZE, trial=k, **TRAINING) for k in range(count)]
     cases = [case for case in cases if np.isfinite(margin(coefficients, *case)[0])]
     state = adam.init(coefficients)

@@ -1,7 +1,8 @@
 """Whether weights learned for recovery beat Jo's on fresh instances.
 
 The rule is that of `phase_diagram`, learned at 60 x 60 and rank 4 with exponent 0.8. It
-is tried there, and at sizes, ranks and exponents that it has not seen.
+is tried there, and at sizes, ranks and exponents that it has not seen. The last
+column is for `solve_bounded` under noise of 1%, at twice the 50% point of Jo's weights.
 """
 
 import jax
@@ -11,7 +12,7 @@ from phase_diagram import learn, rule
 from jaxmc import sweeps
 
 # The size, the rank and the exponent.
-SETTINGS = (60, 4, 0.8), (150, 8, 0.8), (150, 4, 1.2), (100, 4, 0.3)
+SETTINGS = (60, 4, 0.8), (120, 8, 0.8), (100, 4, 1.2), (100, 4, 0.3)
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
@@ -35,5 +36,9 @@ if __name__ == "__main__":
                 f"{name}, low": point.low,
                 f"{name}, high": point.high,
             }
-        rows.append(row | {"ratio": ours.rate / jo.rate})
+        options |= {"method": "bounded", "parameters": {"noise": [0.01]}, "trials": 6}
+        noisy = sweeps.run(size, rank, 2 * jo.rate, **options)
+        errors = noisy.groupby("weights").error.median()
+        row["ratio"] = ours.rate / jo.rate
+        rows.append(row | {"ratio of noisy errors": errors.learned / errors.empirical})
     publish("recovery_weights", rows)

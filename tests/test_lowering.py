@@ -9,6 +9,8 @@ import pytest
 from cases import case
 
 import jaxmc
+from jaxmc._sweeps import stacks, verdicts
+from jaxmc._sweeps.stacks import Stack, Static
 
 C = case()
 KEY = jax.random.key(0)
@@ -40,6 +42,21 @@ def margin(obs):
     return jax.grad(of_weights)(jnp.ones(24, np.float32))
 
 
+def regrouped_trials(obs):
+    """The stages of a sweep's verdicts, each as a vmapped chunk."""
+
+    def stage(function, *arguments):
+        return stacks._regrouped(function, np.array([[0, 1]]), 1, (arguments, {}))
+
+    inputs = obs.values, obs.observed, jaxmc.uniform_weights(obs.shape)
+    inputs = jax.tree.map(lambda x: jnp.stack([x, x]), inputs)
+    space = Stack(stage(verdicts._screen, *map(Stack, inputs), Static(2)).space)
+    state = stage(verdicts._advance, space, Stack(stage(verdicts._start, space)), 0, 4)
+    return stage(verdicts._evaluate, space, Stack(state)), stage(
+        verdicts._is_injective, space
+    )
+
+
 PATHS = {
     "exact": ("dense", gradient(jaxmc.solve_exact)),
     "bounded": ("dense", gradient(lambda obs: jaxmc.solve_bounded(obs, 1.0))),
@@ -51,6 +68,7 @@ PATHS = {
         "dense",
         lambda obs: jaxmc.certify_recovery(obs.values, C.mask, rank=2),
     ),
+    "sweep": ("dense", regrouped_trials),
     "margin": ("dense", margin),
 }
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import jax
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from jaxmc._host.processes import exchange_or_raise
 from jaxmc._host.progress import progress_bar
+from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._sweeps import folder as disk
 from jaxmc._sweeps.batch import Batch, Row, run_batch
@@ -71,8 +71,7 @@ class Runner(contextlib.ExitStack):
         self._bar |= {"total": None if is_adaptive else total, "smoothing": 0}
 
     def __enter__(self) -> Self:
-        # BLAS threads that wait for work would take the cores from the workers.
-        self.enter_context(threadpool_limits(1, "blas"))
+        self.enter_context(one_thread())
         initial = min(len(self.rows), self._bar["total"] or len(self.rows))
         self._progress = self.enter_context(progress_bar(initial=initial, **self._bar))
         self.callback(self._store)
