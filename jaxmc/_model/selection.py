@@ -16,7 +16,7 @@ from jaxmc._model.scoring import Scored, entry_losses
 from jaxmc._model.uncompiled.engine import Uncompiled
 from jaxmc._model.uncompiled.sample import Sample
 from jaxmc._numerics.checks import check_number
-from jaxmc._solvers.api import MAX_STEPS
+from jaxmc._solvers.calls import MAX_STEPS
 from jaxmc._solvers.solution import Solution
 from jaxmc._tuning.engine import Engine
 from jaxmc._tuning.host import Compiled

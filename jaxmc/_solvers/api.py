@@ -1,34 +1,22 @@
-"""The solvers: they check their arguments and hand over to a loop."""
+"""The five solvers, as users call them."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+from jax.typing import ArrayLike
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike, DTypeLike
-
-from jaxmc._numerics.arrays import on_device
-from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
-from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
-from jaxmc._solvers import fixed_rank, stages
+from jaxmc._observations import Observations
+from jaxmc._observations.weights import Weights
+from jaxmc._solvers.calls import (
+    MAX_STEPS,
+    Ridge,
+    checked_problem,
+    solve_fixed_rank,
+    solve_problem,
+)
 from jaxmc._solvers.choice import choose_solver
-from jaxmc._solvers.implicit import differentiable, with_derivative_status
 from jaxmc._solvers.objectives import Bounded, Exact, FixedRank, Penalized, Scaled
-from jaxmc._solvers.optimum import DERIVATIVE_STEPS, Accuracy
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._solvers.solver import Solver
-from jaxmc._terms.datafits import DataFit, checked_datafit
-from jaxmc._terms.features import FeaturesLike, checked_features
-from jaxmc._terms.offsets import checked_offsets
-from jaxmc._terms.penalty import WeightedNuclearNorm
-
-MAX_STEPS = 20_000
-
-Ridge = ArrayLike | tuple[ArrayLike, ArrayLike] | None
+from jaxmc._solvers.optimum import DERIVATIVE_STEPS
+from jaxmc._solvers.solution import Solution
+from jaxmc._terms.datafits import DataFit
+from jaxmc._terms.features import FeaturesLike
 
 
 def solve_exact(
@@ -250,118 +238,6 @@ def solve_rank(
         6.0
     """
     problem = checked_problem(obs, FixedRank, 0, None, None)
-    rank, dtype = static_rank(rank, obs.shape), obs.values.dtype
-    tol = fixed_rank.default_tol(dtype) if tol is None else tol
-    accuracy = _accuracy(tol, derivative_steps, dtype)
-    start = fixed_rank.start(obs, rank, init and _checked_start(init, obs))
-    return _with_derivative(
-        lambda problem, settings: fixed_rank.solve(problem.obs, *settings, rank),
-        (rank,),
-        problem,
-        accuracy,
-        (start, accuracy.tol, _steps("max_steps", max_steps)),
-        check_derivative,
+    return solve_fixed_rank(
+        problem, rank, tol, max_steps, init, derivative_steps, check_derivative
     )
-
-
-def solve_problem(
-    problem: Problem,
-    solver: Solver,
-    tol: ArrayLike | None = None,
-    max_steps: ArrayLike = MAX_STEPS,
-    max_rank: int | None = None,
-    init: Solution | None = None,
-    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
-    check_derivative: bool = False,
-) -> Solution:
-    """Any problem by any solver: certified, up the rank caps, and differentiable."""
-    obs, dtype = problem.obs, problem.obs.values.dtype
-    tol = default_tol(dtype) if tol is None else tol
-    accuracy = _accuracy(tol, derivative_steps, dtype)
-    if max_rank is not None:
-        max_rank = static_count("max_rank", max_rank)
-    caps = stages.rank_caps(obs, max_rank)
-    start = None if init is None else _checked_start(init, obs)
-    return _with_derivative(
-        lambda problem, settings: stages.solve(solver, caps, problem, *settings),
-        caps,
-        problem,
-        accuracy,
-        (start, accuracy.tol, _steps("max_steps", max_steps)),
-        check_derivative,
-    )
-
-
-def _with_derivative(
-    solve: Callable[[Problem, Any], Solution],
-    widths: tuple[int, ...],
-    problem: Problem,
-    accuracy: Accuracy,
-    settings: Any,
-    is_checked: bool,
-) -> Solution:
-    sol = differentiable(solve, widths, False, problem, accuracy, settings)
-    return with_derivative_status(problem, sol, accuracy, widths) if is_checked else sol
-
-
-def checked_problem(
-    obs: Observations,
-    kind: Any,
-    parameter: Any,
-    weights: Weights | None,
-    offsets: Ridge,
-    features: FeaturesLike = None,
-    cell_weights: ArrayLike | None = None,
-    datafit: DataFit | None = None,
-) -> Problem:
-    dtype = checked_observations(obs).values.dtype
-    names = [field.name for field in dataclasses.fields(kind)]
-    objective = kind(*(_number(name, parameter, dtype) for name in names))
-    blocks, fit = checked_features(features, obs), checked_datafit(datafit, obs)
-    if kind is not Penalized and not fit.is_squared:
-        raise ValueError(
-            "The scaled problem estimates a Gaussian noise level, and is convex only "
-            "under the squared loss. Use solve_penalized for this one."
-        )
-    return Problem(
-        obs,
-        objective,
-        WeightedNuclearNorm(checked_weights(weights, obs), blocks),
-        checked_offsets(offsets, obs, blocks),
-        fit,
-        checked_cell_weights(cell_weights, obs),
-    )
-
-
-def _number(name: str, x: Any, dtype: DTypeLike) -> Array:
-    check_number(name, x)
-    return on_device(x, dtype)
-
-
-def _steps(name: str, steps: ArrayLike) -> Array:
-    check_number(name, steps, positive=True, at_most=2**31 - 1)
-    return on_device(steps, jnp.int32)
-
-
-def _accuracy(
-    tol: ArrayLike, derivative_steps: ArrayLike, dtype: DTypeLike
-) -> Accuracy:
-    steps = _steps("derivative_steps", derivative_steps)
-    return Accuracy(_number("tol", tol, dtype), steps)
-
-
-def _checked_start(init: Solution, obs: Observations) -> Solution:
-    if not isinstance(init, Solution):
-        raise TypeError(f"init must be a Solution, but is a {type(init).__name__}.")
-    if init.shape != obs.shape or init.left.ndim != 2:
-        raise ValueError(
-            f"init must be one solution of shape {obs.shape}, but its factors have "
-            f"shapes {init.left.shape} and {init.right.shape}."
-        )
-    status = concrete(init.status)
-    if status is not None and status == Status.INVALID_INPUT:
-        raise ValueError("init comes from invalid input, and holds NaN. Leave it out.")
-    if init.dual.shape != obs.values.shape:
-        init = init._replace(dual=jnp.zeros_like(obs.values))
-    dtype, init = obs.values.dtype, init._replace(derivative_status=None)
-    return jax.tree.map(lambda x: x if x.dtype == jnp.int32 else x.astype(dtype), init)

@@ -10,7 +10,7 @@ from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
-from jaxmc._solvers.api import Ridge, checked_problem
+from jaxmc._solvers.calls import Ridge, checked_problem
 from jaxmc._solvers.null_fit import offsets_alone
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.problem import Problem

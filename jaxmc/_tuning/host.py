@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxmc._observations import Observations
-from jaxmc._solvers.api import MAX_STEPS
+from jaxmc._solvers.calls import MAX_STEPS
 from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.scales import lambda_max
 from jaxmc._solvers.solution import Solution, Status, default_tol

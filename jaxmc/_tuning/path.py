@@ -13,13 +13,8 @@ from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
 from jaxmc._observations.weights import Weights
-from jaxmc._solvers.api import (
-    MAX_STEPS,
-    Ridge,
-    checked_problem,
-    solve_penalized,
-    solve_scaled,
-)
+from jaxmc._solvers.api import solve_penalized, solve_scaled
+from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start

@@ -14,7 +14,7 @@ from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations
-from jaxmc._solvers.api import MAX_STEPS, Ridge, checked_problem
+from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit

@@ -9,12 +9,8 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import dot, norm, root
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._solvers.api import (
-    Ridge,
-    checked_problem,
-    solve_penalized,
-    solve_scaled,
-)
+from jaxmc._solvers.api import solve_penalized, solve_scaled
+from jaxmc._solvers.calls import Ridge, checked_problem
 from jaxmc._solvers.implicit import differentiable
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.optimum import Accuracy
