@@ -233,3 +233,31 @@ def test_hessian_matches_differences_of_the_gradient(kind, layout, offsets):
         [central(jax.jacfwd(outputs), X, e, 1e-4) for e in np.eye(6)], -1
     )
     assert np.allclose(jax.hessian(outputs)(X), expected, rtol=1e-3, atol=1e-6)
+
+
+def test_hessian_under_another_loss_with_features_and_lambda_max():
+    c = case(noise=0.5)
+    obs = c._replace(data=(c.data > 0) * 1.0).obs()
+
+    def loss(x):
+        terms = {"datafit": jaxmc.datafits.Logistic(), "offsets": x[0]}
+        terms["weights"] = jaxmc.smoothed_weights(jaxmc.marginals(obs), x[1])
+        terms["features"] = jaxmc.Features(row=x[2] * c.truth[:, :1])
+        lam = 0.4 * jaxmc.lambda_max(obs, **terms)
+        return jnp.sum(
+            jaxmc.solve_penalized(obs, lam, tol=1e-12, **terms).to_dense() ** 2
+        )
+
+    x, slope = np.array([2.0, 0.5, 0.3]), jax.grad(loss)
+    expected = [central(slope, x, unit, 1e-4) for unit in np.eye(3)]
+    assert np.allclose(jax.hessian(loss)(x), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("values", [[4, 3, 2, 0.5, 0.1], [2, 2, 1.5, 0, 0]])
+def test_the_second_derivative_of_svt_is_right_or_nan(values):
+    z, direction = with_spectrum((7, 5), values), RNG.standard_normal((7, 5))
+    slope = jax.grad(lambda t: jnp.sum(jaxmc.svt(z + t * direction, 1.0) ** 3))
+    if len(set(values)) < len(values):
+        assert np.isnan(jax.grad(slope)(0.0))
+    else:
+        assert jax.grad(slope)(0.0) == pytest.approx(float(central(slope, 0.0, 1.0)))

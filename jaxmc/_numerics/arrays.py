@@ -157,6 +157,13 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
+def nan_unless(condition: Array, tree: Any) -> Any:
+    """As a product, so that it holds for the transpose too."""
+    return jax.tree.map(
+        lambda x: x * jnp.where(condition, 1, jnp.nan).astype(x.dtype), tree
+    )
+
+
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """``lax.cond`` that, under vmap, is skipped unless some member needs it.
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import full_precision, magnitude, root
+from jaxmc._numerics.arrays import full_precision, magnitude, nan_unless, root
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.linalg import eigh, qr, thin_svd
 from jaxmc._numerics.programs import program
@@ -89,7 +89,7 @@ def _margin(
     )
     normal = normal if len(row) >= len(col) else normal.T
     margin = 1 - root(jnp.maximum(eigh(obs.gram(normal))[0][-1], 0))
-    return margin * jnp.where(is_valid, 1, jnp.nan).astype(margin.dtype)
+    return nan_unless(is_valid, margin)
 
 
 def _bases(matrix: Array, rank: int) -> Factors:

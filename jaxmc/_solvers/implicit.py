@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, full_precision, is_float
+from jaxmc._numerics.arrays import cross, divide, full_precision, is_float, nan_unless
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
 from jaxmc._solvers.conditions import Stationary, Unknowns
 from jaxmc._solvers.derivative_status import DerivativeStatus
-from jaxmc._solvers.optimum import Accuracy, Optimum, nan_unless
+from jaxmc._solvers.optimum import Accuracy, Optimum
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.units import from_standard, standardise

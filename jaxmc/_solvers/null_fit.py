@@ -21,10 +21,17 @@ def offsets_alone(problem: Problem, valid: Array) -> tuple[Any, Array]:
     x = term.constant(obs, problem.datafit._link(term.centre(obs)))
     if term.has_mean and not problem.datafit.is_squared:
         x = _minimiser(*jax.lax.stop_gradient((problem, x)), valid)
-    # For squares this step is exact. From the optimum, it has the optimum's derivative.
-    estimate = _estimate(problem, x)
-    gradient = term.gradient(obs, problem.slope(estimate), x)
-    x = add(x, -1, term.solve(obs, problem.curvature(estimate), gradient))
+
+    def newton_step(_: Any, x: Any) -> Any:
+        estimate = _estimate(problem, x)
+        gradient = term.gradient(obs, problem.slope(estimate), x)
+        return add(x, -1, term.solve(obs, problem.curvature(estimate), gradient))
+
+    if problem.datafit.is_squared:
+        x = newton_step(0, x)
+    else:
+        # From the optimum, two steps have its first and second derivatives.
+        x = jax.lax.fori_loop(0, 2, newton_step, x)
     return x, _estimate(problem, x)
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import when
+from jaxmc._numerics.arrays import nan_unless, when
 from jaxmc._solvers.conditions import Limits, Unknowns, conditions
 from jaxmc._solvers.derivative_status import DerivativeStatus
 from jaxmc._solvers.objectives import Exact, FixedRank
@@ -105,13 +105,6 @@ class Optimum:
             result = when(fits, functools.partial(at_width, width, fits), result)
             narrower = width
         return result
-
-
-def nan_unless(condition: Array, tree: Any) -> Any:
-    """As a product, so that it holds for the transpose too."""
-    return jax.tree.map(
-        lambda x: x * jnp.where(condition, 1, jnp.nan).astype(x.dtype), tree
-    )
 
 
 def _status_without_solving(problem: Problem, sol: Solution, tol: Array) -> Array:

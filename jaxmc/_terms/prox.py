@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, full_precision
+from jaxmc._numerics.arrays import as_float, divide, full_precision, nan_unless
 from jaxmc._numerics.checks import check_number, check_vector, concrete
 from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations.weights import Weights, inverse
@@ -74,6 +74,10 @@ def _svt_jvp(
     """Divided differences of f(s) = max(s − τ, 0), in the singular bases."""
     (z, tau), (dz, dtau) = primals, tangents
     u, s, vt = thin_svd(z)
+    # The bases have no derivative at repeated values, so a second one would be noise.
+    gaps = -jnp.diff(s, append=0)
+    is_apart = gaps.min() > jnp.finfo(s.dtype).eps ** (1 / 3) * s[0]
+    u, s, vt = _differentiable_if(is_apart, (u, s, vt))
     f, kept = jnp.maximum(s - tau, 0), s > tau
     # At τ = 0 the map is the identity, also on zero singular values.
     passes = kept | (tau == 0)
@@ -87,3 +91,11 @@ def _svt_jvp(
     left_rest = (dz @ vt.T - u @ core) * ratio
     right_rest = ratio[:, None] * (u.T @ dz - core @ vt)
     return (u * f) @ vt, (u @ inside + left_rest) @ vt + u @ right_rest
+
+
+@jax.custom_jvp
+def _differentiable_if(condition: Array, arrays: tuple) -> tuple:
+    return arrays
+
+
+_differentiable_if.defjvp(lambda x, dx: (x[1], nan_unless(x[0], dx[1])))

@@ -3,6 +3,7 @@
 Everything works on G = SᵀS, so the columns should be the short side.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Protocol
@@ -16,10 +17,12 @@ from jaxmc._numerics.arrays import (
     cross,
     divide,
     fixed_noise,
+    full_precision,
     magnitude,
     norm,
     squared,
 )
+from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
@@ -58,11 +61,24 @@ def _gram_product(obs: Products, cells: Array, thin: Array) -> Array:
 def spectral_norm(obs: Products, cells: Array, n: int) -> Array:
     """‖S‖₂ to rounding error, by restarted Lanczos on its n columns. Differentiable."""
     scale = magnitude(cells)
-    vector = _top_vector(*jax.lax.stop_gradient((obs, cells / scale)), n)
-    return scale * norm(obs.matmul(cells / scale, vector[:, None]))
+    return scale * _norm(n, obs, cells / scale)
 
 
-def _top_vector(obs: Products, cells: Array, n: int) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _norm(n: int, obs: Products, cells: Array) -> Array:
+    return norm(obs.matmul(cells, _top_vector(n, obs, cells)[:, None]))
+
+
+@_norm.defjvp
+@full_precision
+def _norm_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The norm is stationary in the vector, so only a second derivative moves that."""
+    vector = _top_vector(n, *primals)[:, None]
+    return jax.jvp(lambda obs, x: norm(obs.matmul(x, vector)), primals, tangents)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _top_vector(n: int, obs: Products, cells: Array) -> Array:
     eps = jnp.finfo(cells.dtype).eps
     size = min(n, _KRYLOV_SIZE)
 
@@ -91,6 +107,26 @@ def _top_vector(obs: Products, cells: Array, n: int) -> Array:
     start, zero = fixed_noise((n,), cells.dtype), jnp.zeros((), cells.dtype)
     first = (start / jnp.linalg.norm(start), zero, zero - 1, 0)
     return jax.lax.while_loop(is_rising, restart, first)[0]
+
+
+@_top_vector.defjvp
+@full_precision
+def _top_vector_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    vector = _top_vector(n, *primals)
+    image, change = jax.jvp(
+        lambda *x: _gram_product(*x, vector[:, None])[:, 0], primals, tangents
+    )
+
+    def shifted(x: Array) -> Array:
+        lifted = (vector @ image) * (x + vector * (vector @ x))
+        return lifted - _gram_product(*primals, x[:, None])[:, 0]
+
+    def solve(rhs: Array) -> Array:
+        tol = jnp.finfo(rhs.dtype).eps ** 0.6
+        x, solved = conjugate_gradients(shifted, rhs, lambda x: x, tol, _LANCZOS_STEPS)
+        return jnp.where(solved, x, jnp.nan)
+
+    return vector, linear_solve(shifted, change - vector * (vector @ change), solve)
 
 
 def thin_norm(thin: Array) -> Array:
