@@ -84,3 +84,11 @@ def test_tuning_without_held_out_cells_is_near_the_best_lambda(options):
 def test_a_wrong_criterion_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         jaxmc.tune(KEY, PLANTED.obs(), **options)
+
+
+def test_gcv_warns_when_it_chooses_to_interpolate():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(24, 2)) @ rng.normal(size=(2, 16))
+    obs = jaxmc.observe(rng.normal(truth, 0.3), rng.random(truth.shape) < 0.6)
+    with pytest.warns(RuntimeWarning, match="degrees of freedom"):
+        jaxmc.tune(KEY, obs, criterion="gcv", lam=0.013, mix=0.5)

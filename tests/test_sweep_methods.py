@@ -300,3 +300,11 @@ def test_next_cells_are_new_distinct_and_follow_the_scores(layout):
 def test_each_named_sampler_reveals_its_rate(name):
     _, sample = sweeps.instance(20, 1, 0.4, sampler=name, exponent=0)
     assert sample.observed.mean() == pytest.approx(0.4, abs=0.06)
+
+
+def test_a_solver_without_its_decorator_is_told_so():
+    def zeros(data, rank):
+        return np.nan_to_num(data)
+
+    with pytest.raises(ValueError, match="@jaxmc.sweeps.solver"):
+        sweeps.run(20, 1, 2, method=zeros)

@@ -9,6 +9,7 @@ from matplotlib import pyplot
 
 from jaxmc._sweeps.columns import axes
 from jaxmc._sweeps.grid import NO_WEIGHTS
+from jaxmc._sweeps.samplers import WITHOUT_EXPONENT
 
 # The columns that say what is compared, and so tell the curves of a panel apart.
 COMPARED = ["method", "weights", "sampler"]
@@ -49,10 +50,13 @@ def panels(
     for one, group in zip(found, groups, strict=True):
         point = group.iloc[0]
         words = [f"{point.n_rows} x {point.n_cols}"]
+        unused = ["exponent"] * set(group.get("sampler", [""])).issubset(
+            WITHOUT_EXPONENT
+        )
         words += [
             f"{name} {point[name]}".removesuffix(".0")
             for name in names
-            if name not in ("n_rows", "n_cols", *COMPARED)
+            if name not in ("n_rows", "n_cols", *COMPARED, *unused)
         ]
         starts = range(0, len(words), _TITLE_WORDS)
         lines = [", ".join(words[k : k + _TITLE_WORDS]) for k in starts]

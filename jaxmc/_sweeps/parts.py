@@ -16,8 +16,13 @@ Function = Callable[..., Any]
 Plugin = str | Function | Mapping[str, Function]
 Value = int | float | str
 
-# How many arguments each kind is always given. It may name parameters after those.
-_POSITIONAL = {"matrix": 3, "sampler": 5, "weights": 1, "method": 5}
+# What each kind is always given. It may name parameters after those.
+_ARGUMENTS = {
+    "matrix": ("key", "shape", "rank"),
+    "sampler": ("key", "matrix", "rank", "rate", "exponent"),
+    "weights": ("sample",),
+    "method": ("key", "matrix", "sample", "weights", "rank"),
+}
 # Stored sweeps may hold users' functions under the names of the other built-ins.
 _RESERVED_NAMES = {
     "matrix": {"gaussian"},
@@ -40,7 +45,7 @@ class Part:
             return parameter == "noise" or self.function.names(parameter)
         listed = list(inspect.signature(self.function).parameters.values())
         return any(p.kind == p.VAR_KEYWORD for p in listed) or any(
-            p.name == parameter for p in listed[_POSITIONAL[self.kind] :]
+            p.name == parameter for p in listed[len(_ARGUMENTS[self.kind]) :]
         )
 
     @property
@@ -110,4 +115,16 @@ def _resolved(kind: str, item: Any) -> Mapping[str, Function]:
             )
         if name in _RESERVED_NAMES[kind] and known[name] is not function:
             raise ValueError(f"The name {name} is built in for {kind}. Choose another.")
+        _check_signature(kind, name, function)
     return named
+
+
+def _check_signature(kind: str, name: str, function: Function) -> None:
+    try:
+        inspect.signature(function).bind_partial(*_ARGUMENTS[kind])
+    except TypeError:
+        hint = " For a function of (data, rank), put @jaxmc.sweeps.solver above it."
+        raise ValueError(
+            f"A function for {kind} must take ({', '.join(_ARGUMENTS[kind])}), but "
+            f"{name} does not." + hint * (kind == "method")
+        ) from None

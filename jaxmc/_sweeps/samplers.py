@@ -89,3 +89,4 @@ SAMPLERS: dict[str, Callable[..., Any]] = {
     "leveraged": leveraged,
     "true-leverage": true_leverage,
 }
+WITHOUT_EXPONENT = {"uniform", "leveraged", "true-leverage"}

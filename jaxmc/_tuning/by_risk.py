@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
@@ -19,6 +20,9 @@ from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.space import Space
 from jaxmc._tuning.tuner import Tuner, params_at
 from jaxmc._tuning.validation import problem_with
+
+# A lower limit would warn of more bad choices, and of more good ones at low noise.
+_MAX_FREEDOM_SHARE = 0.9
 
 
 class ByRisk(Compiled):
@@ -35,12 +39,26 @@ class ByRisk(Compiled):
         if sigma is not None:
             check_number("sigma", sigma, positive=True)
         self.key, self.sigma = key, sigma
+        self._scores: list[tuple[float, float]] = []
 
     def evaluate(
         self, tuner: Tuner, space: Space, point: Array, split: Split, sol: Solution
     ) -> Evaluation:
         inputs = self.key, self.sigma, space, point, split[0], sol
-        return _evaluate(tuner.scaled, *inputs, tuner.tol)
+        found, share = _evaluate(tuner.scaled, *inputs, tuner.tol)
+        if found.converged:
+            self._scores.append((float(found.loss), float(share)))
+        return found
+
+    def warn_of_interpolation(self) -> None:
+        """GCV is then a ratio of two small numbers, each of them uncertain."""
+        _, share = min(self._scores, default=(0, 0))
+        if self.sigma is None and share > _MAX_FREEDOM_SHARE:
+            warn(
+                f"The fit that GCV chose has {share:.0%} as many degrees of freedom as "
+                "there are cells, so its loss is too low, and λ may be too small. Use "
+                'folds=5, or criterion="sure" if you know the noise.'
+            )
 
 
 @program("scaled")
@@ -53,12 +71,12 @@ def _evaluate(
     obs: Observations,
     sol: Solution,
     tol: float,
-) -> Evaluation:
-    """The loss is the RMSE to expect against new values, as a held-out one would be."""
+) -> tuple[Evaluation, Array]:
+    """With an RMSE against new values as loss; and the degrees of freedom a cell."""
     signs = jax.random.rademacher(key, (PROBES, *obs.values.shape), obs.values.dtype)
     accuracy, widths = Accuracy(jnp.asarray(tol, point.dtype)), (sol.left.shape[1],)
 
-    def loss_at(x: Array) -> Array:
+    def loss_at(x: Array) -> tuple[Array, Array]:
         def solve(obs: Observations) -> Solution:
             problem, _ = problem_with(params_at(space, x), obs, scaled, space.terms)
             if not problem.datafit.is_squared:
@@ -68,8 +86,9 @@ def _evaluate(
             return differentiable(lambda _, x: x, widths, False, problem, accuracy, sol)
 
         risk = risk_along(signs, solve, obs, sigma)
-        return jnp.sqrt(risk.gcv if risk.sure is None else risk.sure + sigma**2)
+        square = risk.gcv if risk.sure is None else risk.sure + sigma**2
+        return jnp.sqrt(square), risk.degrees_of_freedom / obs.count
 
-    value, gradient = jax.value_and_grad(loss_at)(point)
+    (value, share), gradient = jax.value_and_grad(loss_at, has_aux=True)(point)
     is_usable = sol.converged & jnp.isfinite(value)
-    return Evaluation(value.astype(point.dtype), gradient, sol.rank, is_usable)
+    return Evaluation(value.astype(point.dtype), gradient, sol.rank, is_usable), share

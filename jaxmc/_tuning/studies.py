@@ -84,7 +84,13 @@ def tune_many(
 
 def _checked_count(train: Any, held_out: Any) -> int:
     for obs in (train, held_out):
-        if not isinstance(obs, Observations) or concrete(obs.values) is None:
+        if not isinstance(obs, Observations):
+            raise TypeError(
+                f"Expected stacked observations, but got a {type(obs).__name__}. Make "
+                "them with jax.vmap, or stack a list of them with "
+                "jax.tree.map(lambda *x: jnp.stack(x), *that_list)."
+            )
+        if concrete(obs.values) is None:
             raise TypeError(
                 "tune_many takes concrete observations. Under jit, use Tuner.run."
             )

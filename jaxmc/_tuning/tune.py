@@ -155,6 +155,8 @@ def tune(
         max_evaluations=max_evaluations,
         progress=progress,
     )
+    if isinstance(engine, ByRisk):
+        engine.warn_of_interpolation()
     return tuned
 
 
