@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -174,6 +175,14 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
         lambda _: (jnp.zeros_like(condition), compute()),
         (condition, otherwise),
     )[1]
+
+
+def standard_normal(key: Array, shape: tuple[int, ...], dtype: Any = float) -> Array:
+    """The numbers of `jax.random.normal`.
+
+    They are drawn flat, since LLVM takes seconds to unroll the loop over a short axis.
+    """
+    return jax.random.normal(key, (math.prod(shape),), dtype).reshape(shape)
 
 
 def fixed_noise(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:

@@ -5,7 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, full_precision, norm, root
+from jaxmc._numerics.arrays import (
+    as_float,
+    divide,
+    full_precision,
+    norm,
+    root,
+    standard_normal,
+)
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
@@ -108,7 +115,7 @@ def noise_free_lambda(
     """
 
     def for_noise(key: Array) -> Array:
-        noise = jax.random.normal(key, obs.values.shape, obs.values.dtype)
+        noise = standard_normal(key, obs.values.shape, obs.values.dtype)
         noise = root(problem.unweighted(jnp.ones_like(noise))) * obs.restrict(noise)
         return _lambda_max(problem._replace(obs=obs.replace(values=noise)))
 

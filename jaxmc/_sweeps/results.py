@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from jaxmc._sweeps.columns import axes, curve_axes
 
@@ -49,8 +49,8 @@ def summarize(trials: pd.DataFrame) -> pd.DataFrame:
         failed = n - recovered
         if "failed" in trials:
             failed = groups.failed.sum(min_count=1).fillna(failed)
-        low = beta.ppf(0.025, recovered, n - recovered + 1)
-        high = beta.ppf(0.975, n - failed + 1, failed)
+        low = betaincinv(recovered, n - recovered + 1, 0.025)
+        high = betaincinv(n - failed + 1, failed, 0.975)
         summary = summary.assign(
             recovered=recovered,
             failed=failed,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import norm
+from jaxmc._numerics.arrays import norm, standard_normal
 from jaxmc._numerics.checks import check_number
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc.sampling import Sample
@@ -44,7 +44,7 @@ class Solver:
         sigma = parameters.get("noise", 0) * norm(matrix) / matrix.size**0.5
         noisy = matrix
         if "noise" in parameters:
-            noisy = matrix + sigma * jax.random.normal(noise_key, matrix.shape)
+            noisy = matrix + sigma * standard_normal(noise_key, matrix.shape)
         data: Any = jnp.where(sample.observed, noisy, jnp.nan)
         offered = {"weights": weights, "key": own_key, "sigma": sigma} | parameters
         wanted = {name: x for name, x in offered.items() if self.names(name)}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, full_precision, norm
+from jaxmc._numerics.arrays import as_float, full_precision, norm, standard_normal
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._observations.weights import Marginals, marginals, normalised
 
@@ -67,14 +67,14 @@ def planted(
     check_number("noise", noise)
     *factor_keys, noise_key = jax.random.split(key, 3)
     left, right = (
-        jax.random.normal(key, (side.size, rank)) * side[:, None]
+        standard_normal(key, (side.size, rank)) * side[:, None]
         for key, side in zip(factor_keys, power_law(shape, decay), strict=True)
     )
     signal = left @ right.T
     signal /= norm(signal)
     if concrete(noise) == 0:
         return signal
-    return signal + noise * jax.random.normal(noise_key, shape) / signal.size**0.5
+    return signal + noise * standard_normal(noise_key, shape) / signal.size**0.5
 
 
 def is_product(p: Distribution) -> bool:
