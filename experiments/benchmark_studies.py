@@ -37,4 +37,4 @@ def race(n, count):
 
 
 def main():
-    publish("benchmark_studies", [*race(20, 256), *race(50, 128)])
+    publish("benchmark_studies", [*race(20, 96), *race(50, 48)])

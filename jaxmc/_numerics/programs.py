@@ -15,6 +15,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmc._numerics import xla
+
 # The programs kept: solvers and their like, and those a tenth of that size. More would
 # spare a loop over many shapes its recompilations, for 100 MiB and 2,500 maps each.
 _MAX_LARGE, _MAX_SMALL = 16, 48
@@ -32,7 +34,8 @@ def program(
 ) -> Callable[[Callable], Any]:
     """Compile a function of positional arguments, of which those named are static.
 
-    A hot one is called so often that it is optimised, however tiny its arrays.
+    A hot one is called many times by a worker on each core, outside `jax.jit`. So it is
+    optimised, however tiny its arrays.
     """
 
     def decorate(function: Any) -> Any:
@@ -49,7 +52,11 @@ def program(
             kept, limit = (_small, _MAX_SMALL) if is_small else (_large, _MAX_LARGE)
             with _lock:
                 if key not in kept:
-                    kept[key] = _jit(function, positions, is_quick)
+                    options = xla.quick_options() if is_quick else None
+                    if is_hot:
+                        size = max(map(np.size, leaves))
+                        options = xla.worker_options(size <= xla.MAX_ONE_THREAD_SIZE)
+                    kept[key] = _jit(function, positions, options)
                 kept.move_to_end(key)
                 while len(kept) > limit:
                     kept.popitem(last=False)[1].clear_cache()
@@ -61,12 +68,11 @@ def program(
     return decorate
 
 
-def _jit(function: Callable, static: tuple[int, ...], is_quick: bool) -> Any:
+def _jit(function: Callable, static: tuple[int, ...], options: dict | None) -> Any:
     @functools.wraps(function)
     def copy(*args: Any) -> Any:
         return function(*args)
 
-    options = _quick_options() if is_quick else None
     return jax.jit(copy, static_argnums=static, compiler_options=options)
 
 
@@ -80,14 +86,3 @@ def _is_top_level(leaves: list) -> bool:
     if any(isinstance(x, jax.core.Tracer) for x in leaves):
         return False
     return not isinstance(jax.device_put(np.False_), jax.core.Tracer)
-
-
-def _quick_options() -> dict[str, Any]:
-    options = {
-        "xla_backend_optimization_level": 0,
-        "xla_llvm_disable_expensive_passes": True,
-    }
-    # The older code generator is the faster one. Later versions do not have it.
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options

@@ -15,19 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-# For XLA's CPU compiler, whose older code generator takes a third less time.
-_CPU_OPTIONS = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_prefer_vector_width": 512,
-}
-# Every core has a worker, so splitting an operation among threads only adds overhead.
-_ONE_THREAD = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-# Above this many numbers in an array, that overhead is small, and trials may be too few
-# for the cores.
-_MAX_ONE_THREAD_SIZE = 2**20
+from jaxmc._numerics import xla
 
 _lock = threading.Lock()
 
@@ -65,7 +53,7 @@ def compiled(
     groups, count = order.reshape(-1, width), np.int32(-(-numbers.size // width))
     size = max(np.size(x) for x in jax.tree.leaves(args))
     with _lock:
-        program = _program(size <= _MAX_ONE_THREAD_SIZE * needed.size)
+        program = _program(size <= xla.MAX_ONE_THREAD_SIZE * needed.size)
     return program(function, groups, count, (args, keywords or {}))
 
 
@@ -103,18 +91,8 @@ def _call(function: Callable[..., Any], arguments: tuple, pick: Callable) -> Any
 
 @functools.cache
 def _program(is_one_thread: bool) -> Any:
-    wanted = _CPU_OPTIONS | (_ONE_THREAD if is_one_thread else {})
-    options = {k: x for k, x in wanted.items() if _is_known(k, x)}
+    options = xla.worker_options(is_one_thread)
     return jax.jit(_regrouped, static_argnames="function", compiler_options=options)
-
-
-def _is_known(option: str, value: Any) -> bool:
-    """Whether this version of XLA has the option, and computes on a CPU."""
-    try:
-        jax.jit(lambda: None).lower().compile({option: value})
-    except jax.errors.JaxRuntimeError:
-        return False
-    return jax.default_backend() == "cpu"
 
 
 def _regrouped(

@@ -75,10 +75,7 @@ def tune_many(
             active = active[
                 np.argsort(np.sum(states.solution.singular_values[active] > 0, 1))
             ]
-            first, *groups = np.split(active, range(size, active.size, size))
-            # Alone, so that the threads do not each compile the program.
-            advance(first)
-            list(pool.map(advance, groups))
+            list(pool.map(advance, np.split(active, range(size, active.size, size))))
     return jax.device_put(states)
 
 
