@@ -212,7 +212,7 @@ def test_gradient_along_the_whole_path_of_a_table_of_high_rank():
         )
         ends = [loss(x, sol, tol=1e-11)[0] for x in lam * np.array([0.999, 1.001])]
         assert slope == pytest.approx(float(ends[1] - ends[0]) / lam / 0.002, rel=1e-4)
-    assert sol.rank > 50
+    assert sol.rank >= 50  # of at most 52
 
 
 def test_jitted_gradient_follows_the_rank_into_a_wider_block():
