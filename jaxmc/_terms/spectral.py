@@ -112,14 +112,14 @@ def _top_vector(n: int, obs: Products, cells: Array) -> Array:
 @_top_vector.defjvp
 @full_precision
 def _top_vector_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    vector = _top_vector(n, *primals)
+    vector, (obs, cells) = _top_vector(n, *primals), primals
     image, change = jax.jvp(
-        lambda *x: _gram_product(*x, vector[:, None])[:, 0], primals, tangents
+        lambda obs, x: _gram_product(obs, x, vector[:, None])[:, 0], primals, tangents
     )
 
     def shifted(x: Array) -> Array:
         lifted = (vector @ image) * (x + vector * (vector @ x))
-        return lifted - _gram_product(*primals, x[:, None])[:, 0]
+        return lifted - _gram_product(obs, cells, x[:, None])[:, 0]
 
     def solve(rhs: Array) -> Array:
         tol = jnp.finfo(rhs.dtype).eps ** 0.6
