@@ -72,11 +72,14 @@ def test_a_thin_column_in_another_unit_is_scaled():
     assert not shares_unit(as_table(table).entries, 0)
 
 
-def test_a_table_without_noise_is_recovered(refuses_other_models):
-    signal, _, table = planted(shape=(120, 50), rank=3, sd=0, share=0.6)
+@pytest.mark.parametrize("seed", range(12))
+def test_a_table_without_noise_is_recovered(seed, refuses_other_models):
+    signal, _, table = planted(seed, shape=(120, 50), rank=3, sd=0, share=0.6)
+    table[5:7] = signal[5:7]
     table[5, 1:] = table[6, 3:] = np.nan  # too few cells to determine these rows
     model = jaxmc.fit(table)
-    assert model.report.rank == 3
+    assert model.report.rank == model.report.components == 3
+    assert model.report.noise < 1e-5
     np.testing.assert_allclose(model.transform(table)[7:], signal[7:], atol=1e-6)
 
 

@@ -46,7 +46,7 @@ def regrouped_trials(obs):
     """The stages of a sweep's verdicts, each as a vmapped chunk."""
 
     def stage(function, *arguments):
-        return stacks._regrouped(function, np.array([[0, 1]]), 1, (arguments, {}))
+        return stacks._regrouped(function, jnp.array([[0, 1]]), 1, (arguments, {}))
 
     inputs = obs.values, obs.observed, jaxmc.uniform_weights(obs.shape)
     inputs = jax.tree.map(lambda x: jnp.stack([x, x]), inputs)

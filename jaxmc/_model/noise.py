@@ -108,7 +108,7 @@ def _grown(data: Data, limit: float) -> tuple[Fit, bool]:
         room = min(room, max(int(columns + 0.5 - np.sqrt(2 * columns + 0.25)), 1))
     most, fit = min(room, _MAX_COMPONENTS), without_factors(data)
     last, count, tried = -1, 0, 0
-    while last < count and len(fit.spreads) < most and fit.variance > MIN_NOISE**2:
+    while last < count and len(fit.spreads) < most and not fit.is_exact:
         width = min(len(fit.spreads) + max(count // 2, _MIN_ADDED), most)
         wider = _widened(data, fit, width - len(fit.spreads))
         # A weak component is lost if it is tried before the strong ones have settled.
@@ -140,7 +140,7 @@ def _trimmed(data: Data, fit: Fit) -> Fit:
     """
     length = min(data.cells.shape)
     least = _GAIN_PER_LOADING * length + _GAIN_PER_ENTRY * len(data.values)
-    while len(fit.strengths) and fit.variance > MIN_NOISE**2:
+    while len(fit.strengths) and not fit.is_exact:
         weakest = fit.strengths.argmin()
         ratio = fit.strengths[weakest] * np.sqrt(length / max(data.cells.shape))
         if ratio > (_DOUBTFUL_IF_SHORT if length <= _MAX_SHORT_LINE else _DOUBTFUL):

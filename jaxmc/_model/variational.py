@@ -19,6 +19,9 @@ COUNTED = 2.5
 # For values up to 1: the least σ at which rounding spares the degrees of freedom, and a
 # prior for the means that is as good as flat.
 MIN_NOISE, _MEAN_SPREAD = 1e-6, 1e3
+# Below this σ the degrees of freedom are counted. A lower limit would let rounding into
+# them, and a higher one would overlook that weak components are shrunk.
+_MAX_COUNTING_NOISE = 1e-5
 # The degrees of freedom that the other columns lend to one's own noise level. With
 # fewer, a component can settle on one column and take its noise away.
 _SHARED_FREEDOM = 3
@@ -60,6 +63,11 @@ class Fit(NamedTuple):
     def counted(self) -> int:
         return int(np.sum(self.strengths > COUNTED))
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether σ² is at its floor, which a mean over columns only comes near."""
+        return self.variance < 2 * MIN_NOISE**2
+
     def weights(self, data: Data) -> np.ndarray:
         if data.shares_noise:
             return data.weights
@@ -99,6 +107,11 @@ def swept(data: Data, fit: Fit) -> Fit:
     # changes of basis, which move no estimate.
     estimates, expected = data.cells.sample(*means), np.sum(grams * seconds, (1, 2))
     spent = (expected.sum() - weights @ estimates**2) / fit.variance
+    if fit.variance < _MAX_COUNTING_NOISE**2:
+        # Rounding swamps that in a line with too few entries. But without noise nothing
+        # is shrunk, so each coordinate that the entries determine spends one.
+        rows, cols = data.cells.counts
+        spent = rows.clip(0, fit.counted).sum() + cols.clip(0, fit.counted + 1).sum()
     freedom = float(len(weights) - spent + fit.counted * (fit.counted + 1))
     residual = weights @ (data.values - estimates) ** 2
     variance, ratios = residual / max(freedom, 1), fit.ratios
