@@ -53,7 +53,7 @@ def test_a_pipeline_under_cross_validation_beats_the_mean():
 @pytest.mark.parametrize("marker", [np.nan, -1, None, pd.NA])
 def test_the_shared_arguments_act_as_in_the_simple_imputer(marker):
     full = np.outer(np.arange(1.0, 21), [1, 2, 3, 4]) + 1
-    holed = pd.DataFrame(full, columns=list("abcd"))
+    holed = pd.DataFrame(full, columns=list("abcd"), copy=True)
     holed.loc[[4, 9], "b"] = holed["c"] = np.nan
     given = holed.fillna(-1) if marker is not pd.NA and marker == -1 else holed
     given = given.astype("Float64") if marker is pd.NA else given

@@ -240,7 +240,7 @@ def _array(save: Callable[[Any, np.ndarray], object], sheet: Sheet) -> Writer:
 
     def write(path: Path) -> None:
         save(file := io.BytesIO(), matrix)
-        path.write_bytes(file.getbuffer())
+        path.write_bytes(file.getvalue())
 
     return write
 
