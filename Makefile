@@ -89,7 +89,7 @@ $(UV):
 # It sees the packages of $(PYTHON), and so the JAX that is set up for the accelerator.
 .venvs/device/installed: pyproject.toml
 	$(PYTHON) -m venv --clear --without-pip $(@D)
-	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+	$(PYTHON) -c 'import sys; print(*(x for x in sys.path if x.endswith("-packages")), sep="\n")' \
 		> "$$(echo $(@D)/lib/*/site-packages)/outer.pth"
 	$(@D)/bin/python -m pip install --quiet --editable ".[test]"
 	touch $@

@@ -25,6 +25,8 @@ def run_tests():
     """Whether they passed, and pytest's last lines."""
     files = [f"tests/test_{name}.py" for name in TESTS]
     command = [sys.executable, "-m", "pytest", "-q", "-n", "2", "--tb=no", *files]
+    # The machine's own packages may bring plugins that break the run.
+    command += ["--disable-plugin-autoload", "-p", "xdist", "-p", "timeout"]
     # Each process would otherwise claim most of a GPU's memory.
     settings = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     done = subprocess.run(
@@ -56,7 +58,7 @@ def work(dtype):
     def slope(lam, split):
         return jaxmc.validation_loss({"lam": lam}, *split, max_rank=20)[0]
 
-    lam = 0.2 * jaxmc.lambda_max(ratings)
+    lam = 0.45 * jaxmc.lambda_max(ratings)
     return {
         "exact, 500 x 500": lambda: jaxmc.solve_exact(plenty, max_rank=20).converged,
         "fixed rank, 500 x 500": lambda: jaxmc.solve_rank(few, 5).converged,
