@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, full_precision, root
+from jaxmc._numerics.arrays import as_float, divide, root
 from jaxmc._numerics.checks import check_indices, check_number, static_count
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations, observe_entries
 from jaxmc._terms.blocks import (
     Block,
@@ -139,7 +140,7 @@ def sparse(matrix: Any, scale: ArrayLike = 1.0) -> Block:
     return sparse_block(layout, _scale("scale", scale) * ones)
 
 
-@full_precision
+@core_settings
 def centred(features: Features, obs: Observations) -> Features:
     """With each feature's mean over the observed cells taken off. Sparse ones stay so.
 

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.experimental
@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Longer blocks leave `totals` fewer partial sums to store, but lose more digits.
@@ -69,17 +68,6 @@ def float64() -> AbstractContextManager[Any]:
 
 def is_float(x: Any) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.floating))
-
-
-def full_precision(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep accelerators from rounding float32 products to TF32 or bfloat16."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
-            return function(*args, **kwargs)
-
-    return wrapped
 
 
 def divide(numerator: ArrayLike, denominator: Array) -> Array:

@@ -15,7 +15,8 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.lax.linalg import SvdAlgorithm
 
-from jaxmc._numerics.arrays import divide, full_precision
+from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.settings import core_settings
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     sequential, batched = map(jax.custom_jvp, (sequential_vmap(function), function))
     # A derivative is traced later, outside the caller's choice of precision.
     for form in (sequential, batched):
-        form.defjvp(full_precision(functools.partial(jax.jvp, function)))
+        form.defjvp(core_settings(functools.partial(jax.jvp, function)))
 
     @functools.wraps(function)
     def wrapped(*arrays: Array) -> T:

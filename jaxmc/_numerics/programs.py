@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxmc._numerics import xla
+from jaxmc._numerics.settings import core_settings
 
 # The programs kept: solvers and their like, and those a tenth of that size. More would
 # spare a loop over many shapes its recompilations, for 100 MiB and 2,500 maps each.
@@ -34,8 +35,8 @@ def program(
 ) -> Callable[[Callable], Any]:
     """Compile a function of positional arguments, of which those named are static.
 
-    A hot one is called many times by a worker on each core, outside `jax.jit`. So it is
-    optimised, however tiny its arrays.
+    It runs under `core_settings`. A hot one is called many times by a worker on each
+    core, outside `jax.jit`. So it is optimised, however tiny its arrays.
     """
 
     def decorate(function: Any) -> Any:
@@ -43,6 +44,7 @@ def program(
         positions = tuple(map(names.index, static))
 
         @functools.wraps(function)
+        @core_settings
         def call(*args: Any) -> Any:
             traced = [x for k, x in enumerate(args) if k not in positions]
             leaves, structure = jax.tree.flatten(traced)

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import Code, full_precision, squared, when
+from jaxmc._numerics.arrays import Code, squared, when
 from jaxmc._numerics.checks import check_number, concrete, static_rank
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
 from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
@@ -130,11 +131,11 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
     return found
 
 
-_has_rank = jax.jit(full_precision(has_rank), static_argnames="rank")
+_has_rank = jax.jit(core_settings(has_rank), static_argnames="rank")
 
 
 @functools.partial(jax.jit, static_argnames="rank")
-@full_precision
+@core_settings
 def _certify(
     obs: Observations, weights: Weights, max_steps: Array, rank: int
 ) -> Verdict:

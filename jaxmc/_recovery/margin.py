@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import full_precision, magnitude, nan_unless, root
+from jaxmc._numerics.arrays import magnitude, nan_unless, root
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.linalg import eigh, qr, thin_svd
 from jaxmc._numerics.programs import program
@@ -53,7 +53,6 @@ def recovery_margin(
 
 
 @program("rank")
-@full_precision
 def _margin(
     obs: DenseObservations, weights: Weights, cell_weights: Array | None, rank: int
 ) -> Array:

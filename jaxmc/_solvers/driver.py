@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, full_precision, is_float, select
+from jaxmc._numerics.arrays import divide, is_float, select
 from jaxmc._numerics.programs import program
 from jaxmc._solvers import gap
 from jaxmc._solvers.problem import Problem
@@ -56,7 +56,6 @@ class _Monitor(NamedTuple):
 
 
 @program("max_rank", "solver")
-@full_precision
 def solve(
     problem: Problem, init: Solution, limits: Limits, max_rank: int, solver: Solver
 ) -> Solution:

@@ -19,7 +19,6 @@ from jax.typing import DTypeLike
 from jaxmc._numerics.arrays import (
     divide,
     fixed_noise,
-    full_precision,
     is_float,
     magnitude,
     root,
@@ -82,7 +81,6 @@ def start(obs: Observations, rank: int, init: Solution | None) -> Solution:
 
 
 @program("rank")
-@full_precision
 def solve(
     obs: Observations, init: Solution, tol: Array, max_steps: Array, rank: int
 ) -> Solution:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, full_precision, is_float, nan_unless
+from jaxmc._numerics.arrays import cross, divide, is_float, nan_unless
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
@@ -66,7 +66,6 @@ def with_derivative_status(
 
 
 @program("widths")
-@full_precision
 def _status(
     problem: Problem, sol: Solution, accuracy: Accuracy, widths: tuple[int, ...]
 ) -> Array:
@@ -92,7 +91,6 @@ def _with_floats(tree: Any, floats: list[Array], other: Any = None) -> Any:
 
 
 @program("widths", "rough")
-@full_precision
 def _tangent(
     problem: Problem,
     d_floats: list[Array],

@@ -5,14 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import (
-    as_float,
-    divide,
-    full_precision,
-    norm,
-    root,
-    standard_normal,
-)
+from jaxmc._numerics.arrays import as_float, divide, norm, root, standard_normal
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations, checked_observations
@@ -76,7 +69,6 @@ def lambda_max(
 
 
 @program()
-@full_precision
 def _lambda_max(problem: Problem) -> Array:
     if problem.obs.shape[0] < problem.obs.shape[1]:
         problem = problem.transpose()

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxmc._numerics.arrays import Code, full_precision, select
+from jaxmc._numerics.arrays import Code, select
 from jaxmc._numerics.checks import check_indices
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
 from jaxmc._observations.kernels import sample_product
 from jaxmc._terms.features import Coefficients, Features, feature_counts
@@ -161,7 +162,7 @@ class Solution:
     def _offsets(self) -> Offsets:
         return Offsets(self.mean, self.row_offsets, self.col_offsets)
 
-    @full_precision
+    @core_settings
     def _at_cells(self, obs: Observations) -> Array:
         return obs.sample(self.left, self.right) + self._offsets.at_cells(obs)
 
@@ -220,7 +221,6 @@ def _with_width(arrays: tuple, width: int) -> tuple:
 
 
 @program(is_small=True)
-@full_precision
 def _to_dense(sol: Solution) -> Array:
     rows = sol.mean[..., None] + sol.row_offsets
     return sol.left @ sol.right.mT + (

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import full_precision
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.dense import DenseObservations, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._recovery import screening, search, uniqueness
@@ -22,10 +22,10 @@ from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 
 Columns = dict[str, np.ndarray]
 
-_start, _advance = full_precision(search.start), full_precision(search.advance)
-_evaluate = full_precision(search.evaluate)
-_is_injective = full_precision(uniqueness.is_injective)
-_is_only_optimum = full_precision(is_only_optimum)
+_start, _advance = core_settings(search.start), core_settings(search.advance)
+_evaluate = core_settings(search.evaluate)
+_is_injective = core_settings(uniqueness.is_injective)
+_is_only_optimum = core_settings(is_only_optimum)
 
 
 def certify_rates(
@@ -84,12 +84,12 @@ def _nested_runs(masks: np.ndarray, weights: Any) -> np.ndarray:
     return breaks.cumsum(axis=0)
 
 
-@full_precision
+@core_settings
 def _has_rank(matrix: Array, rank: int) -> Array:
     return screening.has_rank(checked_matrix(matrix), rank)
 
 
-@full_precision
+@core_settings
 def _screen(
     matrix: Array, observed: Array, weights: Weights, rank: int
 ) -> screening.Screened:

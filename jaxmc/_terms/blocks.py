@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, fixed_noise, full_precision
+from jaxmc._numerics.arrays import cross, fixed_noise
 from jaxmc._numerics.linalg import qr
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import pytree
@@ -124,7 +124,6 @@ class SparseBlock(Block):
 
 
 @program(is_small=True)
-@full_precision
 def sparse_block(layout: Layout, row_scales: Array) -> SparseBlock:
     cells = jax.lax.stop_gradient(layout.values)
     sketch = _sketch(

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, full_precision, nan_unless
+from jaxmc._numerics.arrays import as_float, divide, nan_unless
 from jaxmc._numerics.checks import check_number, check_vector, concrete
 from jaxmc._numerics.linalg import thin_svd
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Weights, inverse
 
 
@@ -60,14 +61,14 @@ def _checked_matrix(z: ArrayLike) -> Array:
 
 
 @jax.custom_jvp
-@full_precision
+@core_settings
 def _svt(z: Array, tau: Array) -> Array:
     u, s, vt = thin_svd(z)
     return (u * jnp.maximum(s - tau, 0)) @ vt
 
 
 @_svt.defjvp
-@full_precision
+@core_settings
 def _svt_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:

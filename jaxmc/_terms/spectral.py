@@ -17,13 +17,13 @@ from jaxmc._numerics.arrays import (
     cross,
     divide,
     fixed_noise,
-    full_precision,
     magnitude,
     norm,
     squared,
 )
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
+from jaxmc._numerics.settings import core_settings
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
 # time grows with the cube of it.
@@ -70,7 +70,7 @@ def _norm(n: int, obs: Products, cells: Array) -> Array:
 
 
 @_norm.defjvp
-@full_precision
+@core_settings
 def _norm_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The norm is stationary in the vector, so only a second derivative moves that."""
     vector = _top_vector(n, *primals)[:, None]
@@ -110,7 +110,7 @@ def _top_vector(n: int, obs: Products, cells: Array) -> Array:
 
 
 @_top_vector.defjvp
-@full_precision
+@core_settings
 def _top_vector_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     vector, (obs, cells) = _top_vector(n, *primals), primals
     image, change = jax.jvp(

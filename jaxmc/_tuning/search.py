@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxmc._numerics.arrays import full_precision, select
+from jaxmc._numerics.arrays import select
+from jaxmc._numerics.settings import core_settings
 from jaxmc._tuning.lbfgs import lbfgs
 from jaxmc._tuning.space import Coordinates
 from jaxmc._tuning.trust_region import trust_region
@@ -94,7 +95,7 @@ def initial_search(
     )
 
 
-@full_precision
+@core_settings
 def advance(
     search: Search,
     evaluation: Evaluation,

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import full_precision, select
+from jaxmc._numerics.arrays import select
 from jaxmc._numerics.checks import check_number, concrete
 from jaxmc._numerics.programs import program
 from jaxmc._observations import DenseObservations, Observations
@@ -189,7 +189,6 @@ def _checked_start(
 
 
 @program("scaled", "fixed", "optimiser")
-@full_precision
 def _begin(
     train: Observations,
     start: Values,

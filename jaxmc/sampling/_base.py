@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, full_precision, norm, standard_normal
+from jaxmc._numerics.arrays import as_float, norm, standard_normal
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, marginals, normalised
 
 Distribution = Marginals | ArrayLike
@@ -40,7 +41,7 @@ def power_law(shape: tuple[int, int], exponent: ArrayLike) -> Marginals:
     return normalised(Marginals(*(side ** -as_float(exponent) for side in sides)))
 
 
-@full_precision
+@core_settings
 def planted(
     key: Array,
     shape: tuple[int, int],

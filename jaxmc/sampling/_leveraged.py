@@ -6,9 +6,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import fixed_noise, full_precision, magnitude
+from jaxmc._numerics.arrays import fixed_noise, magnitude
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.linalg import qr, thin_svd
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.dense import DenseObservations, checked_matrix
 from jaxmc._observations.sparse import SparseObservations
@@ -111,7 +112,7 @@ def _earliest(times: Array, count: ArrayLike) -> Array:
     return chosen.reshape(times.shape)
 
 
-@full_precision
+@core_settings
 def _estimated_scores(obs: Observations, rank: int) -> tuple[Array, Array]:
     """The leverage scores of the matrix that is zero on the unobserved cells."""
     cells = obs.values / magnitude(obs.values)
