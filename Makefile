@@ -16,7 +16,7 @@ export UV_COMPILE_BYTECODE := 1
 PYTEST := pytest -q -n 2 --dist worksteal
 EXECUTE := python .ci/notebooks.py
 
-.PHONY: demo test notebooks wheel matrix matrix-tests test-versions gpu-check benchmark reference
+.PHONY: demo test test-slow notebooks wheel matrix matrix-tests test-versions gpu-check benchmark reference
 
 demo: .venv/demo.installed
 	$(BIN)/python experiments/movielens.py build/demo
@@ -28,7 +28,10 @@ test: .venv/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not slow"
+
+test-slow: .venv/test.installed
+	$(BIN)/$(PYTEST) -m slow
 
 notebooks: .venv/test.installed
 	$(BIN)/$(EXECUTE) build/notebooks
