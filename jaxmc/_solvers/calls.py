@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics.arrays import on_device
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
 from jaxmc._solvers import fixed_rank, stages
@@ -30,6 +31,7 @@ MAX_STEPS = 20_000
 Ridge = ArrayLike | tuple[ArrayLike, ArrayLike] | None
 
 
+@core_settings
 def solve_problem(
     problem: Problem,
     solver: Solver,
@@ -47,7 +49,7 @@ def solve_problem(
     if max_rank is not None:
         max_rank = static_count("max_rank", max_rank)
     caps = stages.rank_caps(obs, max_rank)
-    start = None if init is None else _checked_start(init, obs)
+    start = _checked_start(init, obs)
     return _with_derivative(
         lambda problem, settings: stages.solve(solver, caps, problem, *settings),
         caps,
@@ -58,6 +60,7 @@ def solve_problem(
     )
 
 
+@core_settings
 def solve_fixed_rank(
     problem: Problem,
     rank: int,
@@ -71,7 +74,7 @@ def solve_fixed_rank(
     rank, dtype = static_rank(rank, obs.shape), obs.values.dtype
     tol = fixed_rank.default_tol(dtype) if tol is None else tol
     accuracy = _accuracy(tol, derivative_steps, dtype)
-    start = fixed_rank.start(obs, rank, init and _checked_start(init, obs))
+    start = fixed_rank.start(obs, rank, _checked_start(init, obs))
     return _with_derivative(
         lambda problem, settings: fixed_rank.solve(problem.obs, *settings, rank),
         (rank,),
@@ -94,6 +97,7 @@ def _with_derivative(
     return with_derivative_status(problem, sol, accuracy, widths) if is_checked else sol
 
 
+@core_settings
 def checked_problem(
     obs: Observations,
     kind: Any,
@@ -140,9 +144,14 @@ def _accuracy(
     return Accuracy(_number("tol", tol, dtype), steps)
 
 
-def _checked_start(init: Solution, obs: Observations) -> Solution:
+def _checked_start(init: Solution | None, obs: Observations) -> Solution | None:
+    if init is None:
+        return None
     if not isinstance(init, Solution):
-        raise TypeError(f"init must be a Solution, but is a {type(init).__name__}.")
+        raise TypeError(
+            f"init must be a Solution, but is a {type(init).__name__}. To start from a "
+            "matrix, pass solve_rank(observe(matrix), rank)."
+        )
     if init.shape != obs.shape or init.left.ndim != 2:
         raise ValueError(
             f"init must be one solution of shape {obs.shape}, but its factors have "

@@ -18,6 +18,7 @@ from jaxmc._numerics.arrays import cross, divide, is_float, nan_unless
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._solvers.conditions import Stationary, Unknowns
 from jaxmc._solvers.derivative_status import DerivativeStatus
 from jaxmc._solvers.optimum import Accuracy, Optimum
@@ -27,6 +28,7 @@ from jaxmc._solvers.units import from_standard, standardise
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+@core_settings
 def differentiable(
     solve: Callable[[Problem, Any], Solution],
     widths: tuple[int, ...],
@@ -44,6 +46,7 @@ def differentiable(
 
 
 @differentiable.defjvp
+@core_settings
 def _differentiable_jvp(
     solve: Callable,
     widths: tuple[int, ...],

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float, divide, norm, root, standard_normal
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
 from jaxmc._solvers.calls import Ridge, checked_problem
@@ -84,6 +85,7 @@ def _lambda_max(problem: Problem) -> Array:
     return jnp.where(valid, largest / units.row / units.col, jnp.nan)
 
 
+@core_settings
 def noise_free_lambda(
     key: Array,
     obs: Observations,
@@ -116,6 +118,7 @@ def noise_free_lambda(
     return jax.lax.map(for_noise, keys).mean()
 
 
+@core_settings
 def plain_lambda(obs: Observations, lam: ArrayLike, sigma: ArrayLike) -> Array:
     """λ q σ̂ / 2, at which `solve_penalized` gives the X of `solve_scaled` at λ.
 
@@ -128,6 +131,7 @@ def plain_lambda(obs: Observations, lam: ArrayLike, sigma: ArrayLike) -> Array:
     return obs.count.astype(obs.values.dtype) / 2 * lam * sigma
 
 
+@core_settings
 def scaled_lambda(obs: Observations, lam: ArrayLike, sigma: ArrayLike) -> Array:
     """2λ / (q σ̂), the inverse of `plain_lambda`.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmc._numerics.arrays import when
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations
 from jaxmc._solvers import driver
 from jaxmc._solvers.problem import Problem
@@ -81,6 +82,7 @@ def solve(
     return sol._resized(caps[-1])
 
 
+@core_settings
 def solve_unpadded(
     solver: Solver,
     caps: tuple[int, ...],
