@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 import jax
-import psutil
 
-from jaxmc._host import memory
+from jaxmc._host import limits, memory
 from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps.grid import Grid, Shape
 
@@ -44,7 +43,7 @@ def count_workers(grid: Grid, workers: int | None) -> int:
         return len(devices)
     largest = max(_trial_bytes(grid, shape) for shape in grid.shapes)
     fitting = memory.capacity() // (_MEMORY_RATIO * largest)
-    return max(min(psutil.cpu_count() or 1, fitting), 1)
+    return max(min(limits.cores(), fitting), 1)
 
 
 def plan_chunk(grid: Grid, shape: Shape, length: int | None, workers: int) -> Chunk:
