@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -30,7 +31,7 @@ def replace_all(writers: Mapping[Path, Callable[[Path], object]]) -> None:
                     _finish(draft, path)
                     moves[path] = draft
         for path, draft in moves.items():
-            target, earlier = path.resolve(), drafts.enter_context(_draft_of(path, "-"))
+            target, earlier = path.resolve(), drafts.enter_context(_draft_of(path))
             with _naming(path):
                 if target.exists():
                     _keep(target, earlier)
@@ -53,11 +54,13 @@ def check_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _draft_of(path: Path, mark: str = ".") -> Iterator[Path]:
+def _draft_of(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path  # a pipe or a device has no contents to keep
         return
-    draft = path.resolve().with_name(f".{os.getpid()}{mark}{path.name}")
+    # Threads share a process id, and so do containers. With a draft for each writer,
+    # the last rename leaves one writer's whole file, and needs no lock.
+    draft = path.resolve().with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
         yield draft
     finally:
