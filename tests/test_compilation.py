@@ -1,6 +1,7 @@
 """What is compiled, how often, and for how long it is kept."""
 
 import gc
+from collections import Counter
 from pathlib import Path
 
 import jax
@@ -18,6 +19,14 @@ MAPS = Path("/proc/self/maps")
 def entries(shape):
     c = case(shape, noise=0.3)
     return *np.nonzero(c.mask), c.data[c.mask]
+
+
+def drop_programs(between=lambda: None):
+    """Use more programs than are kept. Tracing them is enough."""
+    identity = programs.program()(lambda x: x)
+    for size in range(40):
+        jax.eval_shape(identity, np.ones(size))
+        between()
 
 
 def names(compilations):
@@ -51,8 +60,11 @@ def test_a_fit_leaves_no_program_that_cannot_be_dropped(compilations):
     fit((14, 9))
     compilations.clear()
     fit((15, 9))
-    ours = {f"jit({key[0].__name__})" for key in (*programs._large, *programs._small)}
-    assert compilations and set(names(compilations)) <= ours
+    first = names(compilations)
+    drop_programs()
+    compilations.clear()
+    fit((15, 9))
+    assert first and not Counter(first) - Counter(names(compilations))
 
 
 def test_no_gradient_is_taken_when_nothing_is_tuned(monkeypatch):
@@ -66,27 +78,31 @@ def test_no_gradient_is_taken_when_nothing_is_tuned(monkeypatch):
     assert tuned.loss == pytest.approx(float(loss), rel=1e-3)
 
 
-def test_the_least_recently_used_program_is_dropped(compilations, monkeypatch):
-    monkeypatch.setattr(programs, "_MAX_LARGE", 2)
-    double, counts = programs.program()(lambda x: 2 * x), []
-    for size in 1, 2, 1, 3, 1, 2:
+def test_the_least_recently_used_program_is_dropped(compilations):
+    double = programs.program()(lambda x: 2 * x)
+
+    def compiles(size):
+        compilations.clear()
         assert np.array_equal(double(np.ones(size)), np.full(size, 2))
-        counts.append(len(compilations))
-    assert counts == [1, 2, 2, 3, 3, 4]
+        return len(compilations)
+
+    assert [compiles(size) for size in (1, 2, 1, 2)] == [1, 1, 0, 0]
+    meanwhile = []
+    drop_programs(lambda: meanwhile.append(compiles(1)))
+    assert not any(meanwhile) and [compiles(1), compiles(2)] == [0, 1]
 
 
 @pytest.mark.skipif(not MAPS.exists(), reason="Only Linux lists the memory maps.")
-def test_dropped_programs_release_their_memory(monkeypatch):
-    def maps_after(rows):
-        assert jaxmc.solve_exact(case((rows, 6)).obs()).converged
+def test_dropped_programs_release_their_memory():
+    def maps_after(*sizes):
+        drop_programs()
+        for rows in sizes:
+            assert jaxmc.solve_exact(case((rows, 6)).obs()).converged
         gc.collect()
         return len(MAPS.read_text().splitlines())
 
-    monkeypatch.setattr(programs, "_MAX_LARGE", 1)
-    one = maps_after(7)
-    monkeypatch.setattr(programs, "_MAX_LARGE", 2)
-    two = maps_after(8)
-    assert max(map(maps_after, (9, 10))) - two < two - one
+    one, none = maps_after(7), maps_after()
+    assert max(maps_after(8), maps_after(9)) - one < one - none
 
 
 def test_a_program_on_constants_can_be_called_under_any_transformation():

@@ -15,6 +15,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.lax.linalg import SvdAlgorithm
 
+from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import divide
 from jaxmc._numerics.settings import core_settings
 
@@ -22,15 +23,18 @@ T = TypeVar("T")
 
 
 def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
-    sequential, batched = map(jax.custom_jvp, (sequential_vmap(function), function))
-    # A derivative is traced later, outside the caller's choice of precision.
-    for form in (sequential, batched):
-        form.defjvp(core_settings(functools.partial(jax.jvp, function)))
+    sequential = sequential_vmap(function)
 
+    @jax.custom_jvp
     @functools.wraps(function)
     def wrapped(*arrays: Array) -> T:
-        return (sequential if jax.default_backend() == "cpu" else batched)(*arrays)
+        if jax.default_backend() == "cpu":  # no accelerator, so trace one form only
+            return sequential(*arrays)
+        # `jax.default_device`, or the arrays' own device, may still choose the CPU.
+        return jax.lax.platform_dependent(*arrays, cpu=sequential, default=function)
 
+    # A derivative is traced later, outside the caller's choice of precision.
+    wrapped.defjvp(core_settings(functools.partial(jax.jvp, function)))
     return jax.jit(wrapped)
 
 
@@ -40,7 +44,7 @@ def _avoids_threads(x: Array) -> bool:
     Its threads spin after each call, and halve the speed of XLA's on two cores. It
     starts none for smaller matrices, and larger ones gain from them.
     """
-    return jax.default_backend() == "cpu" and 32 <= min(x.shape) <= max(x.shape) <= 64
+    return xla.is_cpu() and 32 <= min(x.shape) <= max(x.shape) <= 64
 
 
 def _zero_unless_finite(x: Array) -> tuple[Array, Array]:

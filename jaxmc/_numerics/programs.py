@@ -18,15 +18,16 @@ import numpy as np
 from jaxmc._numerics import xla
 from jaxmc._numerics.settings import core_settings
 
-# The programs kept: solvers and their like, and those a tenth of that size. More would
-# spare a loop over many shapes its recompilations, for 100 MiB and 2,500 maps each.
-_MAX_LARGE, _MAX_SMALL = 16, 48
+# The room for programs. A small one takes one place, and a solver or its like several.
+# More would spare a loop over many shapes its recompilations, for 100 MiB and 2,500
+# maps a solver.
+PLACES, LARGE_PLACES = 120, 6
 # If no array is larger, a CPU runs the code unoptimised. That compiles in under a third
 # of the time, and runs in thrice the time: seconds saved once, for 10 ms in each solve.
 _MAX_UNOPTIMISED_SIZE = 2**14
 
-_large: collections.OrderedDict = collections.OrderedDict()
-_small: collections.OrderedDict = collections.OrderedDict()
+# Each jitted function with its places, from the least recently used.
+_kept: collections.OrderedDict = collections.OrderedDict()
 _lock = threading.Lock()
 
 
@@ -46,28 +47,43 @@ def program(
         @functools.wraps(function)
         @core_settings
         def call(*args: Any) -> Any:
-            traced = [x for k, x in enumerate(args) if k not in positions]
-            leaves, structure = jax.tree.flatten(traced)
-            is_quick = not is_hot and _is_tiny(leaves) and _is_top_level(leaves)
-            arrays = tuple((np.shape(x), getattr(x, "dtype", None)) for x in leaves)
-            key = function, is_quick, structure, arrays, *(args[k] for k in positions)
-            kept, limit = (_small, _MAX_SMALL) if is_small else (_large, _MAX_LARGE)
-            with _lock:
-                if key not in kept:
-                    options = xla.quick_options() if is_quick else None
-                    if is_hot:
-                        size = max(map(np.size, leaves))
-                        options = xla.worker_options(size <= xla.MAX_ONE_THREAD_SIZE)
-                    kept[key] = _jit(function, positions, options)
-                kept.move_to_end(key)
-                while len(kept) > limit:
-                    kept.popitem(last=False)[1].clear_cache()
-                jitted = kept[key]
-            return jitted(*args)
+            leaves = jax.tree.leaves(_traced(args, positions))
+            options = None
+            if is_hot:
+                size = max(map(np.size, leaves))
+                options = xla.worker_options(size <= xla.MAX_ONE_THREAD_SIZE)
+            elif _is_tiny(leaves) and _is_top_level(leaves):
+                options = xla.quick_options()
+            return kept_jit(function, positions, args, options, is_small)(*args)
 
         return call
 
     return decorate
+
+
+def kept_jit(
+    function: Callable,
+    static: tuple[int, ...],
+    args: tuple,
+    options: xla.Options | None,
+    is_small: bool,
+) -> Callable:
+    """Return the function jitted for these arguments' shapes, and drop the oldest."""
+    leaves, structure = jax.tree.flatten(_traced(args, static))
+    arrays = tuple((np.shape(x), getattr(x, "dtype", None)) for x in leaves)
+    key = function, tuple(options or ()), structure, arrays, *(args[k] for k in static)
+    with _lock:
+        if key not in _kept:
+            places = 1 if is_small else LARGE_PLACES
+            while places + sum(taken for _, taken in _kept.values()) > PLACES:
+                _kept.popitem(last=False)[1][0].clear_cache()
+            _kept[key] = _jit(function, static, options), places
+        _kept.move_to_end(key)
+        return _kept[key][0]
+
+
+def _traced(args: tuple, static: tuple[int, ...]) -> list:
+    return [x for k, x in enumerate(args) if k not in static]
 
 
 def _jit(function: Callable, static: tuple[int, ...], options: dict | None) -> Any:
@@ -80,7 +96,7 @@ def _jit(function: Callable, static: tuple[int, ...], options: dict | None) -> A
 
 def _is_tiny(leaves: list) -> bool:
     is_short = all(np.size(x) <= _MAX_UNOPTIMISED_SIZE for x in leaves)
-    return is_short and jax.default_backend() == "cpu"
+    return is_short and xla.is_cpu()
 
 
 def _is_top_level(leaves: list) -> bool:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import last_axis_sums, loses_digits
 from jaxmc._observations.tiles import CHUNK, Tiles
 
@@ -62,7 +63,7 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
     zeros, owner = _accumulators(tiles, (size, thin.shape[1]), dtype)
     whole, length = (owner, tiles.partner, tiled), len(tiles.owner)
     # Chunks suit a processor's cache. An accelerator would launch kernels for each.
-    if length % CHUNK or jax.default_backend() != "cpu":
+    if length % CHUNK or not xla.is_cpu():
         return _joined(tiles, add_chunk(zeros, whole), size)
 
     # Reverse mode would otherwise keep every chunk's gathers.

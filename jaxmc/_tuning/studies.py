@@ -1,7 +1,6 @@
 """Many independent searches, on every core, in batches that hold no finished one."""
 
 import contextlib
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxmc._host import limits
 from jaxmc._host.threads import one_thread
+from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.checks import concrete, static_count
 from jaxmc._numerics.programs import program
@@ -52,22 +53,23 @@ def tune_many(
     """
     tuner, count = tuner or Tuner(), _checked_count(train, held_out)
     limit = static_count("max_evaluations", max_evaluations)
-    is_cpu = jax.default_backend() == "cpu"
+    is_cpu = xla.is_cpu()
     size = (1 if is_cpu else _CHUNK) if chunk is None else static_count("chunk", chunk)
     size, splits = min(size, count), jax.device_get((train, held_out))
     states = jax.tree.map(np.array, jax.vmap(lambda obs: tuner.init(obs, start))(train))
-    # Such a scope holds for one thread.
+    # Such scopes hold for one thread.
+    device = xla.chosen_device()
     has_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
     precision = float64 if has_x64 else contextlib.nullcontext
 
     def advance(members: np.ndarray) -> None:
         index = members[0] if size == 1 else np.resize(members, size)
         inputs = jax.tree.map(lambda x: x[index], (states, *splits))
-        with precision():
+        with precision(), jax.default_device(device):
             new = jax.device_get(_advanced(tuner._static(), size > 1, *inputs, limit))
         jax.tree.map(lambda whole, part: whole.__setitem__(index, part), states, new)
 
-    with one_thread(), ThreadPoolExecutor(os.cpu_count() if is_cpu else 1) as pool:
+    with one_thread(), ThreadPoolExecutor(limits.cores() if is_cpu else 1) as pool:
         while (
             active := np.flatnonzero(~states.done & (states.evaluations < limit))
         ).size:
