@@ -27,6 +27,20 @@ def first(where: np.ndarray) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(where), where.shape))
 
 
+def concrete_real(name: str, x: Any) -> np.ndarray | None:
+    """`concrete` for real numbers. Others raise, also if they are traced."""
+    values = concrete(x)
+    dtype = x.dtype if values is None else values.dtype
+    if dtype.kind == "c":
+        raise TypeError(
+            f"{name} must be real, but is complex. jaxmc works on real numbers only."
+        )
+    if dtype.kind in "OSUMm":
+        found = repr(x) if np.ndim(x) == 0 else f"of dtype {dtype}"
+        raise TypeError(f"{name} must be of a float or integer type, but is {found}.")
+    return values
+
+
 def check_number(
     name: str, x: Any, *, positive: bool = False, at_most: float = np.inf
 ) -> None:
@@ -36,7 +50,7 @@ def check_number(
             f"{name} must be one number, but has shape {np.shape(x)}. "
             "Use jax.vmap to run over several."
         )
-    value = concrete(x)
+    value = concrete_real(name, x)
     if value is None:
         return
     if not (np.isfinite(value) and (value > 0 if positive else value >= 0)):
@@ -51,8 +65,9 @@ def check_vector(name: str, x: Any, length: int | None = None) -> None:
     shape = np.shape(x)
     if len(shape) != 1 or length not in (None, shape[0]):
         wanted = "a vector" if length is None else f"a vector of length {length}"
-        raise ValueError(f"{name} must be {wanted}, but the shape is {shape}.")
-    values = concrete(x)
+        advice = " Use jax.vmap to run over several." if len(shape) > 1 else ""
+        raise ValueError(f"{name} must be {wanted}, but the shape is {shape}.{advice}")
+    values = concrete_real(name, x)
     if values is not None and (bad := ~(np.isfinite(values) & (values >= 0))).any():
         (i,) = first(bad)
         raise ValueError(
@@ -84,8 +99,10 @@ def static_count(name: str, x: Any, least: int = 1) -> int:
         count = operator.index(x)
     except TypeError:
         raise TypeError(
-            f"{name} sets the size of arrays, so it must be a Python integer "
-            f"(a static argument under jax.jit), but is {x!r}."
+            f"{name} cannot be traced, since it sets the size of arrays. Make it a "
+            "static argument of jax.jit, or close over it."
+            if concrete(x) is None
+            else f"{name} must be an integer, but is the {type(x).__name__} {x!r}."
         ) from None
     if count < least:
         raise ValueError(f"{name} must be at least {least}, but is {count}.")

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,23 @@ class Observations(Layout):
         observed: True where ``values`` holds an observation.
         shape: The shape of the whole matrix.
         count: The number of observed cells, q.
+
+    `jax.vmap` returns a stack of observations, whose arrays have leading axes. Its
+    ``count`` has those axes too. To solve or split its members, use `jax.vmap` again.
     """
+
+    # The axes of ``values`` in one member of a stack.
+    cell_axes: ClassVar[int] = 1
+
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        """The leading axes of a stack; empty for the observations of one matrix."""
+        return self.values.shape[: -self.cell_axes]
+
+    @property
+    @program(is_small=True)
+    def count(self) -> Array:
+        return jnp.sum(self.observed, axis=range(-self.cell_axes, 0))
 
     def with_values(self, values: ArrayLike) -> Self:
         """The same cells with other values. Traceable; unobserved ones are unread."""
@@ -100,14 +116,29 @@ def check_finite(obs: Observations) -> None:
         )
 
 
-def checked_observations(obs: Any) -> Observations:
+def check_values(obs: Observations) -> None:
+    """Require at least one observed value, and that all are finite."""
+    check_finite(obs)
+    observed = concrete(obs.observed)
+    if observed is not None and not observed.any():
+        raise ValueError("There are no observations: at least one is needed.")
+
+
+def check_single(obs: object) -> None:
+    """Require the observations of one matrix, and not a stack of them."""
     if not isinstance(obs, Observations):
         raise TypeError(
             f"Expected observations, but got {type(obs).__name__}. "
             "Make them with jaxmc.observe or jaxmc.observe_entries."
         )
-    check_finite(obs)
-    observed = concrete(obs.observed)
-    if observed is not None and not observed.any():
-        raise ValueError("There are no observations: at least one is needed.")
+    if obs.stack_shape:
+        raise ValueError(
+            "Expected the observations of one matrix, but got a stack of shape "
+            f"{obs.stack_shape}. Use jax.vmap to run over its members."
+        )
+
+
+def checked_observations(obs: Observations) -> Observations:
+    check_single(obs)
+    check_values(obs)
     return obs

@@ -1,7 +1,7 @@
 """The dense layout: a matrix and a mask."""
 
 import dataclasses
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ from jaxmc._observations.base import (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class DenseObservations(Observations):
+    cell_axes: ClassVar[int] = 2
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape[-2], self.values.shape[-1]
@@ -31,7 +33,7 @@ class DenseObservations(Observations):
         return f"cell {index}"
 
     def transpose(self) -> Self:
-        return self.replace(values=self.values.T, observed=self.observed.T)
+        return self.replace(values=self.values.mT, observed=self.observed.mT)
 
     def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:
         return row[:, None], col[None, :]

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.checks import check_number, concrete, static_count
 from jaxmc._numerics.programs import program
-from jaxmc._observations.base import Observations
+from jaxmc._observations.base import Observations, check_single
 
 Split = tuple[Observations, Observations]
 
@@ -54,6 +54,7 @@ def split(key: Array, obs: Observations, fraction: ArrayLike) -> Split:
         >>> int(train.count), int(held_out.count)
         (15, 5)
     """
+    check_single(obs)
     check_number("The held-out fraction", fraction, at_most=1)
     return _split(key, obs, fraction)
 

@@ -15,7 +15,7 @@ from jaxmc._numerics.checks import (
     concrete,
     first,
 )
-from jaxmc._observations import Layout, Observations
+from jaxmc._observations import Layout, Observations, check_single
 
 
 class Marginals(NamedTuple):
@@ -54,10 +54,14 @@ def marginals(obs: Observations | ArrayLike) -> Marginals:
         [0.33, 0.67]
     """
     if isinstance(obs, Observations):
+        check_single(obs)
         return normalised(Marginals(*obs.line_counts()))
     counts = as_float(obs)
     if counts.ndim != 2:
-        raise ValueError(f"The counts must be a matrix, but have shape {counts.shape}.")
+        raise ValueError(
+            f"The counts must be a matrix, but have shape {counts.shape}. "
+            "Use jax.vmap for a stack of matrices."
+        )
     check_vector("The counts", counts.ravel())
     return normalised(Marginals(counts.sum(axis=1), counts.sum(axis=0)))
 

@@ -35,6 +35,8 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
             f"The estimate has shape {estimate.shape}, but the observations have "
             f"shape {obs.shape}."
         )
+    if isinstance(x, Solution) and x.left.ndim > 2:
+        raise ValueError("x is a stack of solutions. Use jax.vmap to run over them.")
     return _rms_error(obs, estimate)
 
 

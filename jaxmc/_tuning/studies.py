@@ -14,7 +14,8 @@ from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.checks import concrete, static_count
 from jaxmc._numerics.programs import program
-from jaxmc._observations import DenseObservations, Observations
+from jaxmc._observations import Observations
+from jaxmc._observations.base import check_values
 from jaxmc._tuning.tuner import MAX_EVALUATIONS, Start, Tuner, TunerState, resume
 from jaxmc._tuning.validation import check_held_out
 
@@ -93,14 +94,14 @@ def _checked_count(train: Any, held_out: Any) -> int:
             raise TypeError(
                 "tune_many takes concrete observations. Under jit, use Tuner.run."
             )
-        own_axes = 2 if isinstance(obs, DenseObservations) else 1
-        if obs.values.ndim != own_axes + 1 or len(obs.values) != len(train.values):
+        if len(obs.stack_shape) != 1 or obs.stack_shape != train.stack_shape:
             raise ValueError(
                 "train and held_out need one leading axis of one length, but their "
                 f"values have shapes {train.values.shape} and {held_out.values.shape}. "
                 "Make them with jax.vmap."
             )
-    check_held_out(train, held_out)
+        check_values(obs)
+    jax.vmap(check_held_out)(train, held_out)
     return len(train.values)
 
 

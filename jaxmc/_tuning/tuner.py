@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import select
 from jaxmc._numerics.checks import check_number, concrete
 from jaxmc._numerics.programs import program
-from jaxmc._observations import DenseObservations, Observations
+from jaxmc._observations import DenseObservations, Observations, check_single
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
@@ -112,6 +112,7 @@ class Tuner:
         Offsets are fitted only if it gives their penalty, or True to have it guessed.
         With ``terms``, any other key adds a `Hyperparameter` of that name.
         """
+        check_single(train)
         space, search = begin(self, train, start)
         arguments, _ = solver_arguments(
             params_at(space, search.point), train, space.terms
