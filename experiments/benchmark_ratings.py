@@ -1,4 +1,4 @@
-"""Test RMSE against time on real ratings: jaxmc, its last release, myFM and SVD++.
+"""Test RMSE against time on real ratings: jaxmc, myFM and SVD++.
 
 Every fifth rating is held out. No method sees those, or their positions. A time covers
 the fit and the predictions. jaxmc's includes its tuning, and the peers are not tuned.
@@ -63,7 +63,6 @@ def runs(known):
     """The method, its settings, and its seconds, compile time and predictions."""
     yield "jaxmc", "default", in_new_process(ours, *known, {})
     yield "jaxmc", "weighted", in_new_process(ours, *known, {"method": "weighted"})
-    yield "the release", "default", in_new_process(ours, *known, {}, released=True)
     for method, settings in PEERS.items():
         for rank, sweeps in settings:
             run = peer(known, method, rank, sweeps)

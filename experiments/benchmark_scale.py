@@ -102,23 +102,19 @@ def timed_passes(path, dtype):
 
 
 def main():
-    # The mix, the dtype, and whether the last release runs too.
+    # The mix and the dtype of each solve, by millions of entries.
     runs = {
-        1: [(1.0, "float64", True)],
-        10: [(1.0, "float64", True), (1.0, "float32", False), (0.0, "float64", True)],
-        100: [(1.0, "float32", False)],
+        1: [(1.0, "float64")],
+        10: [(1.0, "float64"), (1.0, "float32"), (0.0, "float64")],
+        100: [(1.0, "float32")],
     }
     rows, costs = [], []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ratings.npz")
         for millions, settings in runs.items():
             in_new_process(write_ratings, path, millions)
-            for mix, dtype, with_release in settings:
-                rows.append(row := in_new_process(solve, path, mix, dtype))
-                if with_release:
-                    old = in_new_process(solve, path, mix, dtype, released=True)
-                    row |= {"release": old["seconds"], "its steps": old["steps"]}
-                    row["ratio"] = old["seconds"] / row["seconds"]
+            for mix, dtype in settings:
+                rows.append(in_new_process(solve, path, mix, dtype))
                 if mix and millions > 1:
                     costs += in_new_process(timed_passes, path, dtype)
                     publish("benchmark_passes", costs)

@@ -1,5 +1,6 @@
 """``jaxmc complete`` on files as people save them."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import scipy.io
 import scipy.sparse
 from cases import ratings
 
+import jaxmc
 from jaxmc._cli import main
 
 pytestmark = pytest.mark.usefixtures("without_x64")
@@ -63,6 +65,44 @@ def test_other_spellings_give_the_same_result(name):
     text, flags = SPELLINGS[name]
     Path("in.csv").write_bytes(text.encode())
     assert complete(flags) == 0 and Path("out.csv").read_text() == expected
+
+
+def test_a_file_in_another_encoding_is_read_with_its_flags():
+    complete()
+    expected = pd.read_csv("out.csv").prediction
+    for name, text in (("in.csv", CLEAN), ("pairs.csv", PAIRS)):
+        Path(name).write_bytes(
+            text.replace("u", "é").replace(",", "|").encode("cp1252")
+        )
+    assert complete("--entries éser,film,stars --encoding cp1252 --separator |") == 0
+    assert pd.read_csv("out.csv").prediction.equals(expected)
+
+
+HELD_OUT = USERS[HIDDEN], FILMS[HIDDEN], VALUES[HIDDEN]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--scale --folds 2 --seed 1", {"scale": True, "folds": 2, "seed": 1}),
+        ("--no-scale --validation held.csv", {"scale": False, "validation": HELD_OUT}),
+        ("--max-rank 30 --tol 1e-9", {"max_rank": 30, "tol": 1e-9}),
+    ],
+)
+def test_flags_are_the_keywords_of_a_fit(flags, options):
+    TABLE[HIDDEN].to_csv("held.csv", index=False)
+    assert complete(f"{flags} --save model") == 0
+    entries = USERS[~HIDDEN], FILMS[~HIDDEN], VALUES[~HIDDEN]
+    expected = jaxmc.fit_entries(*entries, lam=1, mix=0, offsets=5, **options).report
+    found = jaxmc.load("model").report
+    assert found.scaled == expected.scaled and found.gap <= options.get("tol", 1e-4)
+    assert found.held_out_rmse == pytest.approx(expected.held_out_rmse)
+
+
+def test_the_command_gives_its_version(capsys):
+    with pytest.raises(SystemExit) as end:
+        main(["--version"])
+    assert not end.value.code and re.match(r"\d+\.\d+", capsys.readouterr().out)
 
 
 def test_an_accent_is_the_same_id_however_it_is_encoded():

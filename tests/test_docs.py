@@ -8,6 +8,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jax
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("without_x64")
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
     importlib.import_module(found.name)
     for found in pkgutil.walk_packages(jaxmc.__path__, "jaxmc.")
@@ -59,6 +60,13 @@ def test_the_reference_is_current_and_every_function_has_an_example():
     for name, item in reference["public"]():
         is_function = callable(item) and not inspect.isclass(item)
         assert not is_function or ">>>" in item.__doc__, name
+
+
+def test_the_changelog_starts_with_this_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    versions = re.findall(r"^## (\d\S*)", changelog, re.MULTILINE)
+    assert versions[0] == project["project"]["version"]
 
 
 def test_import_is_light_and_changes_no_setting(user_environment):

@@ -51,12 +51,12 @@ def test_the_pattern_is_used_only_where_it_tells(seed):
 def test_ratings_gain_from_the_pattern(tmp_path):
     truth, seen, entries = ratings(0, 2.0)
     model, cells = jaxmc.fit_entries(*entries), np.nonzero(~seen)
-    released = jaxmc.fit_entries(*entries, mix=0.5)
-    assert (model.report.method, released.report.method) == ("pattern", "weighted")
+    weighted = jaxmc.fit_entries(*entries, mix=0.5)
+    assert (model.report.method, weighted.report.method) == ("pattern", "weighted")
     assert model.report.converged
     estimates = model.predict(*cells)
     assert rmse(estimates, truth[cells]) < 0.95 * rmse(
-        released.predict(*cells), truth[cells]
+        weighted.predict(*cells), truth[cells]
     )
     columns = model.factors.columns.index.get_indexer(cells[1])
     assert_allclose(from_factors(model)[cells[0], columns], estimates, atol=1e-9)

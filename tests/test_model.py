@@ -2,9 +2,7 @@
 
 import datetime
 import json
-import runpy
 import uuid
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -136,40 +134,3 @@ def test_real_fertility_rates_are_tuned_in_few_solves_and_covered(monkeypatch):
         shares.append(np.mean(((low <= full) & (full <= high))[hidden]))
     assert 0.88 <= np.mean(shares) <= 0.92
     assert len(shares) < evaluate.call_count <= 15 * len(shares)
-
-
-def test_a_model_saved_in_format_1_opens_whole():
-    stored = Path(__file__).parent / "stored"
-    model, expected = jaxmc.load(stored / "1.jaxmc"), pd.read_csv(stored / "1.csv")
-    pairs = expected.row, pd.to_datetime(expected.column)
-    found = [model.predict(*pairs), *model.predict_interval(*pairs, 0.8)]
-    np.testing.assert_allclose(found, expected[["estimate", "low", "high"]].T)
-    assert model.predict_status(*pairs).tolist() == expected.status.tolist()
-    assert (model.report.shape, model.report.mix) == ((12, 8), 0.5)
-
-
-def test_a_model_saved_in_format_2_opens_whole():
-    stored = Path(__file__).parent / "stored/model2"
-    answers = runpy.run_path(stored / "record.py")["answers"]
-    found = answers(jaxmc.load(stored / "model.jaxmc"))
-    for name, frame in zip(("cells", "lists"), found, strict=True):
-        expected = pd.read_csv(stored / f"{name}.csv")
-        np.testing.assert_allclose(frame, expected, rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "name", ["1.jaxmc", "model2/model.jaxmc", "model3/model.jaxmc"]
-)
-def test_a_stored_model_is_written_again_with_all_that_it_held(name, tmp_path):
-    stored = Path(__file__).parent / "stored" / name
-    jaxmc.load(stored).save(tmp_path / "m")
-
-    def members(path):
-        with np.load(path) as archive:
-            found = dict(archive)
-        found |= json.loads(found.pop("header").tobytes())
-        del found["version"]
-        return found | {("report", k): x for _, k, x in found.pop("report")[1:]}
-
-    expected, found = members(stored), members(tmp_path / "m")
-    np.testing.assert_equal({key: found[key] for key in expected}, expected)

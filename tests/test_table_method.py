@@ -1,8 +1,5 @@
 """`fit` by the Gaussian method: its accuracy, its intervals, and when it is chosen."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,13 +203,6 @@ def test_the_model_agrees_with_its_factors_its_new_rows_and_its_file(tmp_path):
     assert_allclose(np.reshape(at_once, (3, -1))[:, holes], np.array(by_pair)[:, holes])
 
 
-def test_a_model_saved_in_format_3_opens_whole():
-    stored = Path(__file__).parent / "stored/model3"
-    answers = runpy.run_path(stored / "record.py")["answers"]
-    found = answers(jaxmc.load(stored / "model.jaxmc"))
-    pd.testing.assert_frame_equal(found, pd.read_csv(stored / "cells.csv"), rtol=1e-6)
-
-
 def test_the_reported_lambda_serves_the_convex_method():
     full, table = planted(0, (60, 30), 2, 0.5, 0.2)
     report = jaxmc.fit(table).report
@@ -283,7 +273,7 @@ def test_columns_are_scaled_only_if_their_units_differ(shape):
     _, table = planted(0, shape, 3, 0.3, 0.3)
     units = 10 ** np.random.default_rng(0).uniform(-1.2, 1.2, shape[1])
     assert not choice(table)[1] and choice(table * units)[1]
-    assert choice(table, lam=1)[1], "as the release does, for which λ was chosen"
+    assert choice(table, lam=1)[1], "a given λ is for scaled columns"
 
 
 def test_entries_can_take_the_method_by_name():

@@ -25,7 +25,3 @@ fi
 "${PYTHON:-python3}" -m venv .peers/ratings
 .peers/ratings/bin/python -m pip install --quiet \
     "setuptools<81" pandas myfm==0.4.0 scikit-surprise==1.1.5
-
-# The last release of jaxmc itself.
-mkdir -p .peers/release
-git archive 3dda71b jaxmc | tar -x -C .peers/release
