@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import socket
@@ -31,6 +32,9 @@ matplotlib.use("agg")
 jax.config.update("jax_enable_x64", True)
 # Tracing makes millions of objects, which frequent collections would walk in vain.
 gc.set_threshold(100_000, 50, 100)
+# Each compiled kernel holds memory maps, and Linux ends a process at 65,530 of them.
+# What lies between is room for the hungriest test.
+MAPS, MAX_MAPS = Path("/proc/self/maps"), 40_000
 
 
 @pytest.fixture
@@ -64,11 +68,14 @@ def on_two_hosts():
     return run
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _forget_programs():
-    """Thousands of compiled kernels would exhaust the process's memory maps."""
-    yield
-    jax.clear_caches()
+@pytest.fixture(autouse=True)
+def _forget_programs_near_the_limit():
+    """Later tests reuse what earlier ones compiled, until the memory maps run short."""
+    with _listening() as compiled:
+        yield
+    if compiled and MAPS.exists() and MAPS.read_bytes().count(b"\n") > MAX_MAPS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
@@ -82,13 +89,20 @@ def without_x64():
 @pytest.fixture
 def compilations():
     """A list that grows by one with each program that XLA compiles."""
-    seen = []
-    _listeners.append(seen)
-    yield seen
-    _listeners.remove(seen)
+    with _listening() as seen:
+        yield seen
 
 
 _listeners = []
+
+
+@contextlib.contextmanager
+def _listening():
+    _listeners.append([])
+    try:
+        yield _listeners[-1]
+    finally:
+        _listeners.pop()
 
 
 def _record(event, duration, **details):

@@ -91,6 +91,7 @@ def _as_on_a_gpu():
         patch.setattr(jax, "default_backend", lambda: "gpu")
         jax.clear_caches()
         yield
+    jax.clear_caches()
 
 
 @pytest.mark.parametrize("name", PATHS)
