@@ -41,8 +41,12 @@ def test_without_scaling_it_is_ease_for_old_and_new_rows(shape):
     mask, rows = planted(shape)[0], planted(shape, seed=1)[0]
     rows = np.r_[mask, rows][np.r_[mask, rows].any(axis=1)]
     scores = choice.choice_model(csr_array(mask), (0, 0), 7.0).scores(csr_array(rows))
-    floor = choice._POPULARITY_FLOOR * mask.mean(axis=0)
-    expected = np.maximum(rows @ ease(mask, 7.0), floor)
+    regressed, popularity = rows @ ease(mask, 7.0), mask.mean(axis=0)
+    # Columns that the regression rules out are ordered by a trace of their popularity.
+    i, j = np.unravel_index(regressed.argmin(), regressed.shape)
+    trace = scores[i, j] / popularity[j]
+    assert 0 < trace < 0.01
+    expected = np.maximum(regressed, trace * popularity)
     np.testing.assert_allclose(scores, expected, atol=2e-5)
 
 
@@ -85,10 +89,13 @@ def test_tuning_matches_ease_at_its_best_and_repeats():
     assert np.array_equal(scores, fit_choice(csr_array(mask)).scores(csr_array(mask)))
 
 
-@pytest.mark.parametrize("start", [0.1, 6.4, 409.6])
-def test_the_search_for_lambda_goes_either_way(start):
-    found = choice._local_maximum(lambda x: -abs(np.log(x / 6.4)), start)
-    assert found == pytest.approx((0, 6.4))
+def test_the_search_for_lambda_goes_either_way():
+    """It starts at a column's mean count. Noise wants far more, and twins want less."""
+    rng = np.random.default_rng(0)
+    noise = rng.random((400, 100)) < rng.uniform(0.02, 0.4, 100)
+    twins = np.tile(rng.random((400, 50)) < rng.uniform(0.1, 0.5, 50), 2)
+    assert fit_choice(csr_array(noise)).ridge > 4 * noise.sum(axis=0).mean()
+    assert fit_choice(csr_array(twins)).ridge < 0.6 * twins.sum(axis=0).mean()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jaxmc
 from jaxmc._cli import complete as command
 from jaxmc._cli import main
 from jaxmc._cli.features import Subjects, read_features
@@ -42,18 +43,25 @@ def calls(monkeypatch):
     """Records the calls of the fits and of the model, which leaves tables unfilled."""
     calls = mock.Mock()
     model = calls.model
-    for source in (calls.fit, calls.fit_entries, model._with_text_ids, model.with_rows):
-        source.return_value = model
-    calls.load.return_value = model
+    calls.fit.return_value = calls.fit_entries.return_value = model
     model.factors.columns.index = pd.Index(["a", "b"])
-    model.report.text_columns = model._state.categories.named = ()
-    model.report.categories = ()
+    model.report.text_columns = model.report.categories = ()
     model.predict.side_effect = lambda rows, *_, **__: np.zeros(len(rows))
     model.transform.side_effect = model.transform_status.side_effect = lambda x, **_: x
     model.transform_interval.side_effect = lambda x, *_, **__: (x, x)
-    for name in ("fit", "fit_entries", "load"):
+    for name in ("fit", "fit_entries"):
         monkeypatch.setattr(command, name, getattr(calls, name))
     return calls
+
+
+@pytest.fixture(scope="module")
+def model():
+    """It was fitted to other rows than those of the files, with the same features."""
+    rng = np.random.default_rng(0)
+    features = pd.concat([USERS] * 5).set_axis([f"old {k}" for k in range(20)])
+    values = rng.normal(features.age.fillna(30).to_numpy()[:, None] / 10, 0.1, (20, 2))
+    table = pd.DataFrame(values, features.index, ["a", "b"])
+    return jaxmc.fit(table, row_features=features, lam=0.1, mix=0.0, offsets=1.0)
 
 
 def write(name, text):
@@ -228,20 +236,30 @@ def test_rows_without_labels_are_matched_in_order(text, calls):
     assert options["row_features"].loc[table.index].to_numpy().tolist() == [[30], [20]]
 
 
-@pytest.mark.parametrize("file, rows", [("in.csv", IDS), ("", [])])
-def test_a_saved_model_gets_the_features_of_new_entries(file, rows, calls):
+@pytest.mark.parametrize("file, count", [("in.csv", 4), ("", 0)])
+@pytest.mark.filterwarnings("ignore:.*no value:RuntimeWarning")
+def test_a_saved_model_gets_the_features_of_new_entries(file, count, model):
+    model.save("m")
     flags = "--entries user,film,stars --predict pairs.csv --row-features users.csv"
-    assert complete(f"{file} --model m {flags}") == 0
-    (entries,), keywords = calls.model.with_rows.call_args
-    assert len(entries) == 3 and list(entries[0]) == rows
-    assert_same(keywords["row_features"], USERS)
+    assert complete(f"{file} --model m {flags} -o out.csv") == 0
+    entries = IDS[:count], list("abab")[:count], [1, 2, np.nan, 4][:count]
+    expected = model.with_rows(entries, row_features=USERS).predict("7", "a")
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected, rtol=1e-6)
 
 
-def test_a_saved_model_gets_the_features_of_a_new_table(calls):
+def test_a_saved_model_gets_the_features_of_a_new_table(model):
+    model.save("m")
+    write("wide.csv", "user,a,b\n007,1.5,\nNA,2,3\nA\u030asa,,1\n7,,\n")
     flags = "--row-features users.csv -o out.csv --interval 0.9 --status"
     assert complete(f"{WIDE} --model m {flags}") == 0
-    for name in ("transform", "transform_interval", "transform_status"):
-        assert_same(getattr(calls.model, name).call_args.kwargs["row_features"], USERS)
+    table = pd.read_csv("wide.csv").set_axis(IDS)[["a", "b"]]
+    low, high = model.transform_interval(table, 0.9, row_features=USERS)
+    filled = model.transform(table, row_features=USERS)
+    for name, expected in (("out", filled), ("out.low", low), ("out.high", high)):
+        found = pd.read_csv(f"{name}.csv")[["a", "b"]]
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+    # Only its features determine the empty row.
+    assert pd.read_csv("out.status.csv").iloc[3, 1:].tolist() == ["filled"] * 2
 
 
 WITH_X = f"{ENTRIES} --row-features x.csv"
@@ -282,8 +300,9 @@ WEIGHTED = "x.csv --entries user,film,stars --cell-weights"
     ids=lambda value: value[-20:],
 )
 def test_an_error_is_one_line_and_precedes_the_fit(
-    content, flags, cause, calls, capsys
+    content, flags, cause, calls, model, capsys
 ):
+    model.save("m")
     write("x.csv", content)
     assert complete(flags) == 1
     (line,) = capsys.readouterr().err.splitlines()

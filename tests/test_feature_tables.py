@@ -2,14 +2,13 @@
 
 import datetime
 import decimal
-import json
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 
-from jaxmc._model import storage
+import jaxmc
 from jaxmc._model.feature_tables import (
     Encoding,
     as_feature_table,
@@ -58,14 +57,32 @@ def test_a_row_is_encoded_alike_in_any_table_and_after_saving(seed):
     assert isinstance(matrix, scipy.sparse.csr_array) and matrix.dtype == np.float64
     assert matrix.shape == (40, encoding.width) == (40, 3 * 2 + 2 + 3 + 3 + 4)
     assert matrix.power(2).sum() == pytest.approx(40)
-    saved = json.dumps(storage._encode(encoding.to_plain()))
-    loaded = Encoding.from_plain(storage._decode(json.loads(saved)))
+    loaded = Encoding.from_plain(encoding.to_plain())
     assert loaded == encoding
     for rows in (rng.permutation(40), *rng.integers(0, 40, (5, 1))):
         later = table.iloc[rows, rng.permutation(7)].assign(other=1)
         assert (loaded.apply(NAME, later) != matrix[rows]).nnz == 0
     shuffled = fitted(table.sample(frac=1, random_state=seed))
     np.testing.assert_allclose(applied(shuffled, table), encoded(table), atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_saved_model_reads_every_kind_of_feature_as_it_did(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    table = random_table(rng)
+    values = encoded(table) @ rng.normal(size=(18, 6))
+    fixed = {"lam": 0.1, "mix": 0.0, "offsets": 1.0, "folds": 2}
+    model = jaxmc.fit(pd.DataFrame(values, table.index), row_features=table, **fixed)
+    model.save(tmp_path / "m")
+    features = table.rename(index="new {}".format)
+    new = pd.DataFrame(np.nan, features.index, range(6))
+    expected = model.transform(new, row_features=features)
+    assert len(expected.drop_duplicates()) == 40
+    assert (
+        jaxmc.load(tmp_path / "m")
+        .transform(new, row_features=features)
+        .equals(expected)
+    )
 
 
 DAYS = pd.to_timedelta([1, 3, None, 1, 3], unit="D")

@@ -90,7 +90,21 @@ def test_true_propensities_lower_the_error_over_all_cells(tmp_path):
         fitted(data, seen, cell_weights=50 / chance)[1], weighted, atol=1e-3
     )
     estimated = fitted(data, seen, cell_weights="propensity")[1]
-    assert rmse(estimated - truth) < 1.05 * rmse(plain - truth)
+    assert rmse(estimated - truth) < 0.96 * rmse(plain - truth)
+
+
+def test_estimated_propensities_undo_sampling_by_the_signal_as_the_true_ones_do():
+    """The noise plays no part in this sampling, so the pattern shows all of it."""
+    rng, truth, _ = planted()
+    data = truth + rng.normal(size=SHAPE)
+    chance = 0.05 + 0.9 * expit(3 * truth)
+    seen = rng.random(SHAPE) < chance
+    plain, estimated, true = (
+        fitted(data, seen, cell_weights=weights)[1] - truth
+        for weights in (None, "propensity", 1 / chance)
+    )
+    assert rmse(estimated) < min(0.9 * rmse(plain), 1.02 * rmse(true))
+    assert abs(estimated.mean()) < abs(plain.mean()) / 2
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from scipy.stats import multivariate_normal, multivariate_t
 import jaxmc
 from jaxmc._gaussian import em, mixtures, soft_impute
 from jaxmc._gaussian.conditioning import Gaussians, condition, paired
-from jaxmc._gaussian.held_out import hold_out
+from jaxmc._gaussian.held_out import HeldOut, hold_out
 from jaxmc._gaussian.leverage import fit_leverage
-from jaxmc._gaussian.stacking import _on_simplex
+from jaxmc._gaussian.stacking import stacked
 
 
 def components(rng, count, width):
@@ -156,9 +156,20 @@ def test_leverage_is_that_of_least_squares():
     assert_allclose(found[:, 1], expected)
 
 
-def test_independent_errors_are_weighed_by_their_precisions():
-    grams = np.array([np.diag([1.0, 4, 1e12]), [[1, 2, 0], [2, 4.1, 0], [0, 0, 1]]])
-    assert_allclose(_on_simplex(grams), [[0.8, 0.2, 0], [0.5, 0, 0.5]], atol=1e-6)
+@pytest.mark.parametrize(
+    ("gram", "expected"),
+    [
+        (np.diag([1.0, 4, 1e12]), [0.8, 0.2, 0]),
+        ([[1, 2, 0], [2, 4.1, 0], [0, 0, 1]], [0.5, 0, 0.5]),
+    ],
+)
+def test_independent_errors_are_weighed_by_their_precisions(gram, expected):
+    """Three models, whose errors at three cells of one column have these products."""
+    cells = dict.fromkeys(HeldOut._fields)
+    cells |= {"columns": np.zeros(3, int), "importance": np.ones(3)}
+    errors = np.linalg.cholesky(gram)
+    weights = stacked(errors, HeldOut(**cells), np.ones((1, 3)), np.array([False]))
+    assert_allclose(weights[:, 0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("are_together", [False, True])

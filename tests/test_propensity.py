@@ -66,7 +66,8 @@ def test_a_cell_that_was_seen_against_the_odds_is_clipped():
     mask = np.zeros((100, 100), bool)
     mask[:50, :50] = mask[50:, 50:] = mask[0, 99] = True
     weights = weights_of(mask)
-    limit = 1 / (propensity._LEAST_CHANCE * mask.mean())
+    # No chance counts as less than a tenth of the mean chance.
+    limit = 10 / mask.mean()
     assert weights.argmax() == 50
     assert weights.max() / weights.min() == pytest.approx(limit, rel=0.01)
 

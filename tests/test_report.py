@@ -316,7 +316,7 @@ def test_a_changed_byte_is_refused_in_one_line_or_changes_nothing(tmp_path):
     def contents(data):
         path.write_bytes(data)
         model = jaxmc.load(path)
-        return vars(model.report), pickle.dumps(model._state)
+        return vars(model.report), pickle.dumps(model)
 
     expected, refused = contents(whole), 0
     ranges = range(200), range(directory - 20, directory + 110), range(-190, 0)

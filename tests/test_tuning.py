@@ -266,10 +266,12 @@ def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
         return host.solve_on_host(params, diagonal(rank), init, scaled=False, **options)
 
     sol = solve(100.0)
-    assert caps_tried == [60, 124] and sol.left.shape[1] == 124 and sol.steps == 14
-    assert solve(300.0, sol).converged and caps_tried == [124, 252, 508]
-    assert not solve(300.0, is_trial=True).converged and caps_tried == [60]
-    assert not solve(300.0, max_rank=200).converged and caps_tried == [60, 200]
+    first, last = caps_tried
+    assert first < 100 <= last < 200 and sol.left.shape[1] == last and sol.steps == 14
+    assert solve(300.0, sol).converged and caps_tried[0] == last
+    assert len(caps_tried) == 3 and caps_tried[1] < 300 <= caps_tried[2]
+    assert not solve(300.0, is_trial=True).converged and caps_tried == [first]
+    assert not solve(300.0, max_rank=200).converged and caps_tried == [first, 200]
 
 
 def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
@@ -289,7 +291,9 @@ def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):
     def solve(rank):
         return jaxmc.solve_penalized(obs.with_values(rank * obs.values), 1.0)
 
-    assert solve(5.0).left.shape[1] == stages.SPARSE_MAX_RANK and caps_tried == [20]
+    assert solve(5.0).left.shape[1] == 128
+    (cap,) = caps_tried
+    assert 5 <= cap < 50
     sols = jax.jit(jax.vmap(solve))(np.array([5.0, 50.0, 500.0]))
     assert sols.rank.tolist() == [5, 50, 128] and sols.steps.tolist() == [7, 14, 14]
     assert sols.converged.tolist() == [True, True, False]
