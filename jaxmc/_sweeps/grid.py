@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
+from jaxmc._numerics import programs
 from jaxmc._numerics.checks import check_number, static_count, static_rank
 from jaxmc._sweeps import samplers
 from jaxmc._sweeps.columns import NAMES, OUTCOMES, POINT, RESERVED
@@ -26,8 +27,13 @@ NO_WEIGHTS = "none"
 _LIMITS = {"noise": np.inf, "decay": np.inf, "draws": 1e13, "uniform_share": 1}
 # The names of columns, and of what a solver is offered.
 _TAKEN = {*RESERVED, *OUTCOMES, "low", "high", "key", "sigma"}
+# The small programs of a size and rank, beside its samplers and weightings: the matrix,
+# and a certificate's stages in both precisions.
+_STAGE_PROGRAMS = 15
 
 Shape = tuple[int, int]
+# A grid as settings.json holds it.
+Description = dict[str, Any]
 
 
 class Setting(NamedTuple):
@@ -77,6 +83,24 @@ class Grid(NamedTuple):
             for x in itertools.product(*axes, *self.parameters.values())
         ]
 
+    def groups(self) -> list[list[Setting]]:
+        """Split the settings into groups whose compiled programs can all be kept.
+
+        Taking turns among more would drop each program before its next use.
+        """
+        alike: dict[tuple, list[Setting]] = {}
+        for setting in self.settings():
+            static = (x for x in setting.parameters.values() if type(x) is not float)
+            alike.setdefault((setting.shape, setting.rank, *static), []).append(setting)
+        places = _STAGE_PROGRAMS + len(self.sampler) + len(self.weights)
+        # A method has a program of its own, and may call a solver's.
+        places += 2 * programs.LARGE_PLACES * len(self.method.keys() - {"certificate"})
+        sets, step = list(alike.values()), max(programs.PLACES // places, 1)
+        return [
+            list(itertools.chain.from_iterable(sets[first : first + step]))
+            for first in range(0, len(sets), step)
+        ]
+
     def rivals(self) -> list[Rival]:
         return [
             Rival(weights, name)
@@ -94,7 +118,7 @@ class Grid(NamedTuple):
     def columns(self) -> list[str]:
         return [*POINT, *NAMES, *self.parameters, "trial"]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         """What must match for stored trials to belong to this grid, as JSON."""
         names = {k: sorted(getattr(self, k)) for k in ("matrix", "sampler", "method")}
         return {
