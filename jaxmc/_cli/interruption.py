@@ -11,6 +11,17 @@ INTERRUPTED = 128 + signal.SIGINT
 
 
 @contextlib.contextmanager
+def leaving_threads(is_wanted: bool) -> Iterator[None]:
+    """Ctrl-C cleans up, and then ends the process without waiting for its threads."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if is_wanted:
+            os._exit(INTERRUPTED)
+        raise
+
+
+@contextlib.contextmanager
 def ending_at_once(is_wanted: bool) -> Iterator[None]:
     """Ctrl-C ends the process without cleaning up, so no file may be half written."""
     if not is_wanted or threading.current_thread() is not threading.main_thread():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from jaxmc._cli.interruption import leaving_threads
 from jaxmc._cli.streams import say
 from jaxmc._host.atomic import replacing
 from jaxmc._sweeps.builtin import BUILT_IN
@@ -84,6 +85,12 @@ def add_to(commands: Any) -> None:
     )
     add("--chunk", type=int, help="trials in one call (default: by size)")
     add("--workers", type=int, help="threads (default: one for each core)")
+    add(
+        "--dtype",
+        choices=["float32", "float64"],
+        help="the precision that certificates try first (default: float32 on a device "
+        "whose float64 is slow)",
+    )
     add("--quiet", action="store_true", help="show no progress bar or table")
 
 
@@ -96,18 +103,19 @@ def run(args: argparse.Namespace) -> None:
     if len(parameters) < len(args.parameter):
         raise ValueError("A --parameter is given twice. Put its values in one list.")
     options = {name: getattr(args, name) for name in ("exponents", "seed", "chunk")}
-    options |= {"parameters": parameters, "workers": args.workers}
+    options |= {"parameters": parameters, "workers": args.workers, "dtype": args.dtype}
     options |= {"folder": args.output, "progress": not args.quiet}
     options |= {} if args.trials is None else {"trials": args.trials}
     read = functools.cache(runpy.run_path)
     for kind in _DEFAULTS:
         options[kind] = [_plugin(text, read) for text in getattr(args, kind)]
     grid = args.size, args.ranks, args.rates
-    if args.precision is None:
-        trials = sweeps.run(*grid, **options)
-        table = sweeps.summarize(trials).drop(columns=_UNPRINTED, errors="ignore")
-    else:
-        table, trials = sweeps.locate(*grid, precision=args.precision, **options)
+    with leaving_threads(args.owns_process):
+        if args.precision is None:
+            trials = sweeps.run(*grid, **options)
+            table = sweeps.summarize(trials).drop(columns=_UNPRINTED, errors="ignore")
+        else:
+            table, trials = sweeps.locate(*grid, precision=args.precision, **options)
     if not args.quiet:
         alike = [x for x in ("method", "sampler") if table[x].nunique() == 1]
         style: Any = {"index": False, "float_format": "{:.4g}".format, "na_rep": ""}

@@ -59,11 +59,11 @@ def on_device(x: Any, dtype: Any) -> Array:
         return jax.device_put(np.array(x, dtype))
 
 
-def float64() -> AbstractContextManager[Any]:
-    """A scope, for this thread alone, in which JAX computes in float64."""
+def float64(is_enabled: bool = True) -> AbstractContextManager[Any]:
+    """A scope, for this thread alone, in which JAX computes in float64, or not."""
     # It left jax.experimental in version 0.8.
     home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-    return home.enable_x64(True)
+    return home.enable_x64(is_enabled)
 
 
 def is_float(x: Any) -> bool:

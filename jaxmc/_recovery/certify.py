@@ -1,7 +1,6 @@
 """`certify_recovery`: the tests in order of cost, and the verdict."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import Code, squared, when
 from jaxmc._numerics.checks import check_number, concrete, static_rank
+from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
 from jaxmc._observations.base import check_finite
@@ -76,6 +76,7 @@ class Verdict:
         return self.recovered | self.failed
 
 
+@core_settings
 def certify_recovery(
     matrix: ArrayLike,
     observed: ArrayLike,
@@ -131,17 +132,23 @@ def _checked_rank(matrix: Array, rank: int | None) -> int:
     return found
 
 
-_has_rank = jax.jit(core_settings(has_rank), static_argnames="rank")
+_has_rank = program("rank", is_small=True)(has_rank)
 
 
-@functools.partial(jax.jit, static_argnames="rank")
-@core_settings
+@program("rank")
 def _certify(
     obs: Observations, weights: Weights, max_steps: Array, rank: int
 ) -> Verdict:
     if obs.shape[0] < obs.shape[1]:
-        verdict = _certify(obs.transpose(), Weights(*weights[::-1]), max_steps, rank)
+        flipped = obs.transpose(), Weights(*weights[::-1])
+        verdict = _certify_tall(*flipped, max_steps, rank)
         return dataclasses.replace(verdict, witness=verdict.witness.T)
+    return _certify_tall(obs, weights, max_steps, rank)
+
+
+def _certify_tall(
+    obs: Observations, weights: Weights, max_steps: Array, rank: int
+) -> Verdict:
     trial, line = screen(obs, weights, rank)
     valid, length = trial.valid & _has_rank(obs.values, rank), trial.length
     zero, no_steps = jnp.zeros_like(length), jnp.zeros((), jnp.int32)

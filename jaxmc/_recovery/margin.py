@@ -9,6 +9,7 @@ from jaxmc._numerics.arrays import magnitude, nan_unless, root
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.linalg import eigh, qr, thin_svd
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
@@ -20,6 +21,7 @@ from jaxmc._solvers.least_squares import Factors, LeastSquares
 _CG_STEPS = 500
 
 
+@core_settings
 def recovery_margin(
     matrix: ArrayLike,
     observed: ArrayLike,

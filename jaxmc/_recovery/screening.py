@@ -37,8 +37,16 @@ def has_rank(matrix: Array, rank: int) -> Array:
     return (svd.residual_norm <= rounding) & (svd.values[-1] > rounding)
 
 
-def screen(obs: Observations, weights: Weights, rank: int) -> tuple[Screened, Array]:
-    """The trial, and the H of its longest line. ``obs`` holds a tall M whole."""
+class Weighted(NamedTuple):
+    """RMC, scaled so that its largest entry is near 1, and what `Screened` keeps."""
+
+    matrix: Array
+    valid: Array
+    distance_tol: Array
+
+
+def weigh(obs: Observations, weights: Weights) -> Weighted:
+    """Form RMC, or zero if the input is invalid. ``obs`` holds M whole."""
     valid = jnp.isfinite(obs.values).all() & usable(weights, obs)
     matrix = jnp.where(valid, obs.values / magnitude(obs.values), 0)
     row, col = (jnp.where(valid, side / magnitude(side), 1) for side in weights)
@@ -46,10 +54,16 @@ def screen(obs: Observations, weights: Weights, rank: int) -> tuple[Screened, Ar
     scale = jnp.outer(jnp.where(row > 0, row, 1), jnp.where(col > 0, col, 1))
     weighted = scale * matrix
     unit = magnitude(weighted)
-    svd = truncated_svd(weighted / unit, rank)
-    space = tangent_space(obs, svd)
-    length, line = longest_line(space)
     # A power nearer 1 would be stricter, and leave more degenerate trials undecided.
     distance_tol = jnp.sqrt(squared(matrix)) * row.min() * col.min() / unit
     distance_tol *= jnp.finfo(matrix.dtype).eps ** (2 / 3)
-    return Screened(space, svd, valid, length, distance_tol), line
+    return Weighted(weighted / unit, valid, distance_tol)
+
+
+def screen(obs: Observations, weights: Weights, rank: int) -> tuple[Screened, Array]:
+    """The trial, and the H of its longest line. ``obs`` holds a tall M whole."""
+    weighted = weigh(obs, weights)
+    svd = truncated_svd(weighted.matrix, rank)
+    space = tangent_space(obs, svd)
+    length, line = longest_line(space)
+    return Screened(space, svd, weighted.valid, length, weighted.distance_tol), line

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jax.typing import DTypeLike
 
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
@@ -57,6 +58,7 @@ def locate(
     chunk: int | None = None,
     workers: int | None = None,
     progress: bool = False,
+    dtype: DTypeLike | None = None,
     **options: Any,
 ) -> Located:
     """Find the rate at which half of the trials are recovered, with an interval.
@@ -83,26 +85,13 @@ def locate(
     check_number("precision", precision, positive=True, at_most=1)
     total = static_count("trials", trials, least=2) * grid.curves()
     options = {"chunk": chunk, "workers": workers, "progress": progress}
-    with Runner(grid, total, is_adaptive=True, folder=folder, **options) as runner:
-        curves = [
-            _Curve(setting, rival, *grid.rates)
-            for setting in grid.settings()
-            for rival in grid.rivals()
-        ]
-        active = curves
-        while active:
-            plans = [(x, *plan) for x in active for plan in x.next_round(trials)]
-            runner.run(
-                batch
-                for x, rate, numbers in plans
-                for batch in runner.batches(x.setting, [x.rival], [rate], numbers)
-            )
-            for x, rate, numbers in plans:
-                places = (coordinates(x.setting, x.rival, rate, k) for k in numbers)
-                x.add(rate, [runner.rows[place] for place in places])
-            active = [
-                x for x in active if len(x.rows) < trials and x.is_open(precision)
-            ]
+    options |= {"folder": folder, "dtype": dtype}
+    curves = []
+    with Runner(grid, total, is_adaptive=True, **options) as runner:
+        for group in grid.groups():
+            new = [_Curve(x, y, *grid.rates) for x in group for y in grid.rivals()]
+            _search(runner, new, trials, precision)
+            curves += new
     table = runner.table(row for curve in curves for row in curve.rows)
     names = curve_axes(table)
     points = pd.DataFrame(
@@ -166,3 +155,18 @@ class _Curve:
             found[:] = rate, low, high, np.linalg.lstsq(design, later.revealed)[0][0]
         names = ("rate", "low", "high", "revealed")
         return dict(zip(names, found, strict=True)) | {"trials": len(self.rows)}
+
+
+def _search(runner: Runner, curves: list[_Curve], limit: int, precision: float) -> None:
+    """Run rounds of trials until each curve has its precision or ``limit`` trials."""
+    while curves:
+        plans = [(x, *plan) for x in curves for plan in x.next_round(limit)]
+        runner.run(
+            batch
+            for x, rate, numbers in plans
+            for batch in runner.batches(x.setting, [x.rival], [rate], numbers)
+        )
+        for x, rate, numbers in plans:
+            places = (coordinates(x.setting, x.rival, rate, k) for k in numbers)
+            x.add(rate, [runner.rows[place] for place in places])
+        curves = [x for x in curves if len(x.rows) < limit and x.is_open(precision)]

@@ -64,12 +64,14 @@ def instances(grid: Grid, batch: Batch) -> Instances:
     return Instances(keys, matrices, samples)
 
 
-def run_batch(grid: Grid, batch: Batch) -> Iterator[list[Row]]:
-    """A row for each trial, rate and rival, as they come."""
+def run_batch(
+    grid: Grid, batch: Batch, float32_device: jax.Device | None
+) -> Iterator[list[Row]]:
+    """A row for each trial, rate and rival, as they come. See `certify_rates`."""
     made, names = instances(grid, batch), grid.columns()
     revealed = [x.observed.mean(axis=(1, 2)).tolist() for x in made.samples]
     for rival in batch.rivals:
-        for is_new, columns in _outcomes(grid, batch, made, rival):
+        for is_new, columns in _outcomes(grid, batch, made, rival, float32_device):
             values = (column[is_new].tolist() for column in columns.values())
             rows = []
             for (k, i), *found in zip(
@@ -84,7 +86,11 @@ def run_batch(grid: Grid, batch: Batch) -> Iterator[list[Row]]:
 
 
 def _outcomes(
-    grid: Grid, batch: Batch, made: Instances, rival: Rival
+    grid: Grid,
+    batch: Batch,
+    made: Instances,
+    rival: Rival,
+    float32_device: jax.Device | None,
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """Which trials are new, and their columns, both by rate and then by trial."""
     rank, parameters = batch.setting.rank, batch.setting.parameters
@@ -101,7 +107,7 @@ def _outcomes(
         masks = np.stack([sample.observed for sample in made.samples])
         stacked = jax.tree.map(lambda *x: np.stack(x), *to_host(weights))
         trials = made.matrices, masks, stacked, np.array(batch.rates)
-        yield from certify_rates(*trials, rank, needed, width)
+        yield from certify_rates(*trials, rank, needed, width, float32_device)
         return
     for k, sample in enumerate(made.samples):
         stacks = map(Stack, (made.keys, made.matrices, sample, weights[k]))

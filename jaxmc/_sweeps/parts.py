@@ -62,8 +62,14 @@ class Part:
         }
         if self._is_traceable:
             try:
+                is_small = self.kind != "method"
                 return stacks.compiled(
-                    self.function, needed, args, keywords, width=width
+                    self.function,
+                    needed,
+                    args,
+                    keywords,
+                    width=width,
+                    is_small=is_small,
                 )
             except jax.errors.JaxRuntimeError:
                 raise

@@ -2,20 +2,21 @@
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from jax.typing import DTypeLike
 
-from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps.batch import Batch, instances
-from jaxmc._sweeps.grid import Shape, check_size, make_grid
+from jaxmc._sweeps.grid import Setting, Shape, check_size, make_grid
 from jaxmc._sweeps.parts import Plugin, Value
 from jaxmc._sweeps.runner import Runner
 from jaxmc._sweeps.sizing import plan_chunk
+from jaxmc._sweeps.workers import working
 from jaxmc.sampling import Sample
 
 
@@ -36,8 +37,9 @@ def run(
     chunk: int | None = None,
     workers: int | None = None,
     progress: bool = False,
+    dtype: DTypeLike | None = None,
 ) -> pd.DataFrame:
-    """Run ``trials`` trials at each point of a grid, in float64, on every core.
+    """Run ``trials`` trials at each point of a grid, on every core.
 
     A plug-in is the name of a built-in, a named function, or ``{name: function}``.
     A function is compiled if JAX can trace it, with ``shape`` and ``rank`` static.
@@ -68,6 +70,10 @@ def run(
         workers: How many threads run chunks; by default one for each core or
             accelerator. Give 1 if your functions cannot run side by side.
         progress: Whether to show a progress bar.
+        dtype: With "float32", "certificate" tries that first, and uses float64 only for
+            the trials that its rounding leaves unproved. This is the default where
+            float64 is slow or absent, and "float64" elsewhere. Instances and other
+            methods are always in float64.
 
     Returns:
         One row for each trial, weighting and method, with the settings in ``attrs``.
@@ -83,14 +89,18 @@ def run(
     numbers = range(static_count("trials", trials))
     total = len(numbers) * len(grid.rates) * grid.curves()
     options: dict[str, Any] = {"chunk": chunk, "workers": workers, "progress": progress}
-    with Runner(grid, total, is_adaptive=False, folder=folder, **options) as runner:
-        queues = [
-            runner.batches(setting, grid.rivals(), grid.rates, numbers)
-            for setting in grid.settings()
-        ]
-        # In turns, so that an unfinished sweep has filled its grid evenly.
-        turns = itertools.chain.from_iterable(itertools.zip_longest(*queues))
-        runner.run(filter(None, turns))
+    options |= {"folder": folder, "dtype": dtype}
+    with Runner(grid, total, is_adaptive=False, **options) as runner:
+
+        def in_turns(group: list[Setting]) -> Iterator[Batch]:
+            """So that an unfinished sweep has filled the group's points evenly."""
+            queues = [
+                runner.batches(x, grid.rivals(), grid.rates, numbers) for x in group
+            ]
+            turns = itertools.zip_longest(*queues)
+            return filter(None, itertools.chain.from_iterable(turns))
+
+        runner.run(itertools.chain.from_iterable(map(in_turns, grid.groups())))
     return runner.table(row for row in runner.rows.values() if row["trial"] < trials)
 
 
@@ -125,7 +135,11 @@ def instance(
     (setting,), number = grid.settings(), static_count("trial", trial, least=0)
     chunk = plan_chunk(grid, setting.shape, None, workers=1)
     check_size(grid, 1)
-    with float64():
-        batch = Batch(setting, [], grid.rates, range(number, number + 1), chunk)
-        _, matrices, (sample,) = instances(grid, batch)
+    batch = Batch(setting, [], grid.rates, range(number, number + 1), chunk)
+    # On a worker, so that it is drawn under the same settings as in a sweep.
+    with working(iter([batch]), lambda x, _: [[instances(grid, x)]], 1) as collect:
+        made = collect(None)
+    if made.error is not None:
+        raise made.error
+    ((_, matrices, (sample,)),) = made.results
     return jax.tree.map(lambda x: np.array(np.asarray(x)[0]), (matrices, sample))

@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import jax
 import pandas as pd
+from jax.typing import DTypeLike
 
 from jaxmc._host.processes import exchange_or_raise
 from jaxmc._host.progress import progress_bar
@@ -18,9 +19,10 @@ from jaxmc._host.warnings import warn
 from jaxmc._sweeps import folder as disk
 from jaxmc._sweeps.batch import Batch, Row, run_batch
 from jaxmc._sweeps.grid import Grid, Rival, Setting, check_size, coordinates
+from jaxmc._sweeps.precision import starts_in_float32
 from jaxmc._sweeps.results import tidy
 from jaxmc._sweeps.sizing import Chunk, count_workers, plan_chunk
-from jaxmc._sweeps.workers import working
+from jaxmc._sweeps.workers import Collected, working
 
 # Between collections of results, before the first and after it. A shorter wait reports
 # sooner, and makes the processes of a job synchronise more often.
@@ -42,9 +44,17 @@ class Runner(contextlib.ExitStack):
         chunk: int | None,
         workers: int | None,
         progress: bool,
+        dtype: DTypeLike | None,
     ) -> None:
         super().__init__()
         self.grid, self._workers = grid, count_workers(grid, workers)
+        self._is_float32 = starts_in_float32(dtype)
+        others = sorted(grid.method.keys() - {"certificate"})
+        if self._is_float32 and dtype is not None and others:
+            warn(
+                f"dtype applies to the method certificate, so {', '.join(others)} "
+                "will be given float64. A function of your own can convert its input."
+            )
         self._settings = grid.describe() | {"adaptive": is_adaptive}
         chunks = [plan_chunk(grid, x, chunk, self._workers) for x in grid.shapes]
         check_size(grid, total)
@@ -103,21 +113,15 @@ class Runner(contextlib.ExitStack):
 
         jobs: Any = (batch for batch in map(unfinished, batches) if batch.rivals)
         jobs = itertools.islice(jobs, jax.process_index(), None, jax.process_count())
-        finished, store_error = False, None
-        with working(jobs, lambda x: run_batch(self.grid, x), self._workers) as collect:
-            while not finished:
-                is_first = len(self.rows) == len(stored)
-                news = collect(_FIRST_POLL_SECONDS if is_first else _POLL_SECONDS)
-                self._add(news.rows)  # before an error is raised, so that they are kept
-                replies = exchange_or_raise(news[:2], news.error or store_error)
-                for rows, _ in replies:
-                    self._add(rows)
-                finished = all(is_finished for _, is_finished in replies)
-                try:
-                    if time.monotonic() > self._due:
-                        self._store()
-                except (OSError, ValueError) as error:
-                    store_error = error
+
+        def work(batch: Batch, device: jax.Device) -> Iterator[list[Row]]:
+            return run_batch(self.grid, batch, device if self._is_float32 else None)
+
+        with working(jobs, work, self._workers) as collect:
+            try:
+                self._gather(collect)
+            finally:
+                self._add(collect(0).results)  # those that came just before Ctrl-C
 
     def table(self, rows: Iterable[Row]) -> pd.DataFrame:
         table = tidy(pd.DataFrame(list(rows)), self._settings)
@@ -129,6 +133,23 @@ class Runner(contextlib.ExitStack):
                 "rank."
             )
         return table
+
+    def _gather(self, collect: Callable[[float], Collected[Row]]) -> None:
+        """Add every process's rows as they come, and store them from time to time."""
+        before, finished, store_error = len(self.rows), False, None
+        while not finished:
+            is_first = len(self.rows) == before
+            news = collect(_FIRST_POLL_SECONDS if is_first else _POLL_SECONDS)
+            self._add(news.results)  # before an error is raised, so that they are kept
+            replies = exchange_or_raise(news[:2], news.error or store_error)
+            for rows, _ in replies:
+                self._add(rows)
+            finished = all(is_finished for _, is_finished in replies)
+            try:
+                if time.monotonic() > self._due:
+                    self._store()
+            except (OSError, ValueError) as error:
+                store_error = error
 
     def _place(self, row: Row) -> tuple:
         return tuple(map(row.__getitem__, self._columns))

@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-import jax
-
 from jaxmc._host import limits, memory
+from jaxmc._numerics import xla
 from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps.grid import Grid, Shape
 
@@ -32,7 +31,7 @@ class Chunk(NamedTuple):
 
 def count_workers(grid: Grid, workers: int | None) -> int:
     """One for each accelerator, or else for each core that the memory allows."""
-    devices = jax.local_devices()
+    devices = xla.default_devices()
     if workers is not None:
         if not 1 <= static_count("workers", workers) <= _MAX_WORKERS:
             raise ValueError(
@@ -48,7 +47,7 @@ def count_workers(grid: Grid, workers: int | None) -> int:
 
 def plan_chunk(grid: Grid, shape: Shape, length: int | None, workers: int) -> Chunk:
     """Refuses what would not fit in memory."""
-    devices, cells = jax.local_devices(), math.prod(shape)
+    devices, cells = xla.default_devices(), math.prod(shape)
     is_cpu = devices[0].platform == "cpu"
     sharing = workers if is_cpu else -(-workers // len(devices))
     trial_bytes = sharing * _trial_bytes(grid, shape)

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import norm, standard_normal
 from jaxmc._numerics.checks import check_number
+from jaxmc._numerics.programs import program
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc.sampling import Sample
 
@@ -40,12 +41,8 @@ class Solver:
         rank: int,
         **parameters: Any,
     ) -> dict[str, Any]:
-        noise_key, own_key = jax.random.split(key)
-        sigma = parameters.get("noise", 0) * norm(matrix) / matrix.size**0.5
-        noisy = matrix
-        if "noise" in parameters:
-            noisy = matrix + sigma * standard_normal(noise_key, matrix.shape)
-        data: Any = jnp.where(sample.observed, noisy, jnp.nan)
+        noise = parameters.get("noise")
+        data, sigma, own_key = _noisy_data(key, matrix, sample.observed, noise)
         offered = {"weights": weights, "key": own_key, "sigma": sigma} | parameters
         wanted = {name: x for name, x in offered.items() if self.names(name)}
         if isinstance(matrix, np.ndarray):
@@ -64,10 +61,31 @@ class Solver:
                 f"A solver must return a Solution or a matrix of shape {matrix.shape}, "
                 f"but {self.__name__} gave shape {np.shape(estimate)}."
             )
-        error = norm(jnp.asarray(estimate) - matrix) / norm(matrix)
+        if not isinstance(estimate, Array):
+            estimate = np.asarray(estimate)
+        error = _relative_error(estimate, matrix)
         is_near, is_valid = error <= self.tol, jnp.logical_not(found.get("invalid", 0))
         verdict = {"recovered": is_near & is_valid, "failed": ~is_near & is_valid}
         return found | verdict | {"error": error}
+
+
+# Programs, since for a solver outside JAX each operation would otherwise be compiled
+# for each shape, and kept for good.
+@program(is_small=True)
+def _noisy_data(
+    key: Array, matrix: Array, observed: Array, noise: Array | None
+) -> tuple[Array, Array, Array]:
+    """Return a solver's data, the standard deviation of its noise, and its key."""
+    noise_key, own_key = jax.random.split(key)
+    sigma = (0 if noise is None else noise) * norm(matrix) / matrix.size**0.5
+    if noise is not None:
+        matrix += sigma * standard_normal(noise_key, matrix.shape)
+    return jnp.where(observed, matrix, jnp.nan), sigma, own_key
+
+
+@program(is_small=True)
+def _relative_error(estimate: Array, matrix: Array) -> Array:
+    return norm(estimate - matrix) / norm(matrix)
 
 
 def solver(function: Callable[..., Any], tol: float = RECOVERY_TOL) -> Solver:

@@ -6,7 +6,6 @@ need the function are regrouped inside that program, and the others cost nothing
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,8 +15,8 @@ import numpy as np
 from jax import Array
 
 from jaxmc._numerics import xla
-
-_lock = threading.Lock()
+from jaxmc._numerics.programs import kept_jit
+from jaxmc._sweeps.workers import check_stop
 
 
 class Stack(NamedTuple):
@@ -41,20 +40,23 @@ def compiled(
     keywords: dict[str, Any] | None = None,
     *,
     width: int = 1,
+    is_small: bool = True,
 ) -> Any:
     """The function's stacked results, with ``width`` trials vmapped at a time.
 
-    Where it is not needed, they mean nothing.
+    Where it is not needed, they mean nothing. A function of a solver's size is not
+    small, so fewer of its programs are kept.
     """
+    check_stop()
     (numbers,), width = np.nonzero(needed), min(width, needed.size)
     # A short last group repeats its last trial.
     order = np.full(-(-needed.size // width) * width, numbers[-1])
     order[: numbers.size] = numbers
     groups, count = order.reshape(-1, width), np.int32(-(-numbers.size // width))
     size = max(np.size(x) for x in jax.tree.leaves(args))
-    with _lock:
-        program = _program(size <= xla.MAX_ONE_THREAD_SIZE * needed.size)
-    return program(function, groups, count, (args, keywords or {}))
+    options = xla.worker_options(size <= xla.MAX_ONE_THREAD_SIZE * needed.size)
+    inputs = function, groups, count, (args, keywords or {})
+    return kept_jit(_regrouped, (0,), inputs, options, is_small)(*inputs)
 
 
 def on_host(
@@ -66,10 +68,11 @@ def on_host(
         is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
         return x[trial] if is_key else np.array(np.asarray(x)[trial])
 
-    found = {
-        trial: _call(function, (args, keywords), functools.partial(pick, trial=trial))
-        for trial in np.flatnonzero(needed).tolist()
-    }
+    found = {}
+    for trial in np.flatnonzero(needed).tolist():
+        check_stop()
+        picked = functools.partial(pick, trial=trial)
+        found[trial] = _call(function, (args, keywords), picked)
     filler = next(iter(found.values()))
     results = (found.get(trial, filler) for trial in range(needed.size))
     return jax.tree.map(lambda *x: np.stack(x), *results)
@@ -87,12 +90,6 @@ def _call(function: Callable[..., Any], arguments: tuple, pick: Callable) -> Any
 
     args, keywords = arguments
     return function(*map(unwrap, args), **{k: unwrap(x) for k, x in keywords.items()})
-
-
-@functools.cache
-def _program(is_one_thread: bool) -> Any:
-    options = xla.worker_options(is_one_thread)
-    return jax.jit(_regrouped, static_argnames="function", compiler_options=options)
 
 
 def _regrouped(

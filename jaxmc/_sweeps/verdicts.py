@@ -4,15 +4,20 @@ Each stage runs only on the trials that the cheaper ones have left undecided, an
 compiled only when one needs it. And a proof serves other rates of its trial, if their
 weights are the same and their cells nested: a certificate still lies on the observed
 cells if there are more, and a change to a line still avoids them if there are fewer.
+
+In float32 the same stages run first on RMC rounded once. Their verdict stands only if
+it clears that rounding and their own, and the other trials are decided in float64.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.dense import DenseObservations, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights
@@ -27,6 +32,18 @@ _evaluate = core_settings(search.evaluate)
 _is_injective = core_settings(uniqueness.is_injective)
 _is_only_optimum = core_settings(is_only_optimum)
 
+# The stages' bounds allow for rounding as it comes in practice. In float32 a margin
+# must also clear this, for each term of the longest sum, which covers the worst case.
+_FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+
+class Proofs(NamedTuple):
+    """For each trial of a chunk, the fields of a `Verdict` but for the witness."""
+
+    evidence: np.ndarray
+    margin: np.ndarray
+    steps: np.ndarray
+
 
 def certify_rates(
     matrices: Array,
@@ -36,10 +53,12 @@ def certify_rates(
     rank: int,
     needed: np.ndarray,
     width: int,
+    float32_device: jax.Device | None,
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """In rounds, a mask of the trials just decided, and the columns so far.
 
     The masks, weights, and all that is yielded are indexed by rate and then by trial.
+    If there is a ``float32_device``, each proof is first sought there in float32.
     """
     has_rank = compiled(_has_rank, needed, (Stack(matrices), Static(rank)), width=width)
     runs, trials = _nested_runs(masks, weights), np.arange(needed.size)
@@ -52,14 +71,19 @@ def certify_rates(
         left = pending & (runs == runs[pending.argmax(axis=0), trials])
         middle = (left.cumsum(axis=0) > left.sum(axis=0) // 2).argmax(axis=0)
         seen, sides = jax.tree.map(lambda x, k=middle: x[k, trials], (masks, weights))
-        proof = _certify(matrices, seen, sides, rank, left.any(axis=0), has_rank, width)
+        inputs = matrices, seen, sides, rank, left.any(axis=0), has_rank, width
+        if float32_device is None:
+            proof = _certify(*inputs)
+        else:
+            proof = _certify_rounded(*inputs, float32_device)
         settled = left & (
             (places == middle)
-            | ((places > middle) & (proof[0] == Evidence.CERTIFICATE))
-            | ((places < middle) & (proof[0] == Evidence.LINE))
+            | ((places > middle) & (proof.evidence == Evidence.CERTIFICATE))
+            | ((places < middle) & (proof.evidence == Evidence.LINE))
         )
         pending &= ~settled
-        news = proof[0], proof[1], proof[2] * (places == middle), rates[middle]
+        own_steps = proof.steps * (places == middle)
+        news = proof.evidence, proof.margin, own_steps, rates[middle]
         for column, new in zip((evidence, margin, steps, proved_at), news, strict=True):
             np.copyto(column, new, where=settled)
         yield settled, {
@@ -103,16 +127,60 @@ def _screen(
     return trial._replace(space=space)
 
 
-def _certify(
+@core_settings
+def _rounded(matrix: Array, observed: Array, weights: Weights) -> tuple[Array, Array]:
+    """Return RMC in float32, and whether the input is valid.
+
+    Rounding it once moves it by less than `TruncatedSVD.basis_error` allows for
+    forming it, and no scale of M or of the weights can overflow.
+    """
+    obs = DenseObservations(checked_matrix(matrix), observed)
+    weighted = screening.weigh(obs, checked_weights(weights, obs))
+    return weighted.matrix.astype(jnp.float32), weighted.valid
+
+
+def _certify_rounded(
     matrices: Array,
     masks: np.ndarray,
-    weights: Any,
+    weights: Weights | None,
     rank: int,
     needed: np.ndarray,
     has_rank: Array,
     width: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each trial's evidence, margin and steps."""
+    device: jax.Device,
+) -> Proofs:
+    """`_certify` in float32, and again in float64 where that proves nothing."""
+    inputs = Stack(matrices), Stack(masks), Stack(weights)
+    rounded, valid = compiled(_rounded, needed, inputs, width=width)
+    valid = np.asarray(valid) & np.asarray(has_rank)
+    with float64(False), jax.default_device(device):
+        rounded = jax.device_put(rounded, device)
+        first = _certify(rounded, masks, None, rank, needed, valid, width, False)
+    margin = first.margin.astype(float) - _FLOAT32_ROUNDING * max(masks.shape[1:])
+    is_open = needed & valid & ~(margin > 0)
+    first = first._replace(margin=np.maximum(margin, 0))
+    if not is_open.any():
+        return first
+    second = _certify(matrices, masks, weights, rank, is_open, has_rank, width)
+    second = second._replace(steps=first.steps + second.steps)
+    return Proofs(*map(np.where, [is_open] * 3, second, first))
+
+
+def _certify(
+    matrices: Array,
+    masks: np.ndarray,
+    weights: Weights | None,
+    rank: int,
+    needed: np.ndarray,
+    has_rank: Array | np.ndarray,
+    width: int,
+    is_final: bool = True,
+) -> Proofs:
+    """Run the stages in the matrices' precision.
+
+    Only the final precision may prove a degenerate trial, since that proof holds the
+    optimum near M only to within the precision.
+    """
 
     def stage(function: Any, needed: np.ndarray, *args: Any) -> Any:
         return compiled(function, needed, args, width=width)
@@ -136,7 +204,7 @@ def _certify(
         if is_candidate.any():
             unique = is_candidate & to_host(stage(_is_injective, is_candidate, space))
         is_degenerate = is_candidate & ~unique
-        if is_degenerate.any() and rank <= uniqueness.MAX_DEGENERATE_RANK:
+        if is_final and is_degenerate.any() and rank <= uniqueness.MAX_DEGENERATE_RANK:
             inputs = Stack(trial), Stack(iterate), Stack(bounds.norm)
             is_only = to_host(stage(_is_only_optimum, is_degenerate, *inputs))
             unique = unique | (is_degenerate & is_only)
@@ -152,4 +220,4 @@ def _certify(
         if is_open.any():
             first, taken = taken, min(taken + search.interval(taken), MAX_STEPS)
             state = stage(_advance, is_open, space, Stack(state), first, taken)
-    return evidence, margin, steps
+    return Proofs(evidence, margin, steps)

@@ -3,58 +3,120 @@
 On a CPU they share one device, and so one compilation of each program.
 """
 
+import atexit
 import contextlib
+import contextvars
 import itertools
 import queue
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 
+from jaxmc._host.threads import one_thread
+from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64
+from jaxmc._numerics.settings import core_settings
+from jaxmc._sweeps.precision import float64_device
+
+Job = TypeVar("Job")
+T = TypeVar("T")
+
+_stop: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("stop")
+# The workers that Ctrl-C has left inside a call, which nothing can interrupt.
+_abandoned: set[threading.Thread] = set()
 
 
-class Collected(NamedTuple):
-    """The rows since the last call, whether all workers have ended, and any error."""
+class Collected(NamedTuple, Generic[T]):
+    """The results since the last call, whether all workers have ended, and an error."""
 
-    rows: list[Any]
+    results: list[T]
     finished: bool
     error: BaseException | None
 
 
+class _Stopped(BaseException):
+    """Ends a worker. It is no `Exception`, which would count as a plug-in's fault."""
+
+
+def check_stop() -> None:
+    """End this worker's job, if its sweep has ended."""
+    if (stop := _stop.get(None)) is not None and stop.is_set():
+        raise _Stopped
+
+
 @contextlib.contextmanager
 def working(
-    jobs: Iterator[Any], work: Callable[[Any], Iterator[list[Any]]], count: int
-) -> Iterator[Callable[[float], Collected]]:
-    """Start the jobs. Yields a function that waits some seconds for their rows."""
-    done: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
-    lock, stop, devices = threading.Lock(), threading.Event(), jax.local_devices()
+    jobs: Iterator[Job],
+    work: Callable[[Job, jax.Device], Iterable[list[T]]],
+    count: int,
+) -> Iterator[Callable[[float | None], Collected[T]]]:
+    """Start the jobs. Yields a function that waits some seconds for their results.
+
+    A job is given its worker's device. It runs in float64, on a device that has it,
+    and under none of the JAX settings of the calling thread, such as its mesh.
+    """
+    _join_abandoned()
+    done: queue.SimpleQueue[list[T]] = queue.SimpleQueue()
+    lock, stop, devices = threading.Lock(), threading.Event(), xla.default_devices()
     devices = devices[:1] if devices[0].platform == "cpu" else devices
 
-    def next_job() -> Any:
+    def next_job() -> Job | None:
+        check_stop()
         with lock:
-            return None if stop.is_set() else next(jobs, None)
+            return next(jobs, None)
 
-    def serve(device: Any) -> None:
-        with float64(), jax.default_device(device):
-            for job in iter(next_job, None):
-                for rows in work(job):
-                    done.put(rows)
-                    if stop.is_set():
-                        return
-
-    def collect(seconds: float) -> Collected:
-        ended, running = futures.wait(workers, seconds, futures.FIRST_EXCEPTION)
-        rows = [row for _ in range(done.qsize()) for row in done.get()]
-        error = next(filter(None, (worker.exception() for worker in ended)), None)
-        return Collected(rows, not running, error)
-
-    with futures.ThreadPoolExecutor(count) as pool:
-        places = itertools.islice(itertools.cycle(devices), count)
-        workers = [pool.submit(serve, device) for device in places]
+    @core_settings
+    def serve(device: jax.Device, ending: futures.Future[None]) -> None:
+        _stop.set(stop)
         try:
-            yield collect
-        finally:
-            stop.set()
+            with one_thread(), float64(), jax.default_device(float64_device(device)):
+                for job in iter(next_job, None):
+                    for results in work(job, device):
+                        done.put(results)
+            ending.set_result(None)
+        except BaseException as error:
+            ending.set_exception(error)
+
+    def collect(seconds: float | None) -> Collected[T]:
+        ended, running = futures.wait(endings, seconds, futures.FIRST_EXCEPTION)
+        results = [x for _ in range(done.qsize()) for x in done.get()]
+        error = next(filter(None, (ending.exception() for ending in ended)), None)
+        return Collected(results, not running, error)
+
+    endings: list[futures.Future[None]] = [futures.Future() for _ in range(count)]
+    # A pool's threads would hold the process open after Ctrl-C.
+    threads = [
+        threading.Thread(target=serve, args=args, daemon=True)
+        for args in zip(itertools.cycle(devices), endings)
+    ]
+    is_interrupted = False
+    try:
+        for thread in threads:
+            thread.start()
+        yield collect
+    except KeyboardInterrupt:
+        is_interrupted = True
+        raise
+    finally:
+        stop.set()
+        _abandoned.update(filter(threading.Thread.is_alive, threads))
+        if not is_interrupted:
+            _join_abandoned()
+
+
+def _join_abandoned() -> None:
+    for thread in _abandoned.copy():
+        check_stop()  # a worker that runs a sweep of its own may be among them
+        thread.join()
+        _abandoned.discard(thread)
+
+
+@atexit.register
+def _join_unless_interrupted() -> None:
+    """A normal exit unloads XLA, which must be idle by then. Ctrl-C's does not."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        _join_abandoned()
