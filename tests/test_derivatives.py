@@ -254,10 +254,7 @@ def test_hessian_under_another_loss_with_features_and_lambda_max():
 
 
 @pytest.mark.parametrize("values", [[4, 3, 2, 0.5, 0.1], [2, 2, 1.5, 0, 0]])
-def test_the_second_derivative_of_svt_is_right_or_nan(values):
+def test_the_second_derivative_of_svt_is_right(values):
     z, direction = with_spectrum((7, 5), values), RNG.standard_normal((7, 5))
     slope = jax.grad(lambda t: jnp.sum(jaxmc.svt(z + t * direction, 1.0) ** 3))
-    if len(set(values)) < len(values):
-        assert np.isnan(jax.grad(slope)(0.0))
-    else:
-        assert jax.grad(slope)(0.0) == pytest.approx(float(central(slope, 0.0, 1.0)))
+    assert jax.grad(slope)(0.0) == pytest.approx(float(central(slope, 0.0, 1.0)))

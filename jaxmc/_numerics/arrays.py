@@ -47,7 +47,7 @@ def as_float(x: Any) -> Array:
         raise TypeError("jaxmc works on real numbers, but got complex ones.")
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x.astype(jnp.result_type(float))
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    return x.astype(jnp.float64 if x.dtype == jnp.float64 else jnp.float32)
 
 
 def on_device(x: Any, dtype: Any) -> Array:

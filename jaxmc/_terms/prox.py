@@ -1,22 +1,56 @@
-"""Singular value thresholding, with a derivative that survives ties and zeros."""
+"""Singular value thresholding, with derivatives that survive ties and zeros.
+
+The singular vectors have no derivative at repeated values, but X = svt(Z, τ) has. With
+the subgradient W = U min(Σ/τ, 1) Vᵀ, it is the root of two polynomial equations,
+
+    X + τW = Z  and  W XᵀW = X,
+
+whose Jacobian is regular unless a singular value equals τ. Every derivative comes from
+them. The singular vectors only serve to invert that Jacobian, and stay constant.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, nan_unless
+from jaxmc._numerics.arrays import as_float, divide, nan_unless, on_device
 from jaxmc._numerics.checks import check_number, check_vector, concrete
+from jaxmc._numerics.higher_order import solve_identity, with_derivatives_of
 from jaxmc._numerics.linalg import thin_svd
+from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Weights, inverse
+
+# A singular value within this many rounding errors of τ may lie on either side of it.
+_KINK_WIDTH = 16
+# dZ, the shift and dτ, as `_tangent` takes them.
+_Unknowns = tuple[Array, Array, Array]
+
+
+class _Root(NamedTuple):
+    """X, W and τ, or their tangents."""
+
+    x: Array
+    w: Array
+    tau: Array
+
+
+class _SVD(NamedTuple):
+    u: Array
+    s: Array
+    vt: Array
 
 
 def svt(z: ArrayLike, tau: ArrayLike) -> Array:
     """U max(Σ − τ, 0) Vᵀ, the minimiser of ½‖X − Z‖² + τ‖X‖*.
 
-    It is differentiable in both modes, also at repeated and zero singular values.
-    Traced input that is not finite, or a negative traced τ, gives NaN.
+    It has derivatives of every order in both modes, also at repeated and zero singular
+    values. Where a singular value equals τ, the first is one-sided and the others are
+    NaN. Traced input that is not finite, or a negative traced τ, gives NaN.
 
     Example:
         >>> print(jaxmc.svt(jnp.diag(jnp.array([3.0, 1.0])), 2.0))
@@ -25,16 +59,15 @@ def svt(z: ArrayLike, tau: ArrayLike) -> Array:
     """
     z = _checked_matrix(z)
     check_number("tau", tau)
-    threshold = jnp.asarray(tau).astype(z.dtype)
-    return _svt(z, jnp.where(threshold >= 0, threshold, jnp.nan))
+    return _svt(z, on_device(tau, z.dtype))
 
 
-def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights) -> Array:
+def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights | None) -> Array:
     """R⁻¹ SVT_τ(RZC) C⁻¹, the minimiser of ½‖R(X − Z)C‖² + τ‖RXC‖*.
 
     This is not the Euclidean proximal step, which has no closed form: for that,
     call `solve_penalized` on a fully observed Z. Rows and columns of weight zero
-    come out zero.
+    come out zero. As in the solvers, None stands for weights of 1.
 
     Example:
         >>> w = jaxmc.Weights(jnp.array([2.0, 1.0]), jnp.ones(2))
@@ -42,61 +75,120 @@ def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights) -> Array:
         [[2. 0.]
          [0. 1.]]
     """
+    if weights is None:
+        return svt(z, tau)
     z = _checked_matrix(z)
+    check_number("tau", tau)
     row, col = (as_float(side).astype(z.dtype) for side in weights)
     check_vector("The row weights", row, z.shape[0])
     check_vector("The column weights", col, z.shape[1])
-    row, col = (jnp.where(side >= 0, side, jnp.nan) for side in (row, col))
-    undo = inverse(Weights(row, col))
-    return undo.row[:, None] * svt(row[:, None] * z * col, tau) * undo.col
+    return _weighted_prox(z, on_device(tau, z.dtype), Weights(row, col))
 
 
 def _checked_matrix(z: ArrayLike) -> Array:
     z = as_float(z)
     if z.ndim != 2:
-        raise ValueError(f"z must be a matrix, but has shape {z.shape}.")
-    if (known := concrete(z)) is not None and not jnp.isfinite(known).all():
+        raise ValueError(
+            f"z must be a matrix, but has shape {z.shape}. "
+            "Use jax.vmap for a stack of matrices."
+        )
+    if (known := concrete(z)) is not None and not np.isfinite(known).all():
         raise ValueError("z must be finite, but holds inf or NaN.")
     return z
 
 
-@jax.custom_jvp
-@core_settings
+@program(is_small=True)
 def _svt(z: Array, tau: Array) -> Array:
-    u, s, vt = thin_svd(z)
-    return (u * jnp.maximum(s - tau, 0)) @ vt
+    tau = jnp.where(tau >= 0, tau, jnp.nan)
+    is_wide = z.shape[0] < z.shape[1]
+    x = _root(z.T if is_wide else z, tau).x
+    return x.T if is_wide else x
 
 
-@_svt.defjvp
-@core_settings
-def _svt_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    """Divided differences of f(s) = max(s − τ, 0), in the singular bases."""
-    (z, tau), (dz, dtau) = primals, tangents
-    u, s, vt = thin_svd(z)
-    # The bases have no derivative at repeated values, so a second one would be noise.
-    gaps = -jnp.diff(s, append=0)
-    is_apart = gaps.min() > jnp.finfo(s.dtype).eps ** (1 / 3) * s[0]
-    u, s, vt = _differentiable_if(is_apart, (u, s, vt))
-    f, kept = jnp.maximum(s - tau, 0), s > tau
-    # At τ = 0 the map is the identity, also on zero singular values.
-    passes = kept | (tau == 0)
-    both = passes[:, None] & passes
-    difference = jnp.where(both, 1, divide(f[:, None] - f, s[:, None] - s))
-    total = jnp.where(tau == 0, 1, divide(f[:, None] + f, s[:, None] + s))
-    ratio = jnp.diagonal(total)
-    core = u.T @ dz @ vt.T
-    inside = difference * (core + core.T) / 2 + total * (core - core.T) / 2
-    inside -= jnp.diag(jnp.where(kept, dtau, 0))
-    left_rest = (dz @ vt.T - u @ core) * ratio
-    right_rest = ratio[:, None] * (u.T @ dz - core @ vt)
-    return (u * f) @ vt, (u @ inside + left_rest) @ vt + u @ right_rest
+@program(is_small=True)
+def _weighted_prox(z: Array, tau: Array, weights: Weights) -> Array:
+    row, col = (jnp.where(side >= 0, side, jnp.nan) for side in weights)
+    undo = inverse(Weights(row, col))
+    return undo.row[:, None] * _svt(row[:, None] * z * col, tau) * undo.col
 
 
 @jax.custom_jvp
-def _differentiable_if(condition: Array, arrays: tuple) -> tuple:
-    return arrays
+@core_settings
+def _root(z: Array, tau: Array) -> _Root:
+    """Solve the equations for a Z that is not wide."""
+    return _assembled(_SVD(*thin_svd(z)), tau)
 
 
-_differentiable_if.defjvp(lambda x, dx: (x[1], nan_unless(x[0], dx[1])))
+@_root.defjvp
+@core_settings
+def _root_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[_Root, _Root]:
+    (z, tau), (dz, dtau) = jax.lax.stop_gradient(primals), tangents
+    svd = _SVD(*thin_svd(z))
+    root = with_derivatives_of(lambda: _root(*primals), _assembled(svd, tau))
+    unknowns = dz, jnp.zeros_like(dz), dtau
+    unknowns = solve_identity(_linearised, (svd, tau, root), unknowns)
+    return root, _tangent(svd, tau, *unknowns)
+
+
+def _assembled(svd: _SVD, tau: Array) -> _Root:
+    u, s, vt = svd
+    x, w = _spectra(s, tau)
+    return _Root((u * x) @ vt, (u * w) @ vt, tau)
+
+
+def _spectra(s: Array, tau: Array) -> tuple[Array, Array]:
+    """The singular values of X and of W."""
+    return jnp.maximum(s - tau, 0), jnp.where(s > tau, 1, divide(s, tau))
+
+
+def _pivots(s: Array, tau: Array) -> tuple[Array, Array, Array]:
+    """The factors a, b and a + τb, for each of the three `_scaled_parts`.
+
+    At a fixed τ, the second equation changes by a · dW − b · dX.
+    """
+    x, w = _spectra(s, tau)
+    a = x + np.array([1, 1, 0], s.dtype)[:, None, None] * x[:, None]
+    b = 1 - np.array([1, -1, 0], s.dtype)[:, None, None] * (w[:, None] * w)
+    return a, b, a + tau * b
+
+
+def _tangent(svd: _SVD, tau: Array, dz: Array, shift: Array, dtau: Array) -> _Root:
+    """The root's tangent for dZ and dτ, with ``shift`` then moved from dX to dW."""
+    u, s, vt = svd
+    (a, b, pivots), is_kept = _pivots(s, tau), s > tau
+    # At τ = 0 the map is the identity, also on zero singular values.
+    dx = _scaled_parts(svd, dz, jnp.where(tau == 0, 1, divide(a, pivots)))
+    dw = _scaled_parts(svd, dz, divide(b, pivots))
+    dx -= dtau * ((u * is_kept) @ vt)
+    dw -= dtau * ((u * jnp.where(is_kept, 0, divide(divide(s, tau), tau))) @ vt)
+    return _Root(dx - tau * shift, dw + shift, dtau)
+
+
+def _linearised(point: tuple[_SVD, Array, _Root], unknowns: _Unknowns) -> _Unknowns:
+    """The Jacobian of the equations, in unknowns that make it the identity here."""
+
+    def equations(x: Array, w: Array, tau: Array) -> tuple[Array, Array]:
+        return x + tau * w, w @ (x.T @ w) - x
+
+    (svd, tau), root = jax.lax.stop_gradient(point[:2]), point[2]
+    rounding = _KINK_WIDTH * jnp.finfo(tau.dtype).eps * svd.s[0]
+    root = nan_unless(jnp.all(abs(svd.s - tau) > rounding), root)
+    change = _tangent(svd, tau, *unknowns)
+    _, (dz, excess) = jax.jvp(equations, tuple(root), tuple(change))
+    shift = _scaled_parts(svd, excess, divide(1, _pivots(svd.s, tau)[2]))
+    return dz, shift, change.tau
+
+
+def _scaled_parts(svd: _SVD, matrix: Array, factors: Array) -> Array:
+    """Scale three parts of a matrix, cell by cell in the singular bases.
+
+    They are the symmetric part, the antisymmetric one, and what lies outside U's span.
+    """
+    u, _, vt = svd
+    symmetric, antisymmetric, outside = factors
+    rotated = matrix @ vt.T
+    core = u.T @ rotated
+    inside = symmetric * (core + core.T) / 2 + antisymmetric * (core - core.T) / 2
+    return (u @ (inside - outside * core) + outside[0] * rotated) @ vt
