@@ -3,12 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import jaxmc
 
 TALL, WIDE = (24, 16), (16, 24)
 LAYOUTS = ("dense", "sparse")
 SOLVERS = ("admm", "factored")
+
+
+def slow(*values):
+    """One case of a parametrized test, which only the slow tier runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 class Case(NamedTuple):

@@ -4,7 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import TALL, WIDE, case, parameter_for, relative_error, with_empty_lines
+from cases import (
+    TALL,
+    WIDE,
+    case,
+    parameter_for,
+    relative_error,
+    slow,
+    with_empty_lines,
+)
 
 import jaxmc
 from jaxmc import DerivativeStatus
@@ -43,26 +51,32 @@ def differences(function, step=1e-5):
     return np.moveaxis(np.subtract(*ends) / 2 / step, 0, -1)
 
 
+# Any two of kind, layout and mode meet in some line.
 @pytest.mark.parametrize(
-    ("kind", "layout", "c"),
+    ("kind", "layout", "jacobian"),
     [
-        ("bounded", "dense", case(noise=0.5)),
-        ("bounded", "sparse", with_empty_lines(case(WIDE, noise=0.5))),
-        ("exact", "dense", case(noise=0.5)),
-        ("exact", "sparse", with_empty_lines(case(WIDE, noise=0.5))),
-        ("rank", "dense", case(noise=0.5)),
-        ("rank", "sparse", with_empty_lines(case(WIDE, noise=0.5))),
+        ("bounded", "dense", jax.jacfwd),
+        slow("bounded", "sparse", jax.jacrev),
+        slow("exact", "dense", jax.jacrev),
+        slow("exact", "sparse", jax.jacfwd),
+        slow("rank", "dense", jax.jacfwd),
+        slow("rank", "sparse", jax.jacrev),
     ],
 )
-def test_derivatives_match_differences(kind, layout, c):
+def test_derivatives_match_differences(kind, layout, jacobian):
+    c = (
+        case(noise=0.5)
+        if layout == "dense"
+        else with_empty_lines(case(WIDE, noise=0.5))
+    )
     expected = differences(study(kind, c, layout, tol=1e-13)[0])
     tight, default = (study(kind, c, layout, tol=tol)[0] for tol in (1e-10, None))
-    assert np.allclose(jax.jacfwd(tight)(X), expected, rtol=1e-4, atol=1e-6)
-    assert np.allclose(jax.jacrev(tight)(X), expected, rtol=1e-4, atol=1e-6)
-    found = jax.jacrev(default)(X)
+    assert np.allclose(jacobian(tight)(X), expected, rtol=1e-4, atol=1e-6)
+    found = jacobian(default)(X)
     assert max(relative_error(found[k], expected[k]) for k in (0, 1, 3)) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bounded", "exact", "rank"])
 def test_hessian_matches_differences_of_the_gradient(kind):
     outputs, _ = study(kind, case(noise=0.5), tol=1e-12)
@@ -70,6 +84,7 @@ def test_hessian_matches_differences_of_the_gradient(kind):
     assert np.allclose(jax.hessian(outputs)(X), expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bounded", "exact", "rank"])
 def test_float32_gradient_under_jit_and_vmap(kind):
     c = case(noise=0.5)
@@ -93,6 +108,7 @@ def test_a_bound_above_the_data_has_slope_zero_and_one_of_zero_a_dual_slope():
     assert slopes[1, 0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_recovered_matrix_ignores_the_weights_and_follows_only_its_own_rank():
     c = case(rank=1, noise=0, share=0.8)
     obs, turn = c.obs(), np.random.default_rng(0).standard_normal((TALL[0], TALL[0]))
@@ -123,6 +139,7 @@ def test_a_recovered_matrix_ignores_the_weights_and_follows_only_its_own_rank():
     assert slope == pytest.approx(float(jax.grad(norm)(0.5)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_one_optimum_of_many_has_a_slope_in_the_objective_alone():
     """Any [[1, t], [t, 1]] with |t| ≤ 1 has the norm 2."""
 
@@ -137,6 +154,7 @@ def test_one_optimum_of_many_has_a_slope_in_the_objective_alone():
     assert jax.grad(lambda x: solve(x).objective)(1.0) == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["a line with one cell", "two separate blocks"])
 def test_a_fit_of_fixed_rank_that_the_cells_do_not_determine_has_no_derivative(fault):
     c = case(noise=0.1, share=0.95)

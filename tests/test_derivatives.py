@@ -10,6 +10,7 @@ from cases import (
     case,
     parameter_for,
     relative_error,
+    slow,
     solve,
     with_empty_lines,
 )
@@ -87,20 +88,21 @@ def differences(outputs):
     return np.stack([central(outputs, X, unit, 1e-4) for unit in np.eye(X.size)], 1)
 
 
+# Any two of kind, layout, offsets and mode meet in some line.
 @pytest.mark.parametrize(
-    ("kind", "layout", "shape", "offsets"),
+    ("kind", "layout", "shape", "offsets", "modes"),
     [
-        ("penalized", "dense", TALL, False),
-        ("penalized", "sparse", WIDE, True),
-        ("scaled", "dense", WIDE, True),
-        ("scaled", "sparse", TALL, False),
+        ("penalized", "dense", TALL, False, (jax.jacfwd, jax.jacrev)),
+        slow("penalized", "sparse", WIDE, True, (jax.jacrev,)),
+        slow("scaled", "dense", WIDE, True, (jax.jacfwd, jax.jacrev)),
+        slow("scaled", "sparse", TALL, False, (jax.jacfwd,)),
     ],
 )
-def test_solver_derivatives_match_differences(kind, layout, shape, offsets):
+def test_solver_derivatives_match_differences(kind, layout, shape, offsets, modes):
     c = case(shape, noise=0.5)
     expected = differences(study(kind, layout, c, offsets))
     tight, default = (study(kind, layout, c, offsets, tol=t) for t in (1e-9, None))
-    for jacobian in (jax.jacfwd, jax.jacrev):
+    for jacobian in modes:
         assert np.allclose(jacobian(tight)(X), expected, rtol=1e-4, atol=1e-7)
         assert max(map(relative_error, jacobian(default)(X), expected)) < 1e-4
     if offsets:
@@ -108,6 +110,7 @@ def test_solver_derivatives_match_differences(kind, layout, shape, offsets):
         assert np.allclose(jax.jacrev(factored)(X), expected, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lam", "row ridge", "weight", "value"])
 @pytest.mark.parametrize("kind", ["penalized", "scaled"])
 def test_gradient_in_one_argument_alone_with_offsets(kind, name):
@@ -131,8 +134,9 @@ def test_gradient_in_one_argument_alone_with_offsets(kind, name):
     assert jax.grad(loss)(1.0) == pytest.approx(float(expected), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "layout"), [("penalized", "sparse"), ("scaled", "dense")]
+    ("kind", "layout"), [("penalized", "dense"), ("scaled", "sparse")]
 )
 def test_float32_gradient_under_jit_and_vmap(kind, layout):
     c = case(noise=0.5)
@@ -150,6 +154,7 @@ def loss_of(obs, lam, mix=0.5, kind="penalized", **options):
     return jnp.sum(solve(kind, obs, lam, weights=weights, **options).to_dense() ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mix", "inward"), [(0.0, 1e-6), (1.0, -1e-6)])
 def test_gradient_at_the_ends_of_mix_with_empty_lines(mix, inward):
     obs = with_empty_lines(case()).obs()
@@ -162,7 +167,7 @@ def test_gradient_at_the_ends_of_mix_with_empty_lines(mix, inward):
     ("cause", "kind", "strength", "options"),
     [
         ("EXISTS", "penalized", 1, {}),
-        ("NOT_SMOOTH", "scaled", 0.1, {}),
+        slow("NOT_SMOOTH", "scaled", 0.1, {}),
         ("NOT_SMOOTH", "penalized", 0, {}),
         ("NOT_CONVERGED", "penalized", 1, {"max_steps": 3}),
         ("MAX_STEPS", "penalized", 1, {"derivative_steps": 1}),
@@ -182,6 +187,7 @@ def test_a_derivative_that_cannot_be_had_is_nan_and_says_why(
     assert np.isnan(slope) == (cause != "EXISTS")
 
 
+@pytest.mark.slow
 def test_the_cause_and_the_step_limit_are_traced():
     def loss(lam, steps):
         options = {"derivative_steps": steps, "check_derivative": True}
@@ -195,6 +201,7 @@ def test_the_cause_and_the_step_limit_are_traced():
     assert status[1] == jaxmc.DerivativeStatus.EXISTS
 
 
+@pytest.mark.slow
 def test_gradient_along_the_whole_path_of_a_table_of_high_rank():
     rates = fertility.load_pandas().data.filter(regex=r"^\d+$").to_numpy()
     train, held_out = jaxmc.split(jax.random.key(0), jaxmc.observe(rates), 0.3)
@@ -215,6 +222,7 @@ def test_gradient_along_the_whole_path_of_a_table_of_high_rank():
     assert sol.rank >= 50  # of at most 52
 
 
+@pytest.mark.slow
 def test_jitted_gradient_follows_the_rank_into_a_wider_block():
     data = RNG.standard_normal((100, 96))
     values = np.linalg.svd(data, compute_uv=False)
@@ -223,6 +231,7 @@ def test_jitted_gradient_follows_the_rank_into_a_wider_block():
         assert slope(lam) == pytest.approx(-2 * np.maximum(values - lam, 0).sum(), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "layout", "offsets"),
     [("penalized", "dense", False), ("scaled", "dense", True)],
@@ -235,6 +244,7 @@ def test_hessian_matches_differences_of_the_gradient(kind, layout, offsets):
     assert np.allclose(jax.hessian(outputs)(X), expected, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_hessian_under_another_loss_with_features_and_lambda_max():
     c = case(noise=0.5)
     obs = c._replace(data=(c.data > 0) * 1.0).obs()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from cases import slow
 
 import jaxmc
 
@@ -29,6 +30,7 @@ MODULES = [
 DOCSTRINGS = [t for m in MODULES for t in doctest.DocTestFinder().find(m) if t.examples]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", DOCSTRINGS, ids=lambda test: test.name)
 def test_docstring(test):
     test.globs = {"jax": jax, "jnp": jax.numpy, "jaxmc": jaxmc}
@@ -41,7 +43,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path, monkeypatch):
+def test_the_links_of_a_page_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
@@ -49,6 +51,19 @@ def test_page(page, tmp_path, monkeypatch):
             target,
             anchor,
         )
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        page if page.name == "README.md" else slow(page)
+        for page in PAGES
+        if EXAMPLE.search(page.read_text(encoding="utf-8"))
+    ],
+    ids=lambda page: page.name,
+)
+def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    text = page.read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
 
@@ -69,6 +84,7 @@ def test_the_changelog_starts_with_this_version():
     assert versions[0] == project["project"]["version"]
 
 
+@pytest.mark.slow
 def test_import_is_light_and_changes_no_setting(user_environment):
     program = (
         "import sys, jax; before = dict(jax.config.values); import jaxmc;"

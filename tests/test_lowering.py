@@ -12,6 +12,8 @@ import jaxmc
 from jaxmc._sweeps import stacks, verdicts
 from jaxmc._sweeps.stacks import Stack, Static
 
+pytestmark = pytest.mark.slow
+
 C = case()
 KEY = jax.random.key(0)
 

@@ -9,6 +9,7 @@ from cases import (
     case,
     parameter_for,
     relative_error,
+    slow,
     solve,
     solvers_of,
     with_empty_lines,
@@ -22,6 +23,8 @@ from jaxmc import Status
 
 KINDS = ("exact", "bounded", "penalized", "scaled")
 METHODS = [(kind, solver) for kind in KINDS for solver in solvers_of(kind)]
+# Float32 is another program for each method, so the quick tier takes one kind.
+IN_FLOAT32 = [x if x[0] == "penalized" else slow(*x) for x in METHODS]
 CASES = {
     "tall": (case(), 1),
     "wide": (case(WIDE, skew=4), 1),
@@ -37,7 +40,7 @@ def with_offsets(c):
     return c._replace(data=c.data + 3 + rows[:, None] + cols)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [slow(x) if x == "wide" else x for x in CASES])
 @pytest.mark.parametrize("kind", KINDS)
 def test_objective_agrees_with_cvxpy(kind, name):
     c, strength = CASES[name]
@@ -51,15 +54,23 @@ def test_objective_agrees_with_cvxpy(kind, name):
         assert name != "high rank" or sol.rank >= 8
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("kind", ["penalized", "scaled"])
-def test_offsets_agree_with_cvxpy(kind, layout):
+# Any two of kind, layout and solver meet in some line.
+@pytest.mark.parametrize(
+    ("kind", "layout", "solvers"),
+    [
+        ("penalized", "dense", SOLVERS),
+        slow("penalized", "sparse", SOLVERS),
+        slow("scaled", "dense", SOLVERS),
+        slow("scaled", "sparse", ["admm"]),
+    ],
+)
+def test_offsets_agree_with_cvxpy(kind, layout, solvers):
     c = case(WIDE, skew=10)
     lam = parameter_for(kind, c)
     c = with_offsets(c)
     value, estimate = optimum(kind, c, lam, RIDGE)
     options = {"weights": c.weights, "offsets": RIDGE, "tol": 1e-10}
-    for solver in SOLVERS:
+    for solver in solvers:
         sol = solve(kind, c.obs(layout), lam, solver, **options)
         assert sol.converged and sol.rank > 0
         assert sol.objective == pytest.approx(value, rel=1e-6)
@@ -67,7 +78,7 @@ def test_offsets_agree_with_cvxpy(kind, layout):
         assert true_gap(kind, c, lam, sol, RIDGE) <= sol.gap
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [x if x == "penalized" else slow(x) for x in KINDS])
 def test_layouts_agree(kind):
     c = case(skew=10)
     dense, sparse = (
@@ -105,7 +116,7 @@ def test_exact_optimum_need_not_be_the_planted_matrix():
     assert capped.status == Status.RANK_CAPPED and "max_rank" in capped.message
 
 
-@pytest.mark.parametrize(("kind", "solver"), METHODS)
+@pytest.mark.parametrize(("kind", "solver"), IN_FLOAT32)
 def test_float32_converges_at_its_default_tolerance(kind, solver, without_x64):
     for c, _ in (CASES["tall"], CASES["skewed"], CASES["high rank"]):
         c = c._replace(data=c.data.astype(np.float32).astype(float))
@@ -115,7 +126,7 @@ def test_float32_converges_at_its_default_tolerance(kind, solver, without_x64):
         assert true_gap(kind, c, parameter, sol) <= sol.gap <= 1e-4
 
 
-@pytest.mark.parametrize(("kind", "solver"), METHODS)
+@pytest.mark.parametrize(("kind", "solver"), IN_FLOAT32)
 @pytest.mark.parametrize("scale", [1e-20, 1e20])
 def test_extreme_scales_in_float32(kind, solver, scale, without_x64):
     c = case()
@@ -177,7 +188,7 @@ def test_gap_is_honest_wherever_the_solver_stops(kind, seed, steps, skew, streng
 
 @pytest.mark.parametrize(
     ("kind", "solver"),
-    [("penalized", "admm"), ("scaled", "admm"), ("scaled", "factored")],
+    [("penalized", "admm"), slow("scaled", "admm"), slow("scaled", "factored")],
 )
 def test_a_binding_cap_is_not_converged(kind, solver):
     c = case(rank=5)
@@ -195,6 +206,7 @@ def test_a_tolerance_beyond_float32_asks_for_float64(solver, without_x64):
     assert sol.gap < 1e-4 and sol.steps < 2000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_dense_layout_finds_a_rank_above_the_first_block(solver):
     data = np.random.default_rng(0).standard_normal((100, 96))
@@ -240,6 +252,7 @@ def test_constant_data_is_all_mean(solver):
     assert sol.converged and sol.objective == 0 and (sol.to_dense() == 0.1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("values", [(0, 1, 2, 3), (0, 0, 0, 3), (1e-15, 0, 3, 3)])
 @pytest.mark.parametrize("solver", SOLVERS)

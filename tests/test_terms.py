@@ -8,7 +8,7 @@ import pytest
 import scipy.fft
 import scipy.sparse
 import scipy.special
-from cases import TALL, WIDE, case, relative_error, with_empty_lines
+from cases import TALL, WIDE, case, relative_error, slow, with_empty_lines
 from numpy.testing import assert_allclose
 
 import jaxmc
@@ -133,11 +133,14 @@ def expected(loss, c, lam, parts, scaled=False):
 @pytest.mark.parametrize(
     "loss, layout, shape, parts",
     [
-        *((loss, "dense", TALL, "fco") for loss in LOSSES),
-        ("squared", "sparse", WIDE, "f"),
-        ("huber", "dense", TALL, ""),
-        ("logistic", "sparse", WIDE, "co"),
+        ("huber", "dense", TALL, "fco"),
         ("poisson", "dense", TALL, ""),
+        slow("squared", "sparse", WIDE, "f"),
+        slow("huber", "dense", TALL, ""),
+        slow("logistic", "sparse", WIDE, "co"),
+        slow("squared", "dense", TALL, "fco"),
+        slow("logistic", "dense", TALL, "fco"),
+        slow("poisson", "dense", TALL, "fco"),
     ],
 )
 def test_the_optimum_is_cvxpys(loss, layout, shape, parts):
@@ -157,34 +160,7 @@ def test_the_optimum_is_cvxpys(loss, layout, shape, parts):
     assert jaxmc.solve_penalized(obs, lam, init=sol, **options).steps == 0
 
 
-def test_the_scaled_optimum_is_cvxpys():
-    c = planted("squared")
-    obs, options = keywords("squared", c, "dense", "fco")
-    largest = jaxmc.lambda_max(obs, scaled=True, **options)
-    sol, above, below = (
-        jaxmc.solve_scaled(obs, x * largest, **options) for x in (0.5, 1.001, 0.99)
-    )
-    value, _ = expected("squared", c, 0.5 * float(largest), "fco", scaled=True)
-    assert sol.converged and sol.objective == pytest.approx(value, rel=1e-6)
-    assert (above.rank, below.rank) == (0, 1)
-
-
-def test_strong_features_with_a_small_penalty_on_the_offsets_converge():
-    rng, shape = np.random.default_rng(0), (300, 200)
-    left, right = (rng.normal(size=(n, 3)) for n in shape)
-    chance = scipy.special.expit(np.add.outer(*map(rng.standard_normal, shape)) - 2.5)
-    data = left @ right.T / 1.7 + rng.normal(size=shape) + rng.normal(size=(300, 1)) / 2
-    obs = jaxmc.observe(data, rng.random(shape) < chance)
-    row, col = (
-        scale * (x @ rng.normal(size=(3, 8)) + noise * rng.normal(size=(len(x), 8)))
-        for x, noise, scale in ((left, 1, 2), (right, 3, 2 / 3))
-    )
-    options = {"features": Features(row, col), "offsets": (0.5, 0.5), "max_rank": 20}
-    assert jaxmc.solve_penalized(
-        obs, 40.0, tol=1e-4, max_steps=200, **options
-    ).converged
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_derivatives_match_central_differences(loss):
     c, rng = planted(loss), np.random.default_rng(3)
@@ -210,6 +186,37 @@ def test_derivatives_match_central_differences(loss):
         assert_allclose(forward, sum(central), rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_the_scaled_optimum_is_cvxpys():
+    c = planted("squared")
+    obs, options = keywords("squared", c, "dense", "fco")
+    largest = jaxmc.lambda_max(obs, scaled=True, **options)
+    sol, above, below = (
+        jaxmc.solve_scaled(obs, x * largest, **options) for x in (0.5, 1.001, 0.99)
+    )
+    value, _ = expected("squared", c, 0.5 * float(largest), "fco", scaled=True)
+    assert sol.converged and sol.objective == pytest.approx(value, rel=1e-6)
+    assert (above.rank, below.rank) == (0, 1)
+
+
+@pytest.mark.slow
+def test_strong_features_with_a_small_penalty_on_the_offsets_converge():
+    rng, shape = np.random.default_rng(0), (300, 200)
+    left, right = (rng.normal(size=(n, 3)) for n in shape)
+    chance = scipy.special.expit(np.add.outer(*map(rng.standard_normal, shape)) - 2.5)
+    data = left @ right.T / 1.7 + rng.normal(size=shape) + rng.normal(size=(300, 1)) / 2
+    obs = jaxmc.observe(data, rng.random(shape) < chance)
+    row, col = (
+        scale * (x @ rng.normal(size=(3, 8)) + noise * rng.normal(size=(len(x), 8)))
+        for x, noise, scale in ((left, 1, 2), (right, 3, 2 / 3))
+    )
+    options = {"features": Features(row, col), "offsets": (0.5, 0.5), "max_rank": 20}
+    assert jaxmc.solve_penalized(
+        obs, 40.0, tol=1e-4, max_steps=200, **options
+    ).converged
+
+
+@pytest.mark.slow
 def test_float32_under_jit_and_vmap_with_statuses_for_bad_input():
     c = planted("poisson")
     obs, options = keywords("poisson", c, "dense", "fco", np.float32)
@@ -275,6 +282,7 @@ def test_conjugates_meet_fenchels_equality(loss):
     )
 
 
+@pytest.mark.slow
 def test_paths_and_folds_take_the_terms():
     c = planted("huber")
     obs, options = keywords("huber", c, "dense", "fco")

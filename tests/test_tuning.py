@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from cases import case, relative_error
+from cases import case, relative_error, slow
 
 import jaxmc
 from jaxmc import plots
@@ -72,7 +72,7 @@ def test_validation_loss_takes_its_weights_from_the_training_part():
 
 
 @pytest.mark.parametrize("factor", [None, 100, 0.01])
-@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("scaled", [False, slow(True)])
 def test_tuner_matches_the_grid_from_any_start(scaled, factor):
     start = factor and {"lam": factor * tune(scaled=scaled).lam}
     tuned = tune(scaled=scaled, start=start)
@@ -107,6 +107,7 @@ def test_fixed_parameters_stay():
     assert tuned.loss <= 1.001 * min(loss_at(x, 0.1) for x in np.geomspace(0.5, 5, 15))
 
 
+@pytest.mark.slow
 def test_folds_average_their_losses():
     tuned = jaxmc.tune(KEY, OBS, folds=3)
     best = tuned.history.loss.argmin()
@@ -116,6 +117,7 @@ def test_folds_average_their_losses():
     assert tuned.lam == pytest.approx(lam * 1.5**0.5, rel=1e-2)
 
 
+@pytest.mark.slow
 def test_own_optimiser_and_loss():
     options = {"loss": optax.huber_loss}
     tuned = tune(optimizer=optax.adam(0.2), max_evaluations=200, **options)
@@ -181,6 +183,7 @@ def test_a_new_hyperparameter_is_one_declaration():
     assert found["delta"] == pytest.approx(2, rel=0.02) and found["held"] == 0.7
 
 
+@pytest.mark.slow
 def test_a_long_way_back_from_an_overshoot_is_not_given_up():
     def stride(grads, count, params=None):
         # Far past the best λ, and then back in small steps.
@@ -193,6 +196,7 @@ def test_a_long_way_back_from_an_overshoot_is_not_given_up():
     assert tuned.loss < 1.001 * best
 
 
+@pytest.mark.slow
 def test_offsets_penalties_follow_the_data():
     rows = 3 * np.random.default_rng(0).standard_normal((40, 1))
     noise = np.random.default_rng(1).standard_normal((40, 30))
@@ -209,6 +213,7 @@ def test_pure_noise_is_left_out():
     assert abs(jaxmc.tune(KEY, OBS.with_values(noise)).solution.to_dense()).mean() < 0.1
 
 
+@pytest.mark.slow
 def test_stopping_early_warns():
     with pytest.warns(RuntimeWarning, match="Raise max_evaluations"):
         tune(max_evaluations=2)
@@ -216,6 +221,7 @@ def test_stopping_early_warns():
         tune(max_rank=1)
 
 
+@pytest.mark.slow
 def test_a_study_runs_under_jit_and_vmap():
     tuner, starts = jaxmc.Tuner(), np.array([0.02, 2.0, 200.0, -1.0])
     study = jax.jit(jax.vmap(lambda lam: tuner.run(TRAIN, HELD_OUT, {"lam": lam})))
@@ -274,6 +280,7 @@ def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
     assert not solve(300.0, max_rank=200).converged and caps_tried == [first, 200]
 
 
+@pytest.mark.slow
 def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
     uncapped, outcomes = tune(), []
     monkeypatch.setattr(stages, "TRIAL_CAP", 6)
@@ -299,6 +306,7 @@ def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):
     assert sols.converged.tolist() == [True, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk", [None, 2])
 def test_many_searches_end_where_each_would_alone(chunk):
     def scaled(unit):
