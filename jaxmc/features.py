@@ -27,6 +27,7 @@ from jaxmc._terms.features import Features, checked_features
 __all__ = ["centred", "graph", "pattern", "smooth", "sparse"]
 
 
+@core_settings
 def pattern(
     obs: Observations, row: ArrayLike | None = 1.0, col: ArrayLike | None = 1.0
 ) -> Features:
@@ -54,6 +55,7 @@ def pattern(
     )
 
 
+@core_settings
 def smooth(
     size: int, length: ArrayLike, scale: ArrayLike = 1.0, smoothness: ArrayLike = 1.0
 ) -> Block:
@@ -82,6 +84,7 @@ def smooth(
     return CosineBlock(cosine_amplitudes(static_count("size", size), *checked))
 
 
+@core_settings
 def graph(
     first: ArrayLike,
     second: ArrayLike,
@@ -126,6 +129,7 @@ def graph(
     return _of_unit_rows(links, _scale("scale", scale))
 
 
+@core_settings
 def sparse(matrix: Any, scale: ArrayLike = 1.0) -> Block:
     """A scipy sparse matrix of features, such as one-hot categories, times ``scale``.
 

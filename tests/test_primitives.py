@@ -132,7 +132,8 @@ def test_noise_free_lambda_matches_random_matrix_theory():
 def test_split_partitions_the_cells(layout):
     obs = C.obs(layout)
     keys = jax.random.split(KEY, 400)
-    train, held = jax.vmap(lambda key: jaxmc.split(key, obs, 0.25))(keys)
+    parts = jax.vmap(lambda key: jaxmc.split(key, obs, 0.25))(keys)
+    obs, (train, held) = jax.device_get((obs, parts))
     assert (train.values + held.values == obs.values).all()
     assert ((train.observed ^ held.observed) == obs.observed).all()
     assert (held.observed.reshape(400, -1).sum(1) == round(0.25 * C.mask.sum())).all()

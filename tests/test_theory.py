@@ -135,3 +135,28 @@ def test_the_plan_is_the_ratio_of_the_two_margins(exponent):
     plain = theory.unweighted_condition(chances, 2).margin
     assert found.relaxation == pytest.approx(2 * found.price * learned / plain)
     assert (found.relaxation == pytest.approx(1)) == (exponent == 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_bounds_have_the_derivatives_that_they_had_before_rounding(dtype):
+    p = jaxmc.Marginals(np.array([0.1, 0.9], dtype), np.full(3, 1 / 3, dtype))
+    a, eps, tol = np.array([0.2, 0.5, 0.7], dtype), 0.05, 100 * np.finfo(dtype).eps
+    log = np.log(10 / eps)
+    h, c = log / 2 / (0.1 * a) ** 2, (2 + a) * log / a**2 / 0.1
+
+    def bounds(a, eps, p):
+        found = theory.plan(p, 1, alpha=a, eps=eps)
+        return jnp.stack([found.hoeffding, found.chernoff])
+
+    def everything(_, a):
+        slopes = jax.jacrev(bounds, (0, 1, 2))(a, dtype(eps), p)
+        return None, (bounds(a, eps, p), slopes, jax.hessian(bounds)(a, eps, p))
+
+    _, (value, (in_a, in_eps, in_p), second) = jax.lax.scan(everything, None, a)
+    assert value.dtype == dtype
+    np.testing.assert_array_equal(value.T, np.ceil([h, c]))
+    np.testing.assert_allclose(in_a.T, [-2 * h / a, c / (2 + a) - 2 * c / a], tol)
+    np.testing.assert_allclose(in_eps.T, np.array([h, c]) / -(log * eps), tol)
+    # The least marginal is normalised, so it moves by 0.9 of its own change.
+    np.testing.assert_allclose(in_p.row[..., 0].T, [-18 * h, -9 * c], tol)
+    np.testing.assert_allclose(second[:, 0], 6 * h / a**2, tol)

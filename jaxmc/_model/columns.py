@@ -39,6 +39,17 @@ def numeric_columns(
     return numeric
 
 
+def is_complex(column: pd.Series) -> bool:
+    if column.dtype != object:
+        return column.dtype.kind == "c"
+    kinds = set(map(type, column.to_numpy()))
+    return any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
+
+
+def has_complex(frame: pd.DataFrame) -> bool:
+    return any(is_complex(column) for _, column in frame.items())
+
+
 def as_matrix(frame: pd.DataFrame) -> np.ndarray:
     """Numeric columns as floats, with NaN in the holes."""
     is_plain = np.array(

@@ -91,7 +91,9 @@ def _refitted(
 def _fit_convex(
     entries: Entries, text_columns: tuple | None, options: FitOptions
 ) -> Model:
-    from jaxmc._model.training import train  # here, since it loads JAX
+    # Here, since they load JAX.
+    from jaxmc._model.training import train
+    from jaxmc._numerics.settings import core_settings
 
     validation = None
     if options.validation is not None:
@@ -102,7 +104,7 @@ def _fit_convex(
                 f"The validation entries lie in {options.ordered} that have no place "
                 "in the order. Add those to the data, with missing values."
             )
-    return train(entries, validation, text_columns, options)
+    return core_settings(train)(entries, validation, text_columns, options)
 
 
 def _numbered_like(entries: Entries, validation: tuple[Any, Any, Any]) -> Entries:

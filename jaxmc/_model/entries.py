@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
+from jaxmc._model.columns import is_complex
 
 
 class Entries(NamedTuple):
@@ -69,7 +70,7 @@ def number_entries(
 ) -> Entries:
     """Number the ids, after the ``known`` ones; by default only those with values."""
     row_ids, col_ids = as_ids("row_ids", row_ids), as_ids("col_ids", col_ids)
-    values = _as_values(values)
+    values = as_values(values)
     if not len(row_ids) == len(col_ids) == len(values):
         raise ValueError(
             "row_ids, col_ids and values must have one length, but have "
@@ -83,7 +84,7 @@ def number_entries(
                 f"({where.sum():,} in all). Correct it, or leave it out."
             )
     if weights is not None and len(
-        weights := _as_values(weights, "cell_weights")
+        weights := as_values(weights, "cell_weights")
     ) != len(values):
         raise ValueError(
             f"There are {len(values):,} values, but {len(weights):,} cell weights. "
@@ -107,7 +108,7 @@ def checked_cells(
     weights: np.ndarray | None = None,
 ) -> Entries:
     """Refuse infinite values, drop missing ones, and average repeats."""
-    values = _as_values(values)
+    values = as_values(values)
     if (where := np.isinf(values)).any():
         k = int(where.argmax())
         raise ValueError(
@@ -156,13 +157,15 @@ def _given(values: np.ndarray) -> np.ndarray:
     return given
 
 
-def _as_values(values: Any, name: str = "values") -> np.ndarray:
+def as_values(values: Any, name: str = "values") -> np.ndarray:
     try:
         series = pd.Series(
             values if np.ma.isMaskedArray(values) else np.asarray(values)
         )
-        if series.dtype.kind in "cmM":
+        if series.dtype.kind in "mM":
             raise TypeError(f"the dtype is {series.dtype}")
+        if is_complex(series):
+            raise TypeError("some are complex")
         return pd.to_numeric(series).to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(

@@ -61,7 +61,7 @@ class Calibration(NamedTuple):
 
 
 def check_level(level: float) -> None:
-    if not 0 < level < 1:
+    if np.iscomplexobj(level) or not 0 < level < 1:
         raise ValueError(f"The level must be between 0 and 1, like 0.9, not {level}.")
 
 

@@ -92,9 +92,10 @@ class FitOptions:
             raise ValueError(
                 f"discrete must be True or False, but is {self.discrete!r}."
             )
-        if self.seed is None:
+        if self.seed is None or np.asarray(self.seed).dtype.kind in "fc":
             raise ValueError(
-                "seed must be a whole number, so that a fit can be repeated."
+                "seed must be a whole number of an integer type, so that a fit can be "
+                f"repeated, but is {self.seed!r}."
             )
         if isinstance(self.cell_weights, str) and self.cell_weights != "propensity":
             raise ValueError(

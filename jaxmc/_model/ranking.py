@@ -12,7 +12,7 @@ from jaxmc._model.choice import ChoiceModel, fit_choice, highest
 from jaxmc._model.entries import as_ids
 from jaxmc._model.liking import Liking, liking_from_estimates
 from jaxmc._model.state import State
-from jaxmc._numerics.checks import static_count
+from jaxmc._numerics.checks import concrete_real, static_count
 
 # Cells that are scored at once: memory, for fewer Python calls.
 _CHUNK = 2**21
@@ -52,6 +52,7 @@ def top_k(
     """By estimate or, with ``choice``, by the chance of a pick that is liked."""
     wanted = as_ids("row_ids", row_ids)
     rows = state.rows.positions("row", wanted)
+    concrete_real("min_count", min_count)
     j = np.flatnonzero(state.cols.counts[:-1] >= min_count)
     k = min(static_count("k", k), len(j))
     memory.require(64 * len(rows) * k, "That list", "Ask for fewer rows at a time.")

@@ -182,7 +182,7 @@ def _limits(bounds: ClipRanges, entries: Entries) -> tuple[np.ndarray, np.ndarra
 
 
 def _checked_range(pair: Any) -> tuple[float, float]:
-    if np.shape(pair) == (2,):
+    if np.shape(pair) == (2,) and not any(map(np.iscomplexobj, pair)):
         low = -np.inf if pair[0] is None else float(pair[0])
         high = np.inf if pair[1] is None else float(pair[1])
         if low <= high:

@@ -14,12 +14,14 @@ from jaxmc._model.columns import (
     as_matrix,
     assembled,
     filled_column,
+    has_complex,
     numeric_columns,
     warn_of_holes,
 )
 from jaxmc._model.entries import (
     Entries,
     as_ids,
+    as_values,
     check_weights,
     checked_cells,
     number_entries,
@@ -79,14 +81,21 @@ def as_table(
             array = array.astype(float)
         frame = pd.DataFrame(array)
     is_frame = frame is source
+    if frame.empty:
+        raise ValueError(
+            "The table is empty: it has {:,} rows and {:,} columns.".format(
+                *frame.shape
+            )
+        )
     numeric = numeric_columns(frame, categorical, finds_ids and is_frame)
-    if (
-        not numeric.any()
-        and frame.columns.isin(list(categorical)).all()
-        and len(frame.T)
-    ):
+    if not numeric.any() and frame.columns.isin(list(categorical)).all():
         raise ValueError("The table needs a numeric column besides its categories.")
-    if not (numeric.any() and len(frame)):
+    if not numeric.any() and has_complex(frame):
+        raise ValueError(
+            "The table holds complex numbers, and jaxmc works on real numbers only. "
+            "Complete its real and its imaginary part as columns of their own."
+        )
+    if not numeric.any():
         raise ValueError(
             "The table has no numbers to complete. Text is never coerced: convert "
             "columns with pandas.to_numeric, or read the file with its decimal mark."
@@ -119,13 +128,16 @@ def with_weights(table: Table, weights: Any) -> Table:
             f"The cell weights have shape {matrix.shape}, but the table's numbers have "
             f"shape {entries.shape}."
         )
-    entries = entries._replace(weights=matrix[entries.rows, entries.cols].astype(float))
+    cells = as_values(matrix[entries.rows, entries.cols], "cell_weights")
+    entries = entries._replace(weights=cells)
     check_weights(entries)
     return table._replace(entries=entries)
 
 
 def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
     """By label. Weights that are not there become NaN, which is then refused."""
+    if has_complex(weights):
+        raise ValueError("cell_weights must be real numbers, but some are complex.")
     axis: Any
     for axis, ids in enumerate((entries.row_ids, entries.col_ids)):
         labels = as_ids("ids", weights.axes[axis])
@@ -192,7 +204,7 @@ def numbers_like(table: Table, estimates: np.ndarray, is_discrete: bool = False)
         estimates = estimates.astype(array.dtype)
     # Whoever has a JAX array has imported JAX. The others need not wait for it.
     if (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):
-        return jax.numpy.asarray(estimates)
+        return jax.device_put(estimates)
     if np.ma.isMaskedArray(source):
         return np.ma.array(estimates, mask=pd.isna(estimates))
     return estimates

@@ -32,12 +32,10 @@ def concrete_real(name: str, x: Any) -> np.ndarray | None:
     values = concrete(x)
     dtype = x.dtype if values is None else values.dtype
     if dtype.kind == "c":
-        raise TypeError(
-            f"{name} must be real, but is complex. jaxmc works on real numbers only."
-        )
+        raise TypeError(f"{name} cannot be complex: jaxmc works on real numbers only.")
     if dtype.kind in "OSUMm":
-        found = repr(x) if np.ndim(x) == 0 else f"of dtype {dtype}"
-        raise TypeError(f"{name} must be of a float or integer type, but is {found}.")
+        found = repr(x) if np.ndim(x) == 0 else f"dtype {dtype}"
+        raise TypeError(f"{name} must be of a float or integer type, not {found}.")
     return values
 
 

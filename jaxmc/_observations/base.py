@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmc._numerics.settings import core_settings
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import concrete, first
@@ -48,6 +49,7 @@ class Observations(Layout):
     def count(self) -> Array:
         return jnp.sum(self.observed, axis=range(-self.cell_axes, 0))
 
+    @core_settings
     def with_values(self, values: ArrayLike) -> Self:
         """The same cells with other values. Traceable; unobserved ones are unread."""
         result = self.replace(values=self.as_cells("values", values))

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float, cross, on_device
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.base import (
     Observations,
     checked_observations,
@@ -61,6 +62,7 @@ class DenseObservations(Observations):
         return cells.sum(axis=0)
 
 
+@core_settings
 def observe(matrix: ArrayLike, observed: ArrayLike | None = None) -> Observations:
     """Observations on the dense layout. Traceable.
 

@@ -15,6 +15,7 @@ from jaxmc._numerics.checks import (
     concrete,
     first,
 )
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Layout, Observations, check_single
 
 
@@ -66,6 +67,7 @@ def marginals(obs: Observations | ArrayLike) -> Marginals:
     return normalised(Marginals(counts.sum(axis=1), counts.sum(axis=0)))
 
 
+@core_settings
 def marginals_from_draws(
     rows: ArrayLike, cols: ArrayLike, shape: tuple[int, int]
 ) -> Marginals:
@@ -103,6 +105,7 @@ def uniform_weights(shape: tuple[int, int]) -> Weights:
     return Weights(jnp.ones(shape[0]), jnp.ones(shape[1]))
 
 
+@core_settings
 def smoothed_weights(p: Marginals, mix: ArrayLike = 1.0) -> Weights:
     """R_i = sqrt(n1 · mix · p_i + 1 − mix), and C likewise.
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from matplotlib import pyplot, ticker
 from matplotlib.figure import Figure
 
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.checks import concrete_real
 from jaxmc._observations import Observations
 from jaxmc._plots.panels import given_axes
 from jaxmc._tuning.history import History
@@ -40,6 +41,8 @@ def validation_surface(
         >>> plots.validation_surface(*split, [2, 4, 8], [0, 1]).axes[0].get_xlabel()
         'λ'
     """
+    concrete_real("lams", lams)
+    concrete_real("mixes", mixes)
     xs, ys = (np.unique(np.asarray(x, float)) for x in (lams, mixes))
     if min(xs.size, ys.size) < 2 or xs[0] <= 0:
         raise ValueError(
@@ -50,13 +53,15 @@ def validation_surface(
     for i, mix in enumerate(ys):
         sol = None
         for j, lam in reversed(list(enumerate(xs))):
-            ridge = None if offsets is None else jnp.asarray(offsets, float)
+            ridge = None if offsets is None else as_float(offsets)
             params, settings = Params(lam, mix, ridge), {"tol": 1e-4} | options
-            (loss, sol), gradient = loss_and_gradient(
-                params, train, held_out, init=sol, **settings
-            )
+            # A point that does not converge has a gradient of NaN, and is left blank.
+            with jax.debug_nans(False):
+                (loss, sol), gradient = loss_and_gradient(
+                    params, train, held_out, init=sol, **settings
+                )
             losses[i, j] = loss if sol.converged else np.nan
-            gradients[:, i, j] = gradient.lam * lam, gradient.mix
+            gradients[:, i, j] = float(gradient.lam) * lam, gradient.mix
 
     ax = ax or pyplot.subplots(figsize=(7, 4.2), layout="constrained")[1]
     # Levels at quantiles resolve the loss near its minimum as well as far from it.

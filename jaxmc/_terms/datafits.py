@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,10 @@ from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_number, concrete, first
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import register_attributes
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
+
+D = TypeVar("D", bound="DataFit")
 
 
 class DataFit(abc.ABC):
@@ -97,6 +100,15 @@ class DataFit(abc.ABC):
         return self, jnp.zeros_like(centre), jnp.ones_like(unit)
 
 
+def _under_core_settings(cls: type[D]) -> type[D]:
+    """Let a built-in loss take integer data and broadcast, even in the strict modes."""
+    for name, method in list(vars(cls).items()):
+        if callable(method) and not name.startswith("_"):
+            setattr(cls, name, core_settings(method))
+    return cls
+
+
+@_under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Squared(DataFit):
     """½(m − x)², the default.
@@ -124,6 +136,7 @@ class Squared(DataFit):
         return self, centre, unit
 
 
+@_under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Huber(DataFit):
     """½(m − x)² within δ of m, and δ · |m − x| − δ²/2 beyond: for gross outliers.
@@ -166,6 +179,7 @@ class Huber(DataFit):
         return dataclasses.replace(self, delta=self.delta / unit), centre, unit
 
 
+@_under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Logistic(DataFit):
     """log(1 + eˣ) − m · x, for values from 0 to 1. The estimate x is a logit.
@@ -200,6 +214,7 @@ class Logistic(DataFit):
         return jnp.clip(jax.scipy.special.logit(mean), -_MAX_START, _MAX_START)
 
 
+@_under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Poisson(DataFit):
     """eˣ − m · x + m · log m − m, for counts. The estimate x is the log of a rate.

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, magnitude
 from jaxmc._numerics.checks import check_number, check_vector, concrete
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.dense import checked_matrix
 from jaxmc._observations.weights import Marginals, Weights, normalised
 from jaxmc._theory.leverage import checked_mu_r, least_sum, leverage_scores
@@ -34,6 +35,7 @@ class Condition(NamedTuple):
     probability: Array
 
 
+@core_settings
 def leverage_condition(chances: ArrayLike, matrix: ArrayLike, rank: int) -> Condition:
     """(2), without weights: p_ij ≥ min(c₀ (μ_i + ν_j) r L / n, 1).
 
@@ -50,6 +52,7 @@ def leverage_condition(chances: ArrayLike, matrix: ArrayLike, rank: int) -> Cond
     return _condition(p, jnp.where(p == 1, jnp.inf, p / needed))
 
 
+@core_settings
 def weighted_condition(
     chances: ArrayLike, weights: Weights, rank: ArrayLike, coherence: ArrayLike = 1.0
 ) -> Condition:
@@ -67,6 +70,7 @@ def weighted_condition(
     return _condition(p, p / _needed(p.shape, weights, rank, coherence))
 
 
+@core_settings
 def estimated_condition(
     chances: ArrayLike,
     estimate: Marginals,
@@ -96,6 +100,7 @@ def estimated_condition(
     return _condition(p, jnp.outer(row, col) * p.sum() / needed, eps)
 
 
+@core_settings
 def learned_condition(
     chances: ArrayLike,
     rank: ArrayLike,
@@ -122,6 +127,7 @@ def learned_condition(
     return _condition(p, sums / inflation, eps)
 
 
+@core_settings
 def unweighted_condition(
     chances: ArrayLike, rank: ArrayLike, coherence: ArrayLike = 1.0
 ) -> Condition:

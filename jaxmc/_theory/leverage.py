@@ -7,9 +7,11 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import magnitude
 from jaxmc._numerics.checks import check_number, concrete, static_rank
 from jaxmc._numerics.linalg import thin_svd
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.dense import checked_matrix
 
 
+@core_settings
 def leverage_scores(matrix: ArrayLike, rank: int) -> tuple[Array, Array]:
     """μ_i = n1 ‖u_i‖² / r and ν_j = n2 ‖v_j‖² / r, from the top r singular vectors.
 

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.checks import check_number
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, normalised
 from jaxmc._theory.leverage import checked_mu_r, least_sum
 
@@ -32,6 +34,7 @@ class Plan(NamedTuple):
     price: Array
 
 
+@core_settings
 def plan(
     p: Marginals,
     rank: ArrayLike,
@@ -62,6 +65,7 @@ def plan(
     )
 
 
+@core_settings
 def hoeffding_samples(
     p: Marginals, alpha: ArrayLike, eps: ArrayLike, two_sided: bool = False
 ) -> Array:
@@ -70,7 +74,7 @@ def hoeffding_samples(
     After that many, with probability 1 − ε, no empirical marginal exceeds 1 + α
     times the true one (k = n1 + n2), or differs from it by a share above α < 1
     (``two_sided``; k is twice that). It is inf if a marginal is zero, and NaN for
-    traced arguments out of range.
+    traced arguments out of range. Its derivative is that of the bound before rounding.
 
     Example:
         >>> p = jaxmc.Marginals(jnp.full(10, 0.1), jnp.full(10, 0.1))
@@ -78,9 +82,10 @@ def hoeffding_samples(
         1199.0
     """
     error, p_min, logarithm = _terms(p, alpha, eps, two_sided)
-    return jnp.ceil(logarithm / 2 / (error * p_min) / (error * p_min))
+    return _rounded_up(logarithm / 2 / (error * p_min) / (error * p_min))
 
 
+@core_settings
 def chernoff_samples(
     p: Marginals, alpha: ArrayLike, eps: ArrayLike, two_sided: bool = False
 ) -> Array:
@@ -92,7 +97,7 @@ def chernoff_samples(
         600.0
     """
     error, p_min, logarithm = _terms(p, alpha, eps, two_sided)
-    return jnp.ceil((2 + error) * logarithm / error / (error * p_min))
+    return _rounded_up((2 + error) * logarithm / error / (error * p_min))
 
 
 def checked_levels(alpha: ArrayLike, eps: ArrayLike, two_sided: bool) -> Array:
@@ -104,6 +109,12 @@ def checked_levels(alpha: ArrayLike, eps: ArrayLike, two_sided: bool) -> Array:
     error, probability = jnp.asarray(alpha), jnp.asarray(eps)
     valid = (error > 0) & (error < (1 if two_sided else jnp.inf))
     return valid & (probability > 0) & (probability <= 1)
+
+
+def _rounded_up(bound: Array) -> Array:
+    """The ceiling of a bound, with the derivatives of the bound itself."""
+    constant = jax.lax.stop_gradient(bound)
+    return jnp.ceil(constant) + jnp.where(jnp.isinf(constant), 0, bound - constant)
 
 
 def _terms(

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import root
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, Weights, normalised
 from jaxmc._theory.leverage import checked_mu_r, least_sum
 
@@ -24,6 +25,7 @@ def paper_smoothed_weights(p: Marginals) -> Weights:
     return Weights(*(root(side) / 2 + 1 / (2 * side.size) for side in normalised(p)))
 
 
+@core_settings
 def theorem_weights(
     p: Marginals, rank: ArrayLike, coherence: ArrayLike = 1.0
 ) -> Weights:

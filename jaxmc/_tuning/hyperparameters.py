@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
-from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._numerics.checks import check_number, concrete, concrete_real
 from jaxmc._solvers.scales import lambda_max, noise_free_lambda
 from jaxmc._terms.datafits import Squared
 from jaxmc._terms.offsets import checked_ridge, likely_ridge
@@ -52,7 +52,10 @@ def checked_own(name: str, given: Any) -> Hyperparameter:
     own = given if isinstance(given, Hyperparameter) else Hyperparameter(given)
     own = dataclasses.replace(own, start=jax.tree.map(as_float, own.start))
     start = concrete(ravel_pytree(own.start)[0])
-    low, high, step = (concrete(x) for x in (own.low, own.high, own.step))
+    low, high, step = (
+        concrete_real(f"The bounds and step of {name}", x)
+        for x in (own.low, own.high, own.step)
+    )
     if start is None or low is None or high is None or step is None:
         return own
     is_inside = (start >= low.astype(start.dtype).ravel()) & (

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_vector, static_count
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
 from jaxmc._observations.weights import Weights
@@ -21,7 +22,8 @@ from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike, checked_features
 from jaxmc._terms.offsets import checked_ridge
-from jaxmc._tuning.terms import as_pytree, learned_weights
+from jaxmc._tuning.callbacks import as_pytree
+from jaxmc._tuning.terms import learned_weights
 from jaxmc._tuning.validation import held_out_loss
 
 
@@ -43,6 +45,7 @@ class CrossValidation(NamedTuple):
     status: Array
 
 
+@core_settings
 def lambda_path(
     obs: Observations,
     lams: ArrayLike,
@@ -74,6 +77,7 @@ def lambda_path(
     return _path(obs, _checked_lams(lams), options, None, method)
 
 
+@core_settings
 def cross_validate(
     key: Array,
     obs: Observations,

@@ -42,8 +42,10 @@ class Evaluation(NamedTuple):
 
 
 class Search(NamedTuple):
+    """It holds no NaN: `jax.debug_nans` would refuse it as a jitted result."""
+
     point: Array  # to evaluate next
-    accepted: Array  # the last point that had a gradient; NaN before there is one
+    accepted: Array  # the last point that had a gradient; inf before there is one
     best: Array
     best_loss: Array  # this and the next include the shrinkage
     last_loss: Array
@@ -82,7 +84,7 @@ def initial_search(
     zero, loss = jnp.int32(0), jnp.full((), jnp.inf, point.dtype)
     return Search(
         point=point,
-        accepted=jnp.full_like(point, jnp.nan),
+        accepted=jnp.full_like(point, jnp.inf),
         best=point,
         best_loss=loss,
         last_loss=loss,
@@ -106,10 +108,10 @@ def advance(
     """Take in the evaluation of ``search.point``, from solves to that ``gap``."""
     held_out, _, rank, converged = evaluation
     loss, gradient = _shrunk(evaluation, search.point, box)
-    point, has_accepted = search.point, ~jnp.isnan(search.accepted).any()
+    point, has_accepted = search.point, jnp.isfinite(search.accepted).all()
     gradient = jnp.where(box.free, gradient, 0)
     backtracks = (rank == 0) & has_accepted & (search.backtracks < _MAX_BACKTRACKS)
-    backtracks &= (box.free & ~jnp.isnan(box.fallback)).any()  # unless λ is fixed
+    backtracks &= (box.free & jnp.isfinite(box.fallback)).any()  # unless λ is fixed
     has_gradient = jnp.isfinite(gradient).all() & converged & ~backtracks
 
     # The optimiser sees the logarithm of the loss, continued through zero.
@@ -125,7 +127,7 @@ def advance(
         upper=box.upper,
     )
     # Without a gradient, bisect: towards the last accepted point, or else the fallback.
-    fallback = jnp.where(jnp.isnan(box.fallback), point, box.fallback)
+    fallback = jnp.where(jnp.isinf(box.fallback), point, box.fallback)
     target = jnp.where(has_accepted, search.accepted, fallback)
     following = jnp.where(has_gradient, point + updates, (point + target) / 2)
     following = jnp.clip(following, box.lower, box.upper).astype(point.dtype)

@@ -65,7 +65,7 @@ class Declaration(NamedTuple):
     step: Callable[[Context], ArrayLike]
     unit: Callable[[Context], ArrayLike] = lambda _: 1.0
     max_start: float = math.inf
-    fallback: float = math.nan
+    fallback: float = math.inf
     has_plateaus: bool = False
     placeholder: float | tuple[float, ...] | None = None
     shrinkage: ArrayLike = 0.0
@@ -78,7 +78,7 @@ class Coordinates(NamedTuple):
     lower: Array
     upper: Array
     step: Array
-    fallback: Array  # NaN where there is none
+    fallback: Array  # inf where there is none
     has_plateaus: Array
     shrinkage: Array
 

@@ -1,6 +1,7 @@
 """Many independent searches, on every core, in batches that hold no finished one."""
 
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,7 +17,16 @@ from jaxmc._numerics.checks import concrete, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.base import check_values
-from jaxmc._tuning.tuner import MAX_EVALUATIONS, Start, Tuner, TunerState, resume
+from jaxmc._tuning.tuner import (
+    MAX_EVALUATIONS,
+    SolveLimits,
+    Start,
+    Tuner,
+    TunerState,
+    parted,
+    resume,
+    updated,
+)
 from jaxmc._tuning.validation import check_held_out
 
 # On an accelerator. More fill it better, and wait longer for their slowest solve.
@@ -57,6 +67,7 @@ def tune_many(
     is_cpu = xla.is_cpu()
     size = (1 if is_cpu else _CHUNK) if chunk is None else static_count("chunk", chunk)
     size, splits = min(size, count), jax.device_get((train, held_out))
+    options = parted(tuner, train)
     states = jax.tree.map(np.array, jax.vmap(lambda obs: tuner.init(obs, start))(train))
     # Such scopes hold for one thread.
     device = xla.chosen_device()
@@ -67,7 +78,7 @@ def tune_many(
         index = members[0] if size == 1 else np.resize(members, size)
         inputs = jax.tree.map(lambda x: x[index], (states, *splits))
         with precision(), jax.default_device(device):
-            new = jax.device_get(_advanced(tuner._static(), size > 1, *inputs, limit))
+            new = jax.device_get(_advanced(size > 1, *options, *inputs, limit))
         jax.tree.map(lambda whole, part: whole.__setitem__(index, part), states, new)
 
     with one_thread(), ThreadPoolExecutor(limits.cores() if is_cpu else 1) as pool:
@@ -107,14 +118,16 @@ def _checked_count(train: Any, held_out: Any) -> int:
 
 @program("tuner", "is_batch", is_hot=True)
 def _advanced(
-    tuner: Tuner,
     is_batch: bool,
+    tuner: Tuner,
+    solve_limits: SolveLimits,
     state: TunerState,
     train: Observations,
     held_out: Observations,
-    limit: Array,
+    max_evaluations: Array,
 ) -> TunerState:
     """One update of a batch, or all updates of a single search."""
     if is_batch:
-        return jax.vmap(tuner.update)(state, train, held_out)
-    return resume(tuner, state, train, held_out, limit)
+        update = functools.partial(updated, tuner, solve_limits)
+        return jax.vmap(update)(state, train, held_out)
+    return resume(tuner, solve_limits, state, train, held_out, max_evaluations)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -11,6 +10,7 @@ from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights, marginals, smoothed_weights
+from jaxmc._tuning.callbacks import as_pytree, with_callers_promotion
 
 Values = dict[str, Any]
 # A user's function from the values and the training cells to some of `_KEYS`. As a
@@ -30,16 +30,11 @@ def _learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
     return smoothed_weights(marginals(obs), mix)
 
 
-def as_pytree(x: Any) -> Any:
-    """A plain function becomes a static part of a pytree; anything else stays."""
-    is_function = callable(x) and jax.tree.leaves(x) == [x]
-    return Partial(x) if is_function else x
-
-
 def with_constants(terms: Terms | None, **constants: Any) -> Terms | None:
     """``terms`` as a pytree, which also gives those constants that are not None."""
     given = {key: as_pytree(x) for key, x in constants.items() if x is not None}
-    return Partial(_joined, given, as_pytree(terms)) if given else as_pytree(terms)
+    terms = with_callers_promotion(as_pytree(terms))
+    return Partial(_joined, given, terms) if given else terms
 
 
 def solver_arguments(

@@ -13,6 +13,7 @@ from jaxmc._host.progress import progress_bar
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number, static_count
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
 from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
 from jaxmc._solvers.objectives import Penalized, Scaled
@@ -20,6 +21,7 @@ from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
 from jaxmc._tuning.by_risk import ByRisk
+from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.engine import Engine
 from jaxmc._tuning.history import History
 from jaxmc._tuning.host import Compiled, search_on_host
@@ -144,7 +146,7 @@ def tune(
             scaled,
             (),
             optimizer,
-            loss,
+            with_callers_promotion(loss),
             tol=Tuner.tol if tol is None else tol,
             max_rank=max_rank,
             terms=terms,
@@ -160,6 +162,7 @@ def tune(
     return tuned
 
 
+@core_settings
 def tune_on_splits(
     engine: Engine,
     obs: Any,

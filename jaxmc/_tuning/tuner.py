@@ -11,18 +11,20 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import select
-from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._numerics.arrays import on_device, select
+from jaxmc._numerics.checks import check_number, concrete, concrete_real
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations, check_single
 from jaxmc._observations.splitting import Split
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.features import checked_features
+from jaxmc._tuning.callbacks import as_pytree, with_callers_promotion
 from jaxmc._tuning.hyperparameters import HYPERPARAMETERS, checked_own, own_declaration
 from jaxmc._tuning.search import Evaluation, Search, advance, initial_search
 from jaxmc._tuning.space import Space, checked_start, make_space
-from jaxmc._tuning.terms import Terms, Values, as_pytree, solver_arguments
+from jaxmc._tuning.terms import Terms, Values, solver_arguments
 from jaxmc._tuning.validation import (
     Loss,
     Params,
@@ -113,20 +115,15 @@ class Tuner:
         With ``terms``, any other key adds a `Hyperparameter` of that name.
         """
         check_single(train)
-        space, search = begin(self, train, start)
-        arguments, _ = solver_arguments(
-            params_at(space, search.point), train, space.terms
-        )
-        features = checked_features(arguments.get("features"), train)
-        cold = jax.tree.map(jnp.asarray, cold_start(train, self.max_rank, features))
-        return _state(space, search, jnp.int32(0), cold)
+        terms = with_callers_promotion(as_pytree(self.terms))
+        return _first_state(dataclasses.replace(self, terms=terms), train, start)
 
     def update(
         self, state: TunerState, train: Observations, held_out: Observations
     ) -> TunerState:
         """One warm-started solve, its gradient, and one step of the optimiser."""
         check_held_out(train, held_out)
-        return _update(self._static(), state, train, held_out)
+        return updated(*parted(self, train), state, train, held_out)
 
     def run(
         self,
@@ -137,12 +134,42 @@ class Tuner:
     ) -> TunerState:
         """`init`, and then `update` until done."""
         check_held_out(train, held_out)
+        concrete_real("max_evaluations", max_evaluations)
         state = self.init(train, start)
-        return resume(self._static(), state, train, held_out, max_evaluations)
+        return resume(*parted(self, train), state, train, held_out, max_evaluations)
 
-    def _static(self) -> "Tuner":
-        """Without what the state holds, lest other values of it compile anew."""
-        return dataclasses.replace(self, fixed=(), terms=None, shrinkage=0.0)
+
+class SolveLimits(NamedTuple):
+    """The options of a `Tuner` that are traced."""
+
+    tol: Array
+    max_steps: Array
+
+
+def parted(tuner: Tuner, train: Observations) -> tuple[Tuner, SolveLimits]:
+    """The options that a program is compiled for, and those that it takes as arrays.
+
+    The state holds the rest. So a new value compiles nothing unless it has to.
+    """
+    check_number("tol", tuner.tol)
+    check_number("max_steps", tuner.max_steps, at_most=2**31 - 1)
+    static = Tuner(
+        tuner.scaled,
+        optimizer=tuner.optimizer,
+        loss=with_callers_promotion(tuner.loss),
+        max_rank=tuner.max_rank,
+    )
+    tol = on_device(tuner.tol, train.values.dtype)
+    return static, SolveLimits(tol, on_device(tuner.max_steps, jnp.int32))
+
+
+@core_settings
+def _first_state(tuner: Tuner, train: Observations, start: Start) -> TunerState:
+    space, search = begin(tuner, train, start)
+    arguments, _ = solver_arguments(params_at(space, search.point), train, space.terms)
+    features = checked_features(arguments.get("features"), train)
+    cold = jax.tree.map(jnp.asarray, cold_start(train, tuner.max_rank, features))
+    return _state(space, search, jnp.int32(0), cold)
 
 
 def as_dict(start: Start) -> dict[str, Any]:
@@ -299,9 +326,15 @@ def _state(space: Space, search: Search, count: Array, sol: Solution) -> TunerSt
 
 
 @program("tuner")
-def _update(
-    tuner: Tuner, state: TunerState, train: Observations, held_out: Observations
+def updated(
+    tuner: Tuner,
+    limits: SolveLimits,
+    state: TunerState,
+    train: Observations,
+    held_out: Observations,
 ) -> TunerState:
+    tuner = dataclasses.replace(tuner, **limits._asdict())
+
     def solve(params: Values, obs: Observations, init: Solution) -> Solution:
         return solve_with(
             params,
@@ -325,6 +358,7 @@ def _update(
 @program("tuner")
 def resume(
     tuner: Tuner,
+    limits: SolveLimits,
     state: TunerState,
     train: Observations,
     held_out: Observations,
@@ -332,6 +366,6 @@ def resume(
 ) -> TunerState:
     return jax.lax.while_loop(
         lambda state: ~state.done & (state.evaluations < max_evaluations),
-        lambda state: _update(tuner, state, train, held_out),
+        lambda state: updated(tuner, limits, state, train, held_out),
         state,
     )

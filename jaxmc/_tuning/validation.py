@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import dot, norm, root
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._solvers.api import solve_penalized, solve_scaled
 from jaxmc._solvers.calls import Ridge, checked_problem
@@ -18,6 +19,7 @@ from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.scales import sigma_update
 from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
+from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.terms import Terms, Values, solver_arguments, with_constants
 
 Loss = Callable[[Array, Array], Array]
@@ -73,6 +75,7 @@ def solve_with(
     return solver(obs, values["lam"], **arguments, **options)
 
 
+@core_settings
 def held_out_loss(
     sol: Solution,
     held_out: Observations,
@@ -158,6 +161,7 @@ def validation_loss(
     arguments, weights = solver_arguments(values, train, terms)
     solver = solve_scaled if scaled else solve_penalized
     sol = solver(train, values["lam"], **arguments, **options)
+    loss = with_callers_promotion(loss)
     return held_out_loss(sol, held_out, loss, arguments.get("datafit"), weights), sol
 
 

@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     empirical: Marginals
 
 
+@core_settings
 def power_law(shape: tuple[int, int], exponent: ArrayLike) -> Marginals:
     """Marginals with p_i ∝ i^−exponent on both sides; 0 is uniform.
 

@@ -7,10 +7,12 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
 from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, marginals, normalised
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
 
 
+@core_settings
 def bernoulli_probabilities(p: Distribution, expected: ArrayLike) -> Array:
     """min(1, expected · p_ij), with p normalised to sum to 1.
 
@@ -39,6 +41,7 @@ def bernoulli(key: Array, p: Distribution, expected: ArrayLike) -> Sample:
     return Sample(observed, marginals_of(p), marginals(observed))
 
 
+@core_settings
 def stage_one(key: Array, p: Distribution, draws: ArrayLike) -> Marginals:
     """The empirical marginals of ``draws`` draws, in a time that does not grow with it.
 

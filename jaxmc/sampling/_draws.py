@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import marginals
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
 
@@ -31,6 +32,7 @@ def draw_counts(key: Array, p: Distribution, draws: ArrayLike) -> Array:
     return more_counts(key, p, draws, None)
 
 
+@core_settings
 def more_counts(
     key: Array, p: Distribution, draws: ArrayLike, earlier: Array | None
 ) -> Array:

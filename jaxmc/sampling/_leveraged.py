@@ -27,6 +27,7 @@ _PASSES, _SPARE_COLUMNS = 8, 8
 _LEAST_DRAWS = 2**14
 
 
+@core_settings
 def next_cells(
     key: Array, obs: Observations, rank: int, count: int
 ) -> tuple[Array, Array]:
@@ -59,6 +60,7 @@ def next_cells(
     return jnp.where(is_free, rows, -1), jnp.where(is_free, cols, -1)
 
 
+@core_settings
 def leveraged(
     key: Array,
     matrix: ArrayLike,
