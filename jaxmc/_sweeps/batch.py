@@ -14,6 +14,7 @@ from jaxmc._sweeps.columns import RESERVED
 from jaxmc._sweeps.grid import Grid, Rival, Setting, coordinates
 from jaxmc._sweeps.sizing import Chunk
 from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
+from jaxmc._sweeps.traces import note_traced
 from jaxmc._sweeps.verdicts import Columns, certify_rates
 from jaxmc.sampling import Sample
 
@@ -40,6 +41,7 @@ class Instances(NamedTuple):
 
 
 def instances(grid: Grid, batch: Batch) -> Instances:
+    note_traced(batch.setting)
     (shape, rank, exponent, name, parameters), needed = batch.setting, batch.needed
     (matrix,), sampler = grid.matrix.values(), grid.sampler[name]
     numbers = batch.trials.start + np.arange(needed.size)

@@ -16,8 +16,12 @@ from jaxmc._sweeps.grid import Setting, Shape, check_size, make_grid
 from jaxmc._sweeps.parts import Plugin, Value
 from jaxmc._sweeps.runner import Runner
 from jaxmc._sweeps.sizing import plan_chunk
+from jaxmc._sweeps.traces import limit_traces
 from jaxmc._sweeps.workers import working
 from jaxmc.sampling import Sample
+
+# Traces are freed only between runs of the workers, and each run ends with some idle.
+_GROUPS_IN_A_RUN = 4
 
 
 def run(
@@ -100,7 +104,10 @@ def run(
             turns = itertools.zip_longest(*queues)
             return filter(None, itertools.chain.from_iterable(turns))
 
-        runner.run(itertools.chain.from_iterable(map(in_turns, grid.groups())))
+        groups = grid.groups()
+        for first in range(0, len(groups), _GROUPS_IN_A_RUN):
+            batches = map(in_turns, groups[first : first + _GROUPS_IN_A_RUN])
+            runner.run(itertools.chain.from_iterable(batches))
     return runner.table(row for row in runner.rows.values() if row["trial"] < trials)
 
 
@@ -136,6 +143,7 @@ def instance(
     chunk = plan_chunk(grid, setting.shape, None, workers=1)
     check_size(grid, 1)
     batch = Batch(setting, [], grid.rates, range(number, number + 1), chunk)
+    limit_traces()
     # On a worker, so that it is drawn under the same settings as in a sweep.
     with working(iter([batch]), lambda x, _: [[instances(grid, x)]], 1) as collect:
         made = collect(None)

@@ -22,6 +22,7 @@ from jaxmc._sweeps.grid import Grid, Rival, Setting, check_size, coordinates
 from jaxmc._sweeps.precision import starts_in_float32
 from jaxmc._sweeps.results import tidy
 from jaxmc._sweeps.sizing import Chunk, count_workers, plan_chunk
+from jaxmc._sweeps.traces import limit_traces
 from jaxmc._sweeps.workers import Collected, working
 
 # Between collections of results, before the first and after it. A shorter wait reports
@@ -98,6 +99,7 @@ class Runner(contextlib.ExitStack):
 
     def run(self, batches: Iterable[Batch]) -> None:
         """Add the rows of these batches that are missing."""
+        limit_traces()
         stored = set(self.rows)
 
         def unfinished(batch: Batch) -> Batch:
