@@ -1,5 +1,6 @@
-"""The solvers under jit and vmap, where faults become a status."""
+"""The solvers under each of JAX's transformations and modes."""
 
+import contextlib
 import itertools
 
 import jax
@@ -11,7 +12,182 @@ from cases import TALL, case, parameter_for, relative_error, solve
 import jaxmc
 from jaxmc import Status
 from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
-from jaxmc._terms.datafits import Squared
+from jaxmc._terms.datafits import Huber, Squared
+
+slow = pytest.mark.slow
+CASE = case(noise=0.3)
+
+
+def error(sol):
+    return jnp.mean((sol.to_dense() - CASE.truth) ** 2)
+
+
+def mixed(mix):
+    return jaxmc.smoothed_weights(jaxmc.marginals(CASE.obs()), mix)
+
+
+def in_scan(f):
+    return lambda x: jax.lax.scan(lambda c, t: (c + f(t * x), None), 0.0, jnp.ones(1))[
+        0
+    ]
+
+
+def in_map(f):
+    return lambda x: jax.lax.map(f, jnp.stack([x]))[0]
+
+
+def in_vmap(f):
+    return lambda x: jax.vmap(f)(jnp.stack([x, 1.1 * x]))[0]
+
+
+def in_cond(f):
+    return lambda x: jax.lax.cond(x > 0, f, lambda x: x, x)
+
+
+def forward(f):
+    return lambda x: jax.jvp(f, (x,), (1.0,))[1]
+
+
+def by_scale(f):
+    """``f``, by way of a first derivative that does not pass through it."""
+    return lambda x: jax.grad(lambda c: in_map(lambda x: c * f(x))(x))(1.0)
+
+
+@contextlib.contextmanager
+def strictest():
+    with (
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.debug_nans(True),
+    ):
+        yield
+
+
+FUNCTIONS = {
+    "penalized": lambda x: error(jaxmc.solve_penalized(CASE.obs(), x, tol=1e-12)),
+    "huber": lambda x: error(
+        jaxmc.solve_penalized(
+            CASE.obs("sparse"), x, offsets=1.0, datafit=Huber(0.5), tol=1e-12
+        )
+    ),
+    "scaled": lambda x: error(jaxmc.solve_scaled(CASE.obs(), 0.06 * x, tol=1e-12)),
+    "bounded": lambda x: error(jaxmc.solve_bounded(CASE.obs(), 4 * x, tol=1e-12)),
+    "rank": lambda x: error(
+        jaxmc.solve_rank(CASE.obs().with_values(CASE.data + x * CASE.truth**2 / 9), 2)
+    ),
+    "lambda_max": lambda x: jaxmc.lambda_max(CASE.obs(), weights=mixed(x / 2)),
+    "path": lambda x: jnp.mean(
+        jaxmc.lambda_path(CASE.obs(), jnp.stack([x, 2 * x]), tol=1e-12).to_dense() ** 2
+    ),
+}
+grad = jax.grad
+# The function, the order of the derivative, and the transformations from the outermost.
+COMPOSITIONS = [
+    ("penalized", 0, [jax.jit, in_scan]),
+    ("penalized", 1, [grad, in_scan, in_vmap]),
+    ("penalized", 2, [jax.hessian, in_map]),
+    ("lambda_max", 2, [grad, grad, in_scan]),
+    *(
+        pytest.param(*composition, marks=slow)
+        for composition in [
+            ("penalized", 1, [grad, by_scale]),
+            ("penalized", 2, [in_scan, jax.hessian]),
+            ("penalized", 2, [grad, grad, in_scan, jax.checkpoint]),
+            ("path", 2, [jax.hessian]),
+            ("huber", 2, [forward, grad, in_scan]),
+            ("scaled", 1, [jax.jit, in_vmap, grad, in_cond]),
+            ("scaled", 2, [forward, grad, in_map]),
+            ("bounded", 2, [grad, in_map, forward]),
+            ("rank", 2, [grad, grad, in_scan]),
+        ]
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "order", "transformations"), COMPOSITIONS)
+def test_compositions_agree_with_finite_differences(name, order, transformations):
+    f, step = FUNCTIONS[name], 2e-3
+    stencil = [[0, 1, 0], [-0.5, 0, 0.5], [1, -2, 1]][order]
+    expected = np.dot(stencil, [f(1 + k * step) for k in (-1, 0, 1)]) / step**order
+    for transform in reversed(transformations):
+        f = transform(f)
+    with strictest():
+        assert f(1.0) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_fit_at_a_fixed_rank_can_leave_jit_under_debug_nans():
+    with strictest():
+        sol = jax.jit(lambda obs: jaxmc.solve_rank(obs, 2))(CASE.obs())
+    assert sol.converged and not sol.gap < np.inf
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=slow)])
+def test_where_sigma_collapses_the_gradient_is_that_of_the_exact_problem(transform):
+    def scaled(lam, mix):
+        options = {"weights": mixed(mix), "check_derivative": True}
+        sol = jaxmc.solve_scaled(CASE.obs(), lam, **options)
+        return error(sol) + sol.objective, sol
+
+    def exact(mix):
+        sol = jaxmc.solve_exact(CASE.obs(), weights=mixed(mix))
+        return error(sol) + 0.01 * sol.objective, sol.objective
+
+    (by_lam, by_mix), sol = transform(grad(scaled, (0, 1), has_aux=True))(0.01, 0.5)
+    expected, nuclear = grad(exact, has_aux=True)(0.5)
+    assert sol.collapsed and sol.derivative_status == jaxmc.DerivativeStatus.EXISTS
+    assert by_lam == pytest.approx(nuclear, rel=1e-6)
+    assert by_mix == pytest.approx(expected, rel=1e-4)
+
+
+@slow
+def test_a_collapse_keeps_its_free_mean_features_and_cells_of_no_weight():
+    rng = np.random.default_rng(0)
+    terms = {
+        "offsets": 2.0,
+        "features": jaxmc.Features(row=rng.normal(size=(24, 2))),
+        "cell_weights": rng.uniform(0.5, 1.5, TALL) * (rng.random(TALL) < 0.95),
+    }
+
+    def f(mix):
+        return error(jaxmc.solve_scaled(CASE.obs(), 0.005, weights=mixed(mix), **terms))
+
+    assert grad(f)(0.5) == pytest.approx((f(0.51) - f(0.49)) / 0.02, rel=1e-2)
+
+
+def test_a_member_that_is_masked_out_leaves_the_gradient_alone():
+    def total(lam, is_masked):
+        def member(steps, sign):
+            sol = jaxmc.solve_penalized(CASE.obs(), sign * lam, max_steps=steps)
+            # The square of an invalid estimate would have a derivative of NaN itself.
+            estimate = jnp.where(sign > 0, sol.left, 0)
+            loss = jnp.sum(estimate**2) + sol.objective
+            return jnp.where(sol.converged | ~is_masked, loss, 0)
+
+        return jax.vmap(member)(jnp.array([2, 999, 999]), jnp.array([1.0, 1, -1])).sum()
+
+    def alone(lam):
+        sol = jaxmc.solve_penalized(CASE.obs(), lam)
+        return jnp.sum(sol.left**2) + sol.objective
+
+    slope = jax.jit(grad(total))
+    assert slope(1.0, True) == pytest.approx(grad(alone)(1.0))
+    assert np.isnan(slope(1.0, False))
+
+
+def test_a_concrete_solve_that_does_not_converge_warns(recwarn):
+    with pytest.warns(RuntimeWarning, match="Raise max_rank") as caught:
+        jaxmc.solve_penalized(CASE.obs(), 0.1, max_rank=1)
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(RuntimeWarning, match="Raise max_steps"):
+        grad(lambda x: error(jaxmc.solve_penalized(CASE.obs(), x, max_steps=1)))(1.0)
+    with pytest.warns(RuntimeWarning, match="Raise max_steps"):
+        jaxmc.solve_rank(CASE.obs(), 2, max_steps=1)
+    assert jaxmc.solve_penalized(CASE.obs(), 1.0).converged and not recwarn
+
+
+def test_a_matrix_is_refused_as_a_start():
+    with pytest.raises(TypeError, match="init must be a Solution"):
+        jaxmc.solve_rank(CASE.obs(), 2, init=CASE.truth)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -151,18 +150,6 @@ def nan_unless(condition: Array, tree: Any) -> Any:
     return jax.tree.map(
         lambda x: x * jnp.where(condition, 1, jnp.nan).astype(x.dtype), tree
     )
-
-
-def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """``lax.cond`` that, under vmap, is skipped unless some member needs it.
-
-    Then it runs for all of them, so give a long loop no steps for the others.
-    """
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda _: (jnp.zeros_like(condition), compute()),
-        (condition, otherwise),
-    )[1]
 
 
 def standard_normal(key: Array, shape: tuple[int, ...], dtype: Any = float) -> Array:

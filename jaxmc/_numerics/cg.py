@@ -10,6 +10,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.loops import while_loop
+from jaxmc._numerics.meshes import varying_cast
 
 T = TypeVar("T")
 
@@ -52,7 +54,7 @@ def conjugate_gradients(
     preconditioned = precondition(rhs)
     square = inner(rhs, preconditioned)
     goal = tol**2 * square
-    x, _, _, square, _ = jax.lax.while_loop(
+    x, _, _, square, _ = while_loop(
         lambda carry: (carry[3] > goal) & (carry[4] < max_steps),
         advance,
         (jax.tree.map(jnp.zeros_like, rhs), rhs, preconditioned, square, 0),
@@ -66,7 +68,7 @@ def linear_solve(matvec: Callable[[T], T], rhs: T, solve: Callable[[T], T]) -> T
     The leaves travel as one vector, since JAX can transpose the solve only if every
     leaf of the right-hand side depends on the tangent.
     """
-    flat, unravel = ravel_pytree(rhs)
+    flat, unravel = ravel_pytree(varying_cast(rhs, lambda: matvec(rhs))(rhs))
 
     def on_flat(function: Callable[[T], T], x: Array) -> Array:
         return ravel_pytree(function(unravel(x)))[0]

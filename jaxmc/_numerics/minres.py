@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide
 from jaxmc._numerics.cg import add, inner
+from jaxmc._numerics.loops import while_loop
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ def minres(
     first, zeros = normalised(rhs), jax.tree.map(jnp.zeros_like, rhs)
     unturned = _Rotation(jnp.ones_like(first.norm), jnp.zeros_like(first.norm), zeros)
     goal = tol * first.norm
-    x = jax.lax.while_loop(
+    x = while_loop(
         lambda carry: (jnp.abs(carry[1]) > goal) & (carry[-1] < max_steps),
         advance,
         (zeros, first.norm, zeros, first, unturned, unturned, 0),

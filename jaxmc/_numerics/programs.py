@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxmc._numerics import xla
+from jaxmc._numerics.meshes import automatically_sharded, varying_axes, varying_over
 from jaxmc._numerics.settings import core_settings
 
 # The room for programs. A small one takes one place, and a solver or its like several.
@@ -89,7 +90,14 @@ def _traced(args: tuple, static: tuple[int, ...]) -> list:
 def _jit(function: Callable, static: tuple[int, ...], options: dict | None) -> Any:
     @functools.wraps(function)
     def copy(*args: Any) -> Any:
-        return function(*args)
+        def of_traced(*traced: Any) -> Any:
+            # Some of JAX's rules fail on a mixture of varying and constant operands.
+            supply = iter(varying_over(varying_axes(traced), traced))
+            return function(
+                *(x if k in static else next(supply) for k, x in enumerate(args))
+            )
+
+        return automatically_sharded(of_traced, *_traced(args, static))
 
     return jax.jit(copy, static_argnums=static, compiler_options=options)
 
@@ -100,7 +108,10 @@ def _is_tiny(leaves: list) -> bool:
 
 
 def _is_top_level(leaves: list) -> bool:
-    """Only such a call may have options. Under `jit`, even a constant is traced."""
-    if any(isinstance(x, jax.core.Tracer) for x in leaves):
-        return False
-    return not isinstance(jax.device_put(np.False_), jax.core.Tracer)
+    """Only such a call may have options."""
+    return not (any(isinstance(x, jax.core.Tracer) for x in leaves) or is_staged())
+
+
+def is_staged() -> bool:
+    """Whether this call is being traced for `jit` or a loop, as a constant then is."""
+    return isinstance(jax.device_put(np.False_), jax.core.Tracer)

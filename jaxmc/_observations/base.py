@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.settings import core_settings
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import concrete, first
 from jaxmc._numerics.programs import program
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.layout import Layout
 
 # Values that span fewer rounding steps get a warning. More would warn of milder losses.

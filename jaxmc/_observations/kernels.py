@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import last_axis_sums, loses_digits
+from jaxmc._numerics.loops import fori_loop, scan
 from jaxmc._observations.tiles import CHUNK, Tiles
 
 # The numbers that the processor takes as one vector.
@@ -72,7 +73,7 @@ def tile_matmul(tiles: Tiles, tiled: Array, thin: Array, size: int) -> Array:
         cut = functools.partial(jax.lax.dynamic_slice_in_dim, axis=-1)
         return add_chunk(total, jax.tree.map(lambda x: cut(x, i * CHUNK, CHUNK), whole))
 
-    return _joined(tiles, jax.lax.fori_loop(0, length // CHUNK, add_next, zeros), size)
+    return _joined(tiles, fori_loop(0, length // CHUNK, add_next, zeros), size)
 
 
 def _accumulators(
@@ -172,4 +173,4 @@ def sample_product(left: Array, right: Array, rows: Array, cols: Array) -> Array
         return sum((lanes[..., i] for i in range(_LANES)), total), None
 
     zero = jnp.zeros(rows.shape, left.dtype)
-    return jax.lax.scan(add_group, zero, (cut(left), cut(right)))[0]
+    return scan(add_group, zero, (cut(left), cut(right)))[0]

@@ -112,11 +112,17 @@ class Pattern:
         return on_each(self.major if is_major else self.minor, tiled, *thin)
 
     def _on_each(self, function: Any, inputs: Any, output: Any) -> Callable[..., Array]:
-        if self.mesh is None:
+        if (mesh := self.mesh) is None:
             return function
-        return jax.shard_map(
-            function, mesh=self.mesh, in_specs=inputs, out_specs=output, check_vma=False
+        spread = jax.shard_map(
+            function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False
         )
+
+        def on_own_mesh(*args: object) -> Array:
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                return spread(*args)
+
+        return on_own_mesh
 
 
 def tile_pattern(

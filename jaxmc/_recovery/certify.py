@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import Code, squared, when
+from jaxmc._numerics.arrays import Code, squared
 from jaxmc._numerics.checks import check_number, concrete, static_rank
+from jaxmc._numerics.loops import when
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations

@@ -7,12 +7,12 @@ over the nuclear norm of its part outside T. Each bound allows for its own round
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared, when
+from jaxmc._numerics.arrays import divide, squared
 from jaxmc._numerics.linalg import eigh
+from jaxmc._numerics.loops import fori_loop, when, while_loop
 from jaxmc._recovery.norms import norm_below_one
 from jaxmc._recovery.tangent import GramBlocks, TangentSpace
 from jaxmc._recovery.uniqueness import correction_bound
@@ -114,7 +114,7 @@ def advance(space: TangentSpace, search: Search, first: Array, last: Array) -> S
 
     # H is the search's multiplier, so that of least squares is dropped.
     iterate = jnp.where(first == 0, obs.restrict(search.iterate), search.iterate)
-    return jax.lax.fori_loop(first, last, step, search._replace(iterate=iterate))
+    return fori_loop(first, last, step, search._replace(iterate=iterate))
 
 
 def bracket(space: TangentSpace, max_steps: Array) -> tuple[Array, Bracket, Array]:
@@ -129,7 +129,7 @@ def bracket(space: TangentSpace, max_steps: Array) -> tuple[Array, Bracket, Arra
         return search._replace(iterate=iterate), bounds, last.astype(first.dtype)
 
     zero = jnp.zeros((), space.basis_error.dtype)
-    search, bounds, steps = jax.lax.while_loop(
+    search, bounds, steps = while_loop(
         lambda carry: carry[1].is_open & (carry[2] < max_steps),
         one_round,
         (start(space), Bracket(zero, zero + jnp.inf, zero), jnp.int32(-1)),

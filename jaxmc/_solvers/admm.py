@@ -13,12 +13,12 @@ block, which one power step at a time keeps on its top singular vectors.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, squared
 from jaxmc._numerics.linalg import thin_svd, whitening
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._observations import Layout
 from jaxmc._observations.weights import at_cells, inverse
 from jaxmc._solvers.objectives import Sensitivity
@@ -76,7 +76,7 @@ def _round(
     tau, rounds = state.tau, state.rounds + 1
     steps = jnp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
     steps = jnp.minimum(max_steps, steps)
-    iterate = jax.lax.fori_loop(
+    iterate = fori_loop(
         0, steps, lambda _, x: _step(problem, x.pair, tau, max_rank), state.iterate
     )
     old, new = state.iterate.pair, iterate.pair

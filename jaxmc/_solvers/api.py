@@ -1,5 +1,7 @@
 """The five solvers, as users call them."""
 
+import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxmc._observations import Observations
@@ -135,7 +137,8 @@ def solve_penalized(
             derivative is NaN. It costs about as much as a gradient.
 
     Returns:
-        A `Solution`. Check its ``converged``; ``message`` says what to do if not.
+        A `Solution`. If it has not converged, a warning says what to do. Under jit and
+        vmap there is none: check ``converged``, and read ``message``.
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.diag(jnp.arange(4.0))), 1.5)
@@ -218,10 +221,11 @@ def solve_rank(
     """Minimise ½‖r‖² over matrices X of at most this rank.
 
     It recovers a matrix from far fewer cells than `solve_exact`, and under noise it
-    does not shrink the estimate. The problem is not convex, so ``gap`` is NaN and
-    ``dual`` is zero. ``converged`` says that the gradient is within ``tol``, and that
-    the residual is either zero or small: X would still be a local minimum if the
-    residual were twice as large. It does not say that the cells determine X.
+    does not shrink the estimate. The problem is not convex, so ``dual`` is zero and
+    ``gap`` is NaN, or inf under `jax.debug_nans`. ``converged`` says that the gradient
+    is within ``tol``, and that the residual is either zero or small: X would still be a
+    local minimum if the residual were twice as large. It does not say that the cells
+    determine X.
 
     Args:
         obs: The observations, on either layout.
@@ -238,6 +242,10 @@ def solve_rank(
         6.0
     """
     problem = checked_problem(obs, FixedRank, 0, None, None)
-    return solve_fixed_rank(
+    sol = solve_fixed_rank(
         problem, rank, tol, max_steps, init, derivative_steps, check_derivative
     )
+    # That mode would take the gap for a fault, once the caller's `jit` returns it.
+    if jax.debug_nans.value:
+        return sol._replace(gap=jnp.full_like(sol.gap, jnp.inf))
+    return sol

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import on_device
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
+from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
 from jaxmc._solvers import fixed_rank, stages
-from jaxmc._solvers.implicit import differentiable, with_derivative_status
+from jaxmc._solvers.implicit import Method, differentiable, with_derivative_status
 from jaxmc._solvers.objectives import Penalized
 from jaxmc._solvers.optimum import DERIVATIVE_STEPS, Accuracy
 from jaxmc._solvers.problem import Problem
@@ -93,8 +95,12 @@ def _with_derivative(
     settings: Any,
     is_checked: bool,
 ) -> Solution:
-    sol = differentiable(solve, widths, False, problem, accuracy, settings)
-    return with_derivative_status(problem, sol, accuracy, widths) if is_checked else sol
+    found = automatically_sharded(solve, *jax.lax.stop_gradient((problem, settings)))
+    if (status := concrete(found.status)) is not None and status != Status.CONVERGED:
+        warn(f"The solve did not converge. {Status(status).message}")
+    given = Method(widths, takes_collapse=True), problem, accuracy
+    sol = differentiable(*given, found)
+    return with_derivative_status(*given, sol) if is_checked else sol
 
 
 @core_settings

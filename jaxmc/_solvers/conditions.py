@@ -224,7 +224,8 @@ class Interpolating(Constrained):
         """Whether matrices of this rank have as many parameters as there are cells."""
         a, b, _ = self.at.point
         rank, lines = a.any(axis=0).sum(), a.any(axis=1).sum() + b.any(axis=1).sum()
-        return self.problem.n_observed <= rank.astype(a.dtype) * (lines - rank)
+        parameters = rank.astype(a.dtype) * (lines - rank)
+        return self.problem.n_observed <= parameters + self.problem.offsets.has_mean
 
 
 def conditions(problem: Problem, point: Point, dual: Array) -> Stationary:

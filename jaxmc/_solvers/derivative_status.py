@@ -35,8 +35,8 @@ _MESSAGES = {
         "solution's own message names the remedy."
     ),
     DerivativeStatus.NOT_SMOOTH: (
-        "The estimate interpolates the data, where this problem is not smooth, so the "
-        "derivative is NaN. Raise lam or delta, or use solve_exact."
+        "This problem is not smooth where lam or delta is zero, so the derivative is "
+        "NaN. Raise it, or use solve_exact."
     ),
     DerivativeStatus.NOT_UNIQUE: (
         "Other estimates fit as well, or nearly, so the derivative is NaN. Observe "

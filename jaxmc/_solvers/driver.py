@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, is_float, select
+from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._solvers import gap
 from jaxmc._solvers.problem import Problem
@@ -110,7 +111,7 @@ def _iterate(
         return _updated(monitor, run, pair, assess(problem, pair), limits)
 
     def attempt(monitor: _Monitor) -> _Monitor:
-        monitor = jax.lax.while_loop(is_short, advance, monitor)
+        monitor = while_loop(is_short, advance, monitor)
         basis = solver.pair(problem, monitor.run.state).basis
         is_last = monitor.status != _RUNNING
         proved = gap.certify(problem, basis, monitor.assessment, limits.tol, is_last)
@@ -133,7 +134,7 @@ def _iterate(
         stalled_rounds=zero,
         status=jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
     )
-    return jax.lax.while_loop(lambda m: m.status == _RUNNING, attempt, first)
+    return while_loop(lambda m: m.status == _RUNNING, attempt, first)
 
 
 def _first_target(limits: Limits) -> Array:
@@ -167,7 +168,7 @@ def _run_to_target(
         progress = progress._replace(steps=jnp.asarray(progress.steps, jnp.int32))
         return _Run(state, progress, run.steps + progress.steps, run.rounds + 1)
 
-    return jax.lax.while_loop(goes_on, take_round, last)
+    return while_loop(goes_on, take_round, last)
 
 
 def _updated(

@@ -19,6 +19,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
 from jaxmc._numerics.cg import add, inner
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._solvers import line_search, rank_update, smooth
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rank_update import Spectrum
@@ -227,7 +228,7 @@ def _descend(
         point = by_column(point, length, 1 + _MOMENTUM, direction)
         return point, estimate, _Conjugacy(direction, preconditioned, square)
 
-    return jax.lax.fori_loop(0, steps, step, (start, estimate, state.conjugacy))
+    return fori_loop(0, steps, step, (start, estimate, state.conjugacy))
 
 
 def _slopes(gradient: Point, *directions: Point) -> list[Array]:

@@ -27,6 +27,7 @@ from jaxmc._numerics.arrays import (
 )
 from jaxmc._numerics.cg import add, conjugate_gradients, inner
 from jaxmc._numerics.linalg import qr
+from jaxmc._numerics.loops import fori_loop, while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Layout, Observations
 from jaxmc._solvers import shrinkage
@@ -100,7 +101,7 @@ def solve(
     count = jnp.sum(cells.observed, dtype=tol.dtype)
     fit = LeastSquares(cells, scale, count / len(row) / len(col), first)
 
-    end = jax.lax.while_loop(
+    end = while_loop(
         lambda state: (state.status == Status.MAX_STEPS) & (state.steps < max_steps),
         lambda state: _step(fit._replace(at=state.at), state, tol, rank),
         _first_state(fit),
@@ -147,7 +148,7 @@ def _power_steps(
         basis, triangle = qr(obs.rmatmul(cells, obs.matmul(cells, carry[0])))
         return basis, jnp.sqrt(jnp.abs(triangle).max())
 
-    return jax.lax.fori_loop(0, count, step, (basis, jnp.zeros((), basis.dtype)))
+    return fori_loop(0, count, step, (basis, jnp.zeros((), basis.dtype)))
 
 
 def _step(fit: LeastSquares, state: _State, tol: Array, rank: int) -> _State:

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, magnitude, root, when
+from jaxmc._numerics.arrays import divide, magnitude, root
 from jaxmc._numerics.cg import conjugate_gradients, inner
+from jaxmc._numerics.loops import when
 from jaxmc._solvers import smooth
 from jaxmc._solvers.gauge import gauge
 from jaxmc._solvers.problem import Problem

@@ -5,104 +5,142 @@ factors θ, so H dθ = −∂g. That needs the solution alone, and neither the s
 steps that led to it. A constraint adds its multiplier to θ, and its equation to g.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, is_float, nan_unless
+from jaxmc._numerics.arrays import cross, divide, is_float, nan_unless, select
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.derivatives import undefined_unless, with_rule
+from jaxmc._numerics.meshes import varying_axes, varying_over
 from jaxmc._numerics.programs import program
-from jaxmc._numerics.settings import core_settings
+from jaxmc._solvers import collapse
 from jaxmc._solvers.conditions import Stationary, Unknowns
 from jaxmc._solvers.derivative_status import DerivativeStatus
+from jaxmc._solvers.objectives import Scaled
 from jaxmc._solvers.optimum import Accuracy, Optimum
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.units import from_standard, standardise
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-@core_settings
+class Method(NamedTuple):
+    """How a derivative is taken. It is static."""
+
+    # The linear system is solved at the first of these that holds the rank.
+    widths: tuple[int, ...]
+    # Whether a system that runs out of steps gives what it has, and not NaN.
+    is_rough: bool = False
+    # Whether a σ̂ that has collapsed has a derivative, for a second system to compile.
+    takes_collapse: bool = False
+
+
 def differentiable(
-    solve: Callable[[Problem, Any], Solution],
-    widths: tuple[int, ...],
-    rough: bool,
-    problem: Problem,
-    accuracy: Accuracy,
-    extra: Any,
+    method: Method, problem: Problem, accuracy: Accuracy, sol: Solution
 ) -> Solution:
-    """``solve(problem, extra)``, with the derivative of the optimum in ``problem``.
+    """Give ``sol`` the derivative of the optimum in ``problem``, and no other."""
+    sol = jax.lax.stop_gradient(sol)
+    method = _narrowed(method, problem, sol)
 
-    The linear system is solved at the first of ``widths`` that holds the rank. If
-    that runs out of steps the derivative is NaN, unless a ``rough`` one will do.
-    """
-    return solve(problem, extra)
+    def tangent(inputs: tuple, tangents: tuple, floats: list[Array]) -> list[Array]:
+        problem, accuracy, sol = inputs
+        at = _with_floats(sol, floats)
+        return _tangent(problem, _floats(tangents[0]), at, accuracy, method)
 
-
-@differentiable.defjvp
-@core_settings
-def _differentiable_jvp(
-    solve: Callable,
-    widths: tuple[int, ...],
-    rough: bool,
-    primals: tuple,
-    tangents: tuple,
-) -> tuple[Solution, Solution]:
-    problem, accuracy, _ = primals
-    sol = differentiable(solve, widths, rough, *primals)
-    d_floats, widths = _floats(tangents[0]), _needed(widths, sol)
-    change = _tangent(problem, d_floats, sol, accuracy, widths, rough)
-    return sol, _with_floats(sol, change, np.zeros((), jax.dtypes.float0))
+    return _with_floats(sol, with_rule(tangent, (problem, accuracy, sol), _floats(sol)))
 
 
 def with_derivative_status(
-    problem: Problem, sol: Solution, accuracy: Accuracy, widths: tuple[int, ...]
+    method: Method, problem: Problem, accuracy: Accuracy, sol: Solution
 ) -> Solution:
     inputs = jax.lax.stop_gradient((problem, sol, accuracy))
-    return sol._replace(derivative_status=_status(*inputs, _needed(widths, sol)))
+    status = _status(*inputs, _narrowed(method, problem, inputs[1]))
+    return sol._replace(derivative_status=status)
 
 
-@program("widths")
+@program("method")
 def _status(
-    problem: Problem, sol: Solution, accuracy: Accuracy, widths: tuple[int, ...]
+    problem: Problem, sol: Solution, accuracy: Accuracy, method: Method
 ) -> Array:
-    return Optimum(problem, sol, accuracy, widths, False).checked_status()
+    status = Optimum(problem, sol, accuracy, method.widths, False).checked_status()
+    if not method.takes_collapse:
+        return status
+    exact = collapse.exact_problem(problem), collapse.exact_solution(problem, sol)
+    in_collapse = Optimum(*exact, accuracy, method.widths[-1:], False).checked_status()
+    return jnp.where(collapse.holds(problem, sol), in_collapse, status)
 
 
-def _needed(widths: tuple[int, ...], sol: Solution) -> tuple[int, ...]:
-    if (rank := concrete(sol.rank)) is None:
-        return widths
-    return (min(width for width in widths if width >= rank),)
+def _narrowed(method: Method, problem: Problem, sol: Solution) -> Method:
+    """Without the systems that the problem, or a concrete solution, does not need."""
+    widths, takes_collapse = method.widths, isinstance(problem.objective, Scaled)
+    if (values := concrete(sol.singular_values)) is not None:
+        widths = (min(width for width in widths if width >= np.sum(values > 0)),)
+        takes_collapse &= bool(concrete(sol.sigma) == 0)
+    return Method(widths, method.is_rough, method.takes_collapse and takes_collapse)
 
 
 def _floats(tree: Any) -> list[Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if is_float(leaf)]
 
 
-def _with_floats(tree: Any, floats: list[Array], other: Any = None) -> Any:
-    """``tree`` with new float leaves, and the rest kept unless ``other`` is given."""
+def _with_floats(tree: Any, floats: list[Array]) -> Any:
     supply = iter(floats)
-    return jax.tree.map(
-        lambda x: next(supply) if is_float(x) else x if other is None else other, tree
-    )
+    return jax.tree.map(lambda x: next(supply) if is_float(x) else x, tree)
 
 
-@program("widths", "rough")
+@program("method")
 def _tangent(
+    problem: Problem,
+    d_floats: list[Array],
+    sol: Solution,
+    accuracy: Accuracy,
+    method: Method,
+) -> list[Array]:
+    """The tangent of the solution's float leaves, for one of the problem's."""
+    change, exists = _smooth_tangent(problem, d_floats, sol, accuracy, *method[:2])
+    if method.takes_collapse:
+        other = _collapsed_tangent(problem, d_floats, sol, accuracy, method.widths[-1:])
+        change, exists = select(collapse.holds(problem, sol), other, (change, exists))
+    return varying_over(varying_axes(sol), list(map(undefined_unless, exists, change)))
+
+
+def _collapsed_tangent(
+    problem: Problem,
+    d_floats: list[Array],
+    sol: Solution,
+    accuracy: Accuracy,
+    widths: tuple[int, ...],
+) -> tuple[list[Array], list[Array]]:
+    """`_smooth_tangent` by way of the exact problem, whose optimum it then is."""
+    floats, exact = _floats(problem), collapse.exact_problem(problem)
+    exact_sol = collapse.exact_solution(problem, sol)
+    _, d_exact = jax.jvp(
+        lambda x: _floats(collapse.exact_problem(_with_floats(problem, x))),
+        (floats,),
+        (d_floats,),
+    )
+    change, exists = _smooth_tangent(exact, d_exact, exact_sol, accuracy, widths, False)
+
+    def scaled(floats: list[Array], of_exact: list[Array]) -> list[Array]:
+        at = _with_floats(problem, floats), _with_floats(exact_sol, of_exact)
+        return _floats(collapse.scaled_solution(*at))
+
+    return jax.jvp(scaled, (floats, _floats(exact_sol)), (d_floats, change))[1], exists
+
+
+def _smooth_tangent(
     problem: Problem,
     d_floats: list[Array],
     sol: Solution,
     accuracy: Accuracy,
     widths: tuple[int, ...],
     rough: bool,
-) -> list[Array]:
-    """The tangent of the solution's float leaves, for one of the problem's."""
+) -> tuple[list[Array], list[Array]]:
+    """The tangent of each float leaf of the solution, and whether it exists."""
     system = Optimum(problem, sol, accuracy, widths, rough).conditions
     # A second derivative passes through the system, and never through its solver.
     optimum = Optimum(*jax.lax.stop_gradient((problem, sol, accuracy)), widths, rough)
@@ -117,6 +155,13 @@ def _tangent(
         result = from_standard(result, problem.objective, optimum.units)
         return result._replace(steps=None, status=None)
 
+    # Under a constraint the objective has a slope wherever there is a dual point.
+    exists = has_slope = status == DerivativeStatus.EXISTS
+    if problem.objective.is_constrained:
+        has_slope = status != DerivativeStatus.NOT_CONVERGED
+    # Without one, the system may hold NaN. The tangents then go round it.
+    detour = sum(x.sum() for x in d_floats)
+    d_floats = [jnp.where(has_slope, x, 0) for x in d_floats]
     # The values are the first float leaf.
     d_values = _if_unique(optimum, d_floats[0], transposed_only=True)
     _, rhs = jax.jvp(
@@ -124,14 +169,12 @@ def _tangent(
     )
     change = linear_solve(system.matvec, rhs, optimum.solve)
     _, result = jax.jvp(outputs, (floats, system.at), (d_floats, change))
-    # Under a constraint the objective has a slope wherever there is a dual point.
-    has_slope = status == DerivativeStatus.EXISTS
-    if problem.objective.is_constrained:
-        has_slope = status != DerivativeStatus.NOT_CONVERGED
-    slope = nan_unless(has_slope, result.objective)
-    result = nan_unless(status == DerivativeStatus.EXISTS, result)
-    dual = _if_unique(optimum, result.dual, transposed_only=False)
-    return _floats(result._replace(objective=slope, dual=dual))
+    result = result._replace(
+        dual=_if_unique(optimum, result.dual, transposed_only=False)
+    )
+    flags = jax.tree.map(lambda _: exists, result)._replace(objective=has_slope)
+    changes = [jnp.where(has_slope, x, detour) for x in _floats(result)]
+    return changes, jax.tree.leaves(flags)
 
 
 def _if_unique(optimum: Optimum, cells: Array, transposed_only: bool) -> Array:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.loops import fori_loop
 
 
 class LineBlocks(NamedTuple):
@@ -63,4 +63,4 @@ def _inverses(blocks: Array) -> Array:
         rest = jnp.where(is_pivot[:, None] | is_pivot, 0, x)
         return rest - row[:, :, None] * row[:, None, :] / pivot
 
-    return -jax.lax.fori_loop(0, blocks.shape[1], eliminate, blocks)
+    return -fori_loop(0, blocks.shape[1], eliminate, blocks)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, totals
 from jaxmc._numerics.cg import add, inner
+from jaxmc._numerics.loops import while_loop
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.smooth import Point, inner_products
 
@@ -85,7 +85,7 @@ def backtrack(problem: Problem, value: Callable[[Array], Array], step: Array) ->
         return step
     allowed = value(0 * step) * (1 + 16 * jnp.finfo(step.dtype).eps)
     least = step * 2.0**-_MAX_HALVINGS
-    return jax.lax.while_loop(
+    return while_loop(
         lambda t: ~(value(t) <= allowed) & (t > least), lambda t: t / 2, step
     )
 

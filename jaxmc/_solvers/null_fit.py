@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.cg import add, inner
+from jaxmc._numerics.loops import fori_loop, while_loop
 from jaxmc._solvers.line_search import backtrack
 from jaxmc._solvers.problem import Problem
 
@@ -31,7 +32,7 @@ def offsets_alone(problem: Problem, valid: Array) -> tuple[Any, Array]:
         x = newton_step(0, x)
     else:
         # From the optimum, two steps have its first and second derivatives.
-        x = jax.lax.fori_loop(0, 2, newton_step, x)
+        x = fori_loop(0, 2, newton_step, x)
     return x, _estimate(problem, x)
 
 
@@ -57,6 +58,6 @@ def _minimiser(problem: Problem, start: Any, valid: Array) -> Any:
         is_far = inner(gradient, newton) > jnp.finfo(one.dtype).eps * loss(x)
         return add(x, -length, newton), is_far, count + 1
 
-    return jax.lax.while_loop(
+    return while_loop(
         lambda carry: carry[1] & (carry[2] < _MAX_NEWTON_STEPS), step, (start, valid, 0)
     )[0]

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import nan_unless, when
+from jaxmc._numerics.arrays import nan_unless
+from jaxmc._numerics.loops import when
 from jaxmc._solvers.conditions import Limits, Unknowns, conditions
 from jaxmc._solvers.derivative_status import DerivativeStatus
 from jaxmc._solvers.objectives import Exact, FixedRank

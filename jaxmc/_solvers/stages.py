@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmc._numerics.arrays import when
 from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.loops import when
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations
 from jaxmc._solvers import driver

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, fixed_noise, squared
 from jaxmc._numerics.linalg import qr
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._observations import Observations
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
@@ -58,7 +58,7 @@ def first_pair(
         return qr(jnp.where(is_active, b, image))[0]
 
     noise = fixed_noise(b.shape, b.dtype)
-    basis = jax.lax.fori_loop(0, power_steps, power_step, noise)
+    basis = fori_loop(0, power_steps, power_step, noise)
     norm = penalty.dual_norm_on(obs, dual, basis)
     multiplier = dual * divide(1, norm)
     left = a @ (b.T @ basis) * is_active

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import cross, fixed_noise
 from jaxmc._numerics.linalg import qr
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import pytree
 from jaxmc._observations import Layout
@@ -223,5 +224,5 @@ def _sketch(
         return qr(rmatmul(matmul(basis / lengths)) / lengths)[0]
 
     noise = fixed_noise((len(squares), min(len(squares), _SKETCH_RANK)), squares.dtype)
-    basis = jax.lax.fori_loop(0, _POWER_STEPS, step, noise)
+    basis = fori_loop(0, _POWER_STEPS, step, noise)
     return Sketch(matmul(basis / lengths), basis * lengths, basis / lengths)

@@ -22,7 +22,9 @@ from jaxmc._numerics.arrays import (
     squared,
 )
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
+from jaxmc._numerics.derivatives import with_rule
 from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
+from jaxmc._numerics.loops import scan, while_loop
 from jaxmc._numerics.settings import core_settings
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
@@ -77,8 +79,12 @@ def _norm_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return jax.jvp(lambda obs, x: norm(obs.matmul(x, vector)), primals, tangents)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _top_vector(n: int, obs: Products, cells: Array) -> Array:
+    vector = _lanczos(n, *jax.lax.stop_gradient((obs, cells)))
+    return with_rule(_vector_tangent, (obs, cells), vector)
+
+
+def _lanczos(n: int, obs: Products, cells: Array) -> Array:
     eps = jnp.finfo(cells.dtype).eps
     size = min(n, _KRYLOV_SIZE)
 
@@ -95,7 +101,7 @@ def _top_vector(n: int, obs: Products, cells: Array) -> Array:
     def restart(carry: tuple) -> tuple:
         vector, value, _, count = carry
         empty = jnp.zeros((size, n), cells.dtype)
-        (basis, _), images = jax.lax.scan(extend, (empty, vector), jnp.arange(size))
+        (basis, _), images = scan(extend, (empty, vector), jnp.arange(size))
         values, vectors = eigh(basis @ images.T)
         best = vectors[:, -1] @ basis
         return divide(best, jnp.linalg.norm(best)), values[-1], value, count + 1
@@ -106,13 +112,11 @@ def _top_vector(n: int, obs: Products, cells: Array) -> Array:
 
     start, zero = fixed_noise((n,), cells.dtype), jnp.zeros((), cells.dtype)
     first = (start / jnp.linalg.norm(start), zero, zero - 1, 0)
-    return jax.lax.while_loop(is_rising, restart, first)[0]
+    return while_loop(is_rising, restart, first)[0]
 
 
-@_top_vector.defjvp
-@core_settings
-def _top_vector_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    vector, (obs, cells) = _top_vector(n, *primals), primals
+def _vector_tangent(primals: tuple, tangents: tuple, vector: Array) -> Array:
+    obs, cells = primals
     image, change = jax.jvp(
         lambda obs, x: _gram_product(obs, x, vector[:, None])[:, 0], primals, tangents
     )
@@ -126,7 +130,7 @@ def _top_vector_jvp(n: int, primals: tuple, tangents: tuple) -> tuple[Array, Arr
         x, solved = conjugate_gradients(shifted, rhs, lambda x: x, tol, _LANCZOS_STEPS)
         return jnp.where(solved, x, jnp.nan)
 
-    return vector, linear_solve(shifted, change - vector * (vector @ change), solve)
+    return linear_solve(shifted, change - vector * (vector @ change), solve)
 
 
 def thin_norm(thin: Array) -> Array:
@@ -169,7 +173,7 @@ def upper_bound(
         return margin, level, proved | is_last
 
     start = (jnp.maximum(margin, rounding), guess, jnp.array(False))
-    _, level, _ = jax.lax.while_loop(lambda carry: ~carry[2], try_level, start)
+    _, level, _ = while_loop(lambda carry: ~carry[2], try_level, start)
     return level * (1 + rounding)
 
 
@@ -242,4 +246,4 @@ def is_below(
 
     zero = jnp.zeros((), start.dtype)
     first = (divide(start, jnp.linalg.norm(start)), 0 * start, zero, zero + 1, zero, 0)
-    return jax.lax.while_loop(is_open, advance, first)[3] >= threshold
+    return while_loop(is_open, advance, first)[3] >= threshold

@@ -11,7 +11,7 @@ from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
-from jaxmc._solvers.implicit import differentiable
+from jaxmc._solvers.implicit import Method, differentiable
 from jaxmc._solvers.optimum import Accuracy
 from jaxmc._solvers.solution import Solution
 from jaxmc._tuning.host import Compiled
@@ -83,7 +83,7 @@ def _evaluate(
                 raise ValueError(
                     "SURE and GCV hold for the squared loss only. Leave criterion out."
                 )
-            return differentiable(lambda _, x: x, widths, False, problem, accuracy, sol)
+            return differentiable(Method(widths), problem, accuracy, sol)
 
         risk = risk_along(signs, solve, obs, sigma)
         square = risk.gcv if risk.sure is None else risk.sure + sigma**2

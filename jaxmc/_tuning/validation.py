@@ -12,7 +12,7 @@ from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._solvers.api import solve_penalized, solve_scaled
 from jaxmc._solvers.calls import Ridge, checked_problem
-from jaxmc._solvers.implicit import differentiable
+from jaxmc._solvers.implicit import Method, differentiable
 from jaxmc._solvers.objectives import Penalized, Scaled
 from jaxmc._solvers.optimum import Accuracy
 from jaxmc._solvers.problem import Problem
@@ -177,8 +177,6 @@ def loss_at_optimum(
 ) -> Array:
     """`validation_loss`, with a rough derivative, from a solution already at hand."""
     problem, weights = problem_with(values, train, scaled, terms)
-    widths = (sol.left.shape[1],)
-    sol = differentiable(
-        lambda _, known: known, widths, True, problem, Accuracy(tol), sol
-    )
+    method = Method(widths=(sol.left.shape[1],), is_rough=True)
+    sol = differentiable(method, problem, Accuracy(tol), sol)
     return held_out_loss(sol, held_out, loss, problem.datafit, weights)
