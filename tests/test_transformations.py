@@ -27,9 +27,10 @@ def mixed(mix):
 
 
 def in_scan(f):
-    return lambda x: jax.lax.scan(lambda c, t: (c + f(t * x), None), 0.0, jnp.ones(1))[
-        0
-    ]
+    def scanned(x):
+        return jax.lax.scan(lambda c, t: (c + f(t * x), None), 0.0, jnp.ones(1))[0]
+
+    return scanned
 
 
 def in_map(f):

@@ -1,8 +1,10 @@
 """Rules for derivatives that hold under every transformation.
 
-When JAX differentiates a scan, it drops the custom rules that are left inside, so a
-further derivative would be wrong. It does keep those inside a linear solve, which is
-also its one operation that takes a transpose of one's own under vmap.
+A rule cannot rely on custom rules inside it: JAX drops them in a differentiated scan,
+and wherever they take a tangent in reverse mode. But it keeps those in the matrix of a
+`jax.lax.custom_linear_solve`, and evaluates that matrix only to differentiate it. That
+is also its one operation that takes a transpose of one's own under vmap. So each part
+here is such a solve, with a matrix that merely swaps or keeps its vectors.
 """
 
 from collections.abc import Callable
@@ -50,33 +52,38 @@ def with_rule(tangent: Callable[[X, X, T], T], inputs: X, value: T) -> T:
 
 
 def with_derivatives_of(compute: Callable[[], T], value: T) -> T:
-    """Give a constant that equals ``compute()`` the derivatives of that."""
+    """Give a constant that equals ``compute()`` the derivatives of that.
 
-    @core_settings
-    def shear(pair: tuple[T, Array]) -> tuple[T, Array]:
-        tree, one = pair
-        moved = jax.tree.map(lambda x, a, b: x + one * (a - b), tree, value, compute())
-        return moved, one
-
-    one = jnp.ones((), jax.tree.leaves(value)[0].dtype)
-    return undo_identity(shear, (value, one))[0]
-
-
-def undo_identity(linear: Callable[[T], T], tree: T) -> T:
-    """Invert a linear map that is the identity here, though not nearby.
-
-    That takes no work: the map is evaluated only if the result is differentiated.
+    It solves [[value − compute(), 1], [1, 0]] (a, b) = (value, 1) for b.
     """
-    # As one vector, since JAX cannot transpose a solve with some constant leaves.
-    flat, unravel = ravel_pytree(tree)
-    return unravel(
-        jax.lax.custom_linear_solve(
-            lambda x: ravel_pytree(linear(unravel(x)))[0],
-            flat,
-            solve=lambda _, x: x,
-            transpose_solve=lambda _, x: x,
-        )
-    )
+    flat, unravel = ravel_pytree(value)
+
+    def product(pair: Array) -> Array:
+        a, b = pair
+        return jnp.stack([(flat - ravel_pytree(compute())[0]) * a + b, a])
+
+    return unravel(_second_unknown(product, flat, jnp.ones_like(flat)))
+
+
+def solve_identity(linear: Callable[[X, T], T], point: X, rhs: T) -> T:
+    """Solve ``linear(point, x) = rhs``, where that map A is the identity at this point.
+
+    The result is ``rhs``, with derivatives that follow the change of A with the point.
+    It solves [[0, A], [Aᵀ, 0]] (a, x) = (rhs, 0), and traces A only for a derivative.
+    """
+    flat, unravel = ravel_pytree(rhs)
+
+    def product(point: X, pair: Array) -> Array:
+        def on_vector(x: Array) -> Array:
+            return ravel_pytree(linear(point, unravel(x)))[0]
+
+        a, x = pair
+        return jnp.stack([on_vector(x), *jax.linear_transpose(on_vector, x)(a)])
+
+    deferred = jax.custom_jvp(lambda _, pair: _swapped(pair))
+    deferred.defjvp(core_settings(lambda *both: jax.jvp(product, *both)))
+    zeros = jnp.zeros_like(flat)
+    return unravel(_second_unknown(lambda pair: deferred(point, pair), flat, zeros))
 
 
 def undefined_unless(exists: Array, tangent: Array) -> Array:
@@ -90,3 +97,14 @@ def undefined_unless(exists: Array, tangent: Array) -> Array:
         solve=lambda _, x: jnp.where(exists, x, jnp.nan),
         transpose_solve=lambda _, x: jnp.where(exists | (x == 0), x, jnp.nan),
     )
+
+
+def _second_unknown(product: Callable[[Array], Array], *sides: Array) -> Array:
+    # One array, since JAX cannot transpose a solve of which some sides are constants.
+    return jax.lax.custom_linear_solve(
+        product, jnp.stack(sides), lambda _, pair: _swapped(pair), symmetric=True
+    )[1]
+
+
+def _swapped(pair: Array) -> Array:
+    return jnp.stack([pair[1], pair[0]])

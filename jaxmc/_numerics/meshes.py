@@ -52,7 +52,7 @@ def varying_over(axes: frozenset[str], tree: T) -> T:
         missing = tuple(axes - varying_axes(x))
         if hasattr(jax.lax, "pcast"):  # from JAX 0.8.2
             return jax.lax.pcast(x, missing, to="varying") if missing else x
-        return jax.lax.pvary(x, missing)
+        return jax.lax.pvary(x, missing)  # type: ignore[attr-defined]
 
     return jax.tree.map(cast, tree) if axes else tree
 

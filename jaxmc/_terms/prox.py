@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide, nan_unless, on_device
 from jaxmc._numerics.checks import check_number, check_vector, concrete
-from jaxmc._numerics.higher_order import solve_identity, with_derivatives_of
+from jaxmc._numerics.derivatives import solve_identity, with_derivatives_of
 from jaxmc._numerics.linalg import thin_svd
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
