@@ -122,7 +122,8 @@ def test_a_fit_at_a_fixed_rank_can_leave_jit_under_debug_nans():
     assert sol.converged and not sol.gap < np.inf
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=slow)])
+@slow
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_where_sigma_collapses_the_gradient_is_that_of_the_exact_problem(transform):
     def scaled(lam, mix):
         options = {"weights": mixed(mix), "check_derivative": True}
@@ -136,8 +137,8 @@ def test_where_sigma_collapses_the_gradient_is_that_of_the_exact_problem(transfo
     (by_lam, by_mix), sol = transform(grad(scaled, (0, 1), has_aux=True))(0.01, 0.5)
     expected, nuclear = grad(exact, has_aux=True)(0.5)
     assert sol.collapsed and sol.derivative_status == jaxmc.DerivativeStatus.EXISTS
-    assert by_lam == pytest.approx(nuclear, rel=1e-6)
-    assert by_mix == pytest.approx(expected, rel=1e-4)
+    assert by_lam == pytest.approx(float(nuclear), rel=1e-6)
+    assert by_mix == pytest.approx(float(expected), rel=1e-4)
 
 
 @slow
@@ -152,7 +153,7 @@ def test_a_collapse_keeps_its_free_mean_features_and_cells_of_no_weight():
     def f(mix):
         return error(jaxmc.solve_scaled(CASE.obs(), 0.005, weights=mixed(mix), **terms))
 
-    assert grad(f)(0.5) == pytest.approx((f(0.51) - f(0.49)) / 0.02, rel=1e-2)
+    assert grad(f)(0.5) == pytest.approx(float(f(0.51) - f(0.49)) / 0.02, rel=1e-2)
 
 
 def test_a_member_that_is_masked_out_leaves_the_gradient_alone():
@@ -171,7 +172,7 @@ def test_a_member_that_is_masked_out_leaves_the_gradient_alone():
         return jnp.sum(sol.left**2) + sol.objective
 
     slope = jax.jit(grad(total))
-    assert slope(1.0, True) == pytest.approx(grad(alone)(1.0))
+    assert slope(1.0, True) == pytest.approx(float(grad(alone)(1.0)))
     assert np.isnan(slope(1.0, False))
 
 

@@ -1,7 +1,5 @@
 """The five solvers, as users call them."""
 
-import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxmc._observations import Observations
@@ -242,10 +240,6 @@ def solve_rank(
         6.0
     """
     problem = checked_problem(obs, FixedRank, 0, None, None)
-    sol = solve_fixed_rank(
+    return solve_fixed_rank(
         problem, rank, tol, max_steps, init, derivative_steps, check_derivative
     )
-    # That mode would take the gap for a fault, once the caller's `jit` returns it.
-    if jax.debug_nans.value:
-        return sol._replace(gap=jnp.full_like(sol.gap, jnp.inf))
-    return sol

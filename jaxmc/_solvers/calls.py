@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -77,8 +78,16 @@ def solve_fixed_rank(
     tol = fixed_rank.default_tol(dtype) if tol is None else tol
     accuracy = _accuracy(tol, derivative_steps, dtype)
     start = fixed_rank.start(obs, rank, _checked_start(init, obs))
+
+    def solve(problem: Problem, settings: tuple) -> Solution:
+        sol = fixed_rank.solve(problem.obs, *settings, rank)
+        # That mode would take a gap of NaN for a fault, once it leaves a program.
+        return (
+            sol._replace(gap=np.array(np.inf, dtype)) if jax.debug_nans.value else sol
+        )
+
     return _with_derivative(
-        lambda problem, settings: fixed_rank.solve(problem.obs, *settings, rank),
+        solve,
         (rank,),
         problem,
         accuracy,
@@ -97,7 +106,7 @@ def _with_derivative(
 ) -> Solution:
     found = automatically_sharded(solve, *jax.lax.stop_gradient((problem, settings)))
     if (status := concrete(found.status)) is not None and status != Status.CONVERGED:
-        warn(f"The solve did not converge. {Status(status).message}")
+        warn(f"The solve did not converge. {Status(int(status)).message}")
     given = Method(widths, takes_collapse=True), problem, accuracy
     sol = differentiable(*given, found)
     return with_derivative_status(*given, sol) if is_checked else sol
