@@ -1,4 +1,4 @@
-"""The four problems in cvxpy, and their objectives from full SVDs in NumPy."""
+"""The four problems in cvxpy."""
 
 import cvxpy as cp
 import numpy as np
@@ -30,42 +30,3 @@ def optimum(kind, c, parameter, ridge=None, solver="SCS"):
     problem.solve(solver=solver, **options)
     assert problem.status == "optimal"
     return problem.value, estimate.value
-
-
-def primal_value(kind, c, parameter, sol, ridge=None):
-    """The objective; for exact and bounded, at the point moved to feasibility."""
-    x = np.asarray(sol.left, float) @ np.asarray(sol.right, float).T
-    a, b = np.asarray(sol.row_offsets, float), np.asarray(sol.col_offsets, float)
-    r = c.mask * (c.data - x - float(sol.mean) - a[:, None] - b)
-    square = np.sum(r**2) + (0 if ridge is None else np.dot(ridge, [a @ a, b @ b]))
-    if kind in ("exact", "bounded") and square > 0:
-        x = x + r * max(1 - (parameter or 0) / np.sqrt(square), 0)
-    nuclear = np.linalg.norm(np.outer(*c.weights) * x, "nuc")
-    if kind == "penalized":
-        return square / 2 + parameter * nuclear
-    if kind == "scaled":
-        return 2 * np.sqrt(square / c.mask.sum()) + parameter * nuclear
-    return nuclear
-
-
-def dual_value(kind, c, parameter, sol, ridge=None):
-    """The dual objective at ``sol.dual``, which must be feasible as it stands."""
-    y = c.scatter(sol.dual)
-    slack = 1 + 16 * np.finfo(sol.dual.dtype).eps
-    limit = parameter if kind in ("penalized", "scaled") else 1
-    assert np.linalg.norm(y / np.outer(*c.weights), 2) <= limit * slack
-    square = np.sum(y**2)
-    if ridge is not None:
-        assert abs(y.sum()) <= (slack - 1) * np.abs(y).sum()
-        square += np.sum(y.sum(1) ** 2) / ridge[0] + np.sum(y.sum(0) ** 2) / ridge[1]
-    value = np.sum(y * c.data)
-    if kind == "scaled":
-        assert np.sqrt(square) <= 2 / np.sqrt(c.mask.sum()) * slack
-    if kind == "bounded":
-        return value - parameter * np.sqrt(square)
-    return value - square / 2 if kind == "penalized" else value
-
-
-def true_gap(kind, c, parameter, sol, ridge=None):
-    primal = primal_value(kind, c, parameter, sol, ridge)
-    return (primal - dual_value(kind, c, parameter, sol, ridge)) / primal

@@ -16,7 +16,8 @@ from cases import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import optimum, primal_value, true_gap
+from oracle import optimum
+from weak_duality import primal_value, true_gap
 
 import jaxmc
 from jaxmc import Status

@@ -82,9 +82,9 @@ def solve_fixed_rank(
     def solve(problem: Problem, settings: tuple) -> Solution:
         sol = fixed_rank.solve(problem.obs, *settings, rank)
         # That mode would take a gap of NaN for a fault, once it leaves a program.
-        return (
-            sol._replace(gap=np.array(np.inf, dtype)) if jax.debug_nans.value else sol
-        )
+        if jax.debug_nans.value:
+            return sol._replace(gap=np.array(np.inf, dtype))
+        return sol
 
     return _with_derivative(
         solve,
