@@ -1,11 +1,11 @@
 """Bounding a certificate's spectral norm without an eigendecomposition."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, fixed_noise, squared
 from jaxmc._numerics.linalg import eigh, is_definite
+from jaxmc._numerics.loops import scan, while_loop
 
 # Up to this side, an eigendecomposition costs less than an estimate and its proof.
 _MAX_EXACT_SIDE = 64
@@ -39,7 +39,7 @@ def norm_below_one(gram: Array, terms: int) -> Array:
         share = 2 * carry[0]
         return share, is_refused(share)
 
-    share, is_unproved = jax.lax.while_loop(
+    share, is_unproved = while_loop(
         lambda carry: carry[1] & (carry[0] < 0.5) & (estimate < 1),
         try_next,
         (jnp.asarray(_FIRST_SHARE / 2, gram.dtype), jnp.array(True)),
@@ -48,7 +48,7 @@ def norm_below_one(gram: Array, terms: int) -> Array:
 
 
 def _largest_ritz_value(gram: Array) -> Array:
-    def step(carry: tuple, _: None) -> tuple[tuple, tuple[Array, Array]]:
+    def step(carry: tuple, _: Array) -> tuple[tuple, tuple[Array, Array]]:
         vector, last_vector, last_beta = carry
         image = gram @ vector - last_beta * last_vector
         alpha = image @ vector
@@ -58,6 +58,6 @@ def _largest_ritz_value(gram: Array) -> Array:
 
     start = fixed_noise((len(gram),), gram.dtype, seed=3)
     first = (start / jnp.linalg.norm(start), 0 * start, jnp.zeros((), gram.dtype))
-    alphas, betas = jax.lax.scan(step, first, length=_LANCZOS_STEPS)[1]
+    alphas, betas = scan(step, first, jnp.arange(_LANCZOS_STEPS))[1]
     beside = jnp.diag(betas[:-1], 1)
     return eigh(jnp.diag(alphas) + beside + beside.T)[0][-1]

@@ -6,13 +6,13 @@ one for each column. With those whitened, its matrix is [[I, S], [Sᵀ, I]].
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, fixed_noise, squared
 from jaxmc._numerics.cg import conjugate_gradients
 from jaxmc._numerics.linalg import qr, thin_svd
+from jaxmc._numerics.loops import scan
 from jaxmc._observations import Observations
 
 # More steps serve nearly singular patterns, and cost time on singular ones. Stopping
@@ -155,7 +155,7 @@ def _inverse_factors(blocks: Array) -> Array:
         return jnp.where(is_pivot, 0, x) - update, row[k]
 
     # With the blocks on the last axis, each operation runs over all of them.
-    x, pivots = jax.lax.scan(eliminate, blocks.transpose(1, 2, 0), index)
+    x, pivots = scan(eliminate, blocks.transpose(1, 2, 0), index)
     is_below, is_diagonal = index[:, None] > index, index[:, None] == index
     unit = jnp.where(is_below[..., None], x, is_diagonal[..., None].astype(x.dtype))
     return (unit / jnp.sqrt(pivots)[:, None]).transpose(2, 0, 1)

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
 from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._numerics.loops import scan
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, marginals, normalised
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
@@ -105,7 +106,7 @@ def _multinomial(key: Array, p: Array, total: Array) -> Array:
 
     counts = jnp.zeros(size, p.dtype).at[0].set(total)
     steps = (jax.random.split(key, levels), table.reshape(levels, half).astype(p.dtype))
-    return jax.lax.scan(halve, counts, steps)[0][: p.size]
+    return scan(halve, counts, steps)[0][: p.size]
 
 
 def two_stage(

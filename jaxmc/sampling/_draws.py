@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import marginals
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
@@ -66,7 +67,7 @@ def _draw_counts(
         is_drawn = (first <= numbers) & (numbers < total)
         return counts.at[i, j].add(is_drawn.astype(jnp.int32))
 
-    return jax.lax.fori_loop(first // block, -(-total // block), add_block, counts)
+    return fori_loop(first // block, -(-total // block), add_block, counts)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import fixed_noise, magnitude
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.linalg import qr, thin_svd
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.dense import DenseObservations, checked_matrix
@@ -124,7 +125,7 @@ def _estimated_scores(obs: Observations, rank: int) -> tuple[Array, Array]:
         return qr(obs.matmul(cells, obs.rmatmul(cells, u)))[0]
 
     start = fixed_noise((obs.shape[0], width), cells.dtype, seed=4)
-    u = jax.lax.fori_loop(0, _PASSES, iterate, start)
+    u = fori_loop(0, _PASSES, iterate, start)
     v, _, rotation = thin_svd(obs.rmatmul(cells, u))
     row, col = (
         len(side) * jnp.mean(side[:, :rank] ** 2, axis=1) + _FLOOR
