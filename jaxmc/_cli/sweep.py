@@ -4,14 +4,17 @@ import argparse
 import functools
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from jaxmc._cli.interruption import leaving_threads
 from jaxmc._cli.streams import say
 from jaxmc._host.atomic import replacing
 from jaxmc._sweeps.builtin import BUILT_IN
+from jaxmc._sweeps.parts import Plugin, Value
+
+T = TypeVar("T")
 
 _PLOTS = {
     "recovery": "recovery_curves",
@@ -28,7 +31,7 @@ _DEFAULTS = {
 _UNPRINTED = ["low", "high", "invalid", "margin", "steps"]
 
 
-def add_to(commands: Any) -> None:
+def add_to(commands: argparse._SubParsersAction) -> None:
     summary = "compare methods, weightings and samplers on random recovery trials"
     parser = commands.add_parser(
         "sweep", help=summary, description=summary, allow_abbrev=False
@@ -118,14 +121,15 @@ def run(args: argparse.Namespace) -> None:
             table, trials = sweeps.locate(*grid, precision=args.precision, **options)
     if not args.quiet:
         alike = [x for x in ("method", "sampler") if table[x].nunique() == 1]
-        style: Any = {"index": False, "float_format": "{:.4g}".format, "na_rep": ""}
-        say(table.drop(columns=alike).to_string(**style), sys.stdout)
+        table = table.drop(columns=alike)
+        text = table.to_string(index=False, float_format="{:.4g}".format, na_rep="")
+        say(text, sys.stdout)
     for name in args.plot:
         with replacing(args.output / f"{name}.png") as draft:
             getattr(plots, _PLOTS[name])(trials).savefig(draft)
 
 
-def _plugin(text: str, read: Callable[[str], dict[str, Any]]) -> Any:
+def _plugin(text: str, read: Callable[[str], dict[str, object]]) -> Plugin:
     """The name of a built-in, or the function that FILE.py:FUNCTION names."""
     path, colon, name = text.rpartition(":")
     if not colon:
@@ -135,8 +139,8 @@ def _plugin(text: str, read: Callable[[str], dict[str, Any]]) -> Any:
     return {name: function}
 
 
-def _list(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
-    def parse_all(text: str) -> list[Any]:
+def _list(parse: Callable[[str], T]) -> Callable[[str], list[T]]:
+    def parse_all(text: str) -> list[T]:
         try:
             return [parse(x.strip()) for x in text.strip(", ").split(",")]
         except ValueError:
@@ -156,7 +160,7 @@ def _plot(text: str) -> str:
     return text.lower()
 
 
-def _parameter(text: str) -> tuple[str, list[Any]]:
+def _parameter(text: str) -> tuple[str, Sequence[Value]]:
     name, _, values = text.partition("=")
     if not values.strip(", "):
         raise argparse.ArgumentTypeError(f"write NAME=VALUES, not {text!r}")

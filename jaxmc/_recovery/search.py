@@ -5,7 +5,7 @@ above. Any H that is zero on the observed cells bounds it from below, by −⟨U
 over the nuclear norm of its part outside T. Each bound allows for its own rounding.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -30,6 +30,8 @@ _STEP_SIZE = 0.1
 _STEP_TOL = 1e-2
 # The same before the bounds are evaluated, where the residual comes off the margin.
 _CHECK_TOL = 1e-7
+
+Count = TypeVar("Count", int, Array)
 
 
 class Search(NamedTuple):
@@ -91,7 +93,7 @@ def start(space: TangentSpace) -> Search:
     return Search(polar, jnp.zeros_like(polar), basis)
 
 
-def interval(steps: Any) -> Any:
+def interval(steps: Count) -> Count:
     """How many steps to take before the next evaluation, after this many."""
     return _CHECK_INTERVAL * (1 + (steps >= _LONG_SEARCH))
 

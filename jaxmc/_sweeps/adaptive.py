@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,16 @@ from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._sweeps import folder as disk
 from jaxmc._sweeps.batch import Row
 from jaxmc._sweeps.columns import curve_axes
-from jaxmc._sweeps.grid import Rival, Setting, Shape, coordinates, make_grid
+from jaxmc._sweeps.grid import (
+    GridOptions,
+    Rival,
+    Setting,
+    Shape,
+    coordinates,
+    make_grid,
+)
 from jaxmc._sweeps.logistic import Posterior
-from jaxmc._sweeps.runner import Runner
+from jaxmc._sweeps.runner import Execution, Runner
 
 # Each round tries the rates that have these chances of recovery. Further apart they
 # tell the curve's width better, and its centre worse, the more so if it is skewed.
@@ -59,7 +66,7 @@ def locate(
     workers: int | None = None,
     progress: bool = False,
     dtype: DTypeLike | None = None,
-    **options: Any,
+    **options: Unpack[GridOptions],
 ) -> Located:
     """Find the rate at which half of the trials are recovered, with an interval.
 
@@ -84,10 +91,9 @@ def locate(
     grid = grid._replace(rates=[grid.rates[0], grid.rates[-1]])
     check_number("precision", precision, positive=True, at_most=1)
     total = static_count("trials", trials, least=2) * grid.curves()
-    options = {"chunk": chunk, "workers": workers, "progress": progress}
-    options |= {"folder": folder, "dtype": dtype}
+    execution = Execution(folder, chunk, workers, progress, dtype)
     curves = []
-    with Runner(grid, total, is_adaptive=True, **options) as runner:
+    with Runner(grid, total, execution, is_adaptive=True) as runner:
         for group in grid.groups():
             new = [_Curve(x, y, *grid.rates) for x in group for y in grid.rivals()]
             _search(runner, new, trials, precision)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,13 +12,14 @@ from jaxmc._observations.dense import checked_mask
 from jaxmc._sweeps import builtin, samplers
 from jaxmc._sweeps.columns import RESERVED
 from jaxmc._sweeps.grid import Grid, Rival, Setting, coordinates
+from jaxmc._sweeps.parts import Value
 from jaxmc._sweeps.sizing import Chunk
 from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 from jaxmc._sweeps.traces import note_traced
 from jaxmc._sweeps.verdicts import Columns, certify_rates
 from jaxmc.sampling import Sample
 
-Row = dict[str, Any]
+Row = dict[str, Value]
 
 
 class Batch(NamedTuple):
@@ -50,11 +51,11 @@ def instances(grid: Grid, batch: Batch) -> Instances:
     matrix_keys, sample_keys, keys = _keys(np.int64(grid.seed), places)
     width = batch.chunk.width
     args: tuple = Stack(matrix_keys), Static(shape), Static(rank)
-    matrices = matrix(needed, args, parameters, width)
+    matrices = jax.device_put(matrix(needed, args, parameters, width))
     if np.shape(matrices)[1:] != shape:
         raise ValueError(f"matrix gave shape {np.shape(matrices)[1:]}, not {shape}.")
-    matrices = jax.device_put(matrices)
     samples, counts = [], jax.device_put(np.zeros(matrices.shape, np.int32))
+    sample: object
     for rate in batch.rates:
         if sampler.function is samplers.with_replacement:
             args = Stack(sample_keys), Stack(counts), rate, exponent
@@ -96,12 +97,8 @@ def _outcomes(
 ) -> Iterator[tuple[np.ndarray, Columns]]:
     """Which trials are new, and their columns, both by rate and then by trial."""
     rank, parameters = batch.setting.rank, batch.setting.parameters
-    needed, method, width = (
-        batch.needed,
-        grid.method[rival.method],
-        batch.chunk.width,
-    )
-    weights: list[Any] = [None] * len(batch.rates)
+    needed, method, width = batch.needed, grid.method[rival.method], batch.chunk.width
+    weights: list[object] = [None] * len(batch.rates)
     if method.is_weighted:
         weigh = grid.weights[rival.weights]
         weights = [weigh(needed, (Stack(x),), parameters, width) for x in made.samples]
@@ -130,16 +127,16 @@ def _keys(seed: Array, place: Array) -> tuple[Array, ...]:
     return tuple(jax.random.split(key, 3))
 
 
-def _checked_sample(sample: Any, shape: tuple[int, int]) -> Sample:
+def _checked_sample(sample: object, shape: tuple[int, int]) -> Sample:
     if not isinstance(sample, Sample):
         raise TypeError("A sampler must return a jaxmc.sampling.Sample.")
-    masks: Any = sample.observed
-    if masks.dtype != bool or masks.shape[1:] != shape:
-        masks = np.stack([checked_mask(mask, shape) for mask in masks])
-    return sample._replace(observed=masks)
+    if sample.observed.dtype == bool and sample.observed.shape[1:] == shape:
+        return sample
+    masks = np.stack([checked_mask(mask, shape) for mask in sample.observed])
+    return Sample._make([masks, *sample[1:]])
 
 
-def _checked_columns(found: Any, reserved: set[str]) -> Columns:
+def _checked_columns(found: object, reserved: set[str]) -> Columns:
     if not isinstance(found, Mapping) or not all(
         str(name).isidentifier()
         and name not in reserved

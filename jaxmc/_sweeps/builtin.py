@@ -1,7 +1,6 @@
 """The built-in matrix, weightings and methods, and the names of all built-in parts."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -113,7 +112,7 @@ def fixed_rank(data: Array, rank: int) -> Solution:
     return solve_rank(observe(data), rank)
 
 
-BUILT_IN: dict[str, dict[str, Callable[..., Any]]] = {
+BUILT_IN: dict[str, Mapping[str, Callable[..., object]]] = {
     "matrix": {"gaussian": gaussian},
     "sampler": SAMPLERS,
     "weights": {

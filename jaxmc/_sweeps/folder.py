@@ -78,7 +78,7 @@ def write(path: Path, table: pd.DataFrame) -> None:
 def _write_settings(folder: Path, settings: Description) -> None:
     with replacing(folder / SETTINGS) as draft:
         header = {"format": FORMAT, "version": VERSION}
-        draft.write_text(json.dumps(header | settings) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps({**header, **settings}) + "\n", encoding="utf-8")
 
 
 def _read_settings(folder: Path) -> Description:

@@ -3,8 +3,8 @@
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import NamedTuple, TypedDict, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,16 @@ from jaxmc._numerics import programs
 from jaxmc._numerics.checks import check_number, static_count, static_rank
 from jaxmc._sweeps import samplers
 from jaxmc._sweeps.columns import NAMES, OUTCOMES, POINT, RESERVED
-from jaxmc._sweeps.parts import NAME_RULE, Part, Value, is_list, is_name, named_parts
+from jaxmc._sweeps.parts import (
+    NAME_RULE,
+    Part,
+    Plugin,
+    Value,
+    is_list,
+    is_name,
+    listed,
+    named_parts,
+)
 from jaxmc.sampling._draws import MAX_DRAWS
 
 # Every row is held in memory and rewritten at each checkpoint, which limits a sweep.
@@ -32,8 +41,36 @@ _TAKEN = {*RESERVED, *OUTCOMES, "low", "high", "key", "sigma"}
 _STAGE_PROGRAMS = 15
 
 Shape = tuple[int, int]
-# A grid as settings.json holds it.
-Description = dict[str, Any]
+T = TypeVar("T", Shape, int, float, str)
+Parameters = Mapping[str, Value | Sequence[Value]]
+
+
+class Description(TypedDict):
+    """A sweep's settings, as settings.json holds them."""
+
+    shapes: list[list[int]]
+    ranks: list[int]
+    exponents: list[float]
+    rates: list[float]
+    seed: int
+    parameters: dict[str, list[Value]]
+    matrix: str | list[str]
+    sampler: str | list[str]
+    weights: list[str]
+    method: str | list[str]
+    adaptive: bool
+
+
+class GridOptions(TypedDict, total=False):
+    """The keyword arguments of `make_grid`."""
+
+    exponents: float | Sequence[float]
+    seed: int
+    parameters: Parameters | None
+    matrix: Plugin
+    sampler: Plugin | Sequence[Plugin]
+    weights: Plugin | Sequence[Plugin]
+    method: Plugin | Sequence[Plugin]
 
 
 class Setting(NamedTuple):
@@ -72,15 +109,11 @@ class Grid(NamedTuple):
     method: dict[str, Part]
 
     def settings(self) -> list[Setting]:
-        axes: list[Any] = [
-            self.shapes,
-            self.ranks,
-            self.exponents,
-            sorted(self.sampler),
-        ]
+        axes = self.shapes, self.ranks, self.exponents, sorted(self.sampler)
         return [
-            Setting._make([*x[:4], dict(zip(self.parameters, x[4:], strict=True))])
-            for x in itertools.product(*axes, *self.parameters.values())
+            Setting(*place, dict(zip(self.parameters, values, strict=True)))
+            for place in itertools.product(*axes)
+            for values in itertools.product(*self.parameters.values())
         ]
 
     def groups(self) -> list[list[Setting]]:
@@ -112,35 +145,45 @@ class Grid(NamedTuple):
 
     def curves(self) -> int:
         """The number of settings, with each rival counted."""
-        axes: list[Any] = [self.shapes, self.ranks, self.exponents, self.sampler]
+        axes: list[Sized] = [self.shapes, self.ranks, self.exponents, self.sampler]
         return math.prod(map(len, [*axes, *self.parameters.values(), self.rivals()]))
 
     def columns(self) -> list[str]:
         return [*POINT, *NAMES, *self.parameters, "trial"]
 
-    def describe(self) -> Description:
+    def describe(self, is_adaptive: bool) -> Description:
         """What must match for stored trials to belong to this grid, as JSON."""
-        names = {k: sorted(getattr(self, k)) for k in ("matrix", "sampler", "method")}
-        return {
-            **self._asdict(),
-            "shapes": [list(shape) for shape in self.shapes],
-            "weights": sorted(self.weights),
-            **{kind: x if len(x) > 1 else x[0] for kind, x in names.items()},
-        }
+
+        def names(parts: dict[str, Part]) -> str | list[str]:
+            return sorted(parts) if len(parts) > 1 else next(iter(parts))
+
+        return Description(
+            shapes=[list(shape) for shape in self.shapes],
+            ranks=self.ranks,
+            exponents=self.exponents,
+            rates=self.rates,
+            seed=self.seed,
+            parameters=self.parameters,
+            matrix=names(self.matrix),
+            sampler=names(self.sampler),
+            weights=sorted(self.weights),
+            method=names(self.method),
+            adaptive=is_adaptive,
+        )
 
 
 def make_grid(
-    size: Any,
-    ranks: Any,
-    rates: Any,
+    size: int | Shape | list[int | Shape],
+    ranks: int | Sequence[int],
+    rates: float | Sequence[float],
     *,
-    exponents: Any = 1.2,
+    exponents: float | Sequence[float] = 1.2,
     seed: int = 0,
-    parameters: Mapping[str, Any] | None = None,
-    matrix: Any = "gaussian",
-    sampler: Any = "with-replacement",
-    weights: Any = "empirical",
-    method: Any = "certificate",
+    parameters: Parameters | None = None,
+    matrix: Plugin = "gaussian",
+    sampler: Plugin | Sequence[Plugin] = "with-replacement",
+    weights: Plugin | Sequence[Plugin] = "empirical",
+    method: Plugin | Sequence[Plugin] = "certificate",
 ) -> Grid:
     is_one_shape = isinstance(size, tuple) and np.ndim(size[0] if size else 0) == 0
     shapes = _axis("size", [size] if is_one_shape else size, _shape)
@@ -182,7 +225,7 @@ def check_size(grid: Grid, total: int) -> None:
         )
 
 
-def _uses(grid: Grid, *functions: Any) -> bool:
+def _uses(grid: Grid, *functions: object) -> bool:
     return any(part.function in functions for part in grid.sampler.values())
 
 
@@ -203,19 +246,18 @@ def _check_parameters(grid: Grid) -> None:
                 warn(f"The method {name} takes no noise, so its trials are noiseless.")
 
 
-def _values(name: str, given: Any) -> list[Value]:
+def _values(name: str, given: object) -> list[Value]:
     if not str(name).isidentifier() or name in _TAKEN:
         raise ValueError(
             f"A parameter cannot be named {name!r}. Its name must be an identifier, "
             f"and none of {', '.join(sorted(_TAKEN))}."
         )
-    given = given.tolist() if hasattr(given, "tolist") else given
-    values = list(given) if is_list(given) else [given]
+    values = listed(given)
     if name not in _LIMITS:
         if all(map(is_name, values)):
-            return _axis(name, values, str)
+            return [*_axis(name, values, str)]
         if all(isinstance(x, numbers.Integral) for x in values):
-            return _axis(name, values, int)
+            return [*_axis(name, values, int)]
     if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in values):
         raise ValueError(
             f"The values of {name} must be all finite numbers or all names, but are "
@@ -223,19 +265,18 @@ def _values(name: str, given: Any) -> list[Value]:
         )
     for value in values if name in _LIMITS else ():
         check_number(name, float(value), at_most=_LIMITS[name])
-    return _axis(name, values, float)
+    return [*_axis(name, values, float)]
 
 
-def _axis(name: str, values: Any, check: Callable[[Any], Any]) -> list[Any]:
+def _axis(name: str, values: object, check: Callable[..., T]) -> list[T]:
     """The distinct values in order, so that their order as typed does not matter."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    checked = sorted(set(map(check, values if is_list(values) else [values])))
+    checked = sorted(set(map(check, listed(values))))
     if not checked:
         raise ValueError(f"{name} is empty: give at least one value.")
     return checked
 
 
-def _shape(size: Any) -> Shape:
+def _shape(size: object) -> Shape:
     sides = tuple(size) if is_list(size) else (size, size)
     if len(sides) != 2:
         raise ValueError(
@@ -244,12 +285,12 @@ def _shape(size: Any) -> Shape:
     return static_count("The size", sides[0]), static_count("The size", sides[1])
 
 
-def _exponent(exponent: Any) -> float:
+def _exponent(exponent: float) -> float:
     check_number("The exponent", float(exponent))
     return float(exponent)
 
 
-def _rate(rate: Any) -> float:
+def _rate(rate: float) -> float:
     name = "A rate, the number of draws for each cell,"
     check_number(name, float(rate), positive=True, at_most=MAX_RATE)
     return float(rate)

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TypeGuard
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from jaxmc._sweeps import stacks
 from jaxmc._sweeps.builtin import BUILT_IN
 from jaxmc._sweeps.solvers import Solver
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
 Plugin = str | Function | Mapping[str, Function]
 Value = int | float | str
 
@@ -43,9 +43,9 @@ class Part:
     def takes(self, parameter: str) -> bool:
         if isinstance(self.function, Solver):
             return parameter == "noise" or self.function.names(parameter)
-        listed = list(inspect.signature(self.function).parameters.values())
-        return any(p.kind == p.VAR_KEYWORD for p in listed) or any(
-            p.name == parameter for p in listed[len(_ARGUMENTS[self.kind]) :]
+        named = list(inspect.signature(self.function).parameters.values())
+        return any(p.kind == p.VAR_KEYWORD for p in named) or any(
+            p.name == parameter for p in named[len(_ARGUMENTS[self.kind]) :]
         )
 
     @property
@@ -54,7 +54,7 @@ class Part:
 
     def __call__(
         self, needed: np.ndarray, args: tuple, parameters: dict[str, Value], width: int
-    ) -> Any:
+    ) -> object:
         keywords = {
             name: value if isinstance(value, float) else stacks.Static(value)
             for name, value in parameters.items()
@@ -82,19 +82,25 @@ class Part:
         return stacks.on_host(self.function, needed, args, keywords)
 
 
-def is_list(x: Any) -> bool:
+def is_list(x: object) -> TypeGuard[Iterable]:
     return isinstance(x, Iterable) and not isinstance(x, str | Mapping)
 
 
-def is_name(name: Any) -> bool:
+def listed(x: object) -> list:
+    """Return the items of a list or an array, or else a list of this one value."""
+    x = x.tolist() if hasattr(x, "tolist") else x
+    return list(x) if is_list(x) else [x]
+
+
+def is_name(name: object) -> bool:
     # One that began with = + - or @ would be a formula in a spreadsheet.
     return isinstance(name, str) and re.fullmatch(r"\w[\w .=+-]*", name) is not None
 
 
-def named_parts(kind: str, given: Any) -> dict[str, Part]:
+def named_parts(kind: str, given: Plugin | Iterable[Plugin]) -> dict[str, Part]:
     """Names of built-ins, functions, and dicts from name to function, as one dict."""
     named: dict[str, Function] = {}
-    for item in given if is_list(given) else [given]:
+    for item in listed(given):
         for name, function in _resolved(kind, item).items():
             if named.setdefault(name, function) is not function:
                 raise ValueError(f"Two functions for {kind} are both named {name}.")
@@ -103,7 +109,7 @@ def named_parts(kind: str, given: Any) -> dict[str, Part]:
     return {name: Part(kind, function) for name, function in named.items()}
 
 
-def _resolved(kind: str, item: Any) -> Mapping[str, Function]:
+def _resolved(kind: str, item: Plugin) -> Mapping[str, Function]:
     known = BUILT_IN[kind]
     if isinstance(item, str):
         if item not in known:

@@ -1,6 +1,6 @@
 """Tables of trials, and what they add up to."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 from jaxmc._sweeps.columns import axes, curve_axes
 
 
-def tidy(trials: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
+def tidy(trials: pd.DataFrame, settings: Mapping[str, object]) -> pd.DataFrame:
     """Each trial once, in an order that does not depend on how they were run."""
     place = [*axes(trials), "trial"]
     outcomes = sorted(set(trials.columns) - {*place, "revealed"})
@@ -20,7 +20,7 @@ def tidy(trials: pd.DataFrame, settings: dict[str, Any]) -> pd.DataFrame:
     for name in holed:
         column = trials[name]
         is_truth = pd.api.types.infer_dtype(column) in ("boolean", "empty")
-        kind: Any = "boolean" if column.hasnans else bool
+        kind = pd.BooleanDtype() if column.hasnans else np.dtype(bool)
         trials = trials.assign(**{name: column.astype(kind if is_truth else float)})
     trials = trials.sort_values(place, ignore_index=True)
     trials.attrs = dict(settings.items())

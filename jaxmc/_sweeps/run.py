@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,9 +11,9 @@ from jax.typing import DTypeLike
 
 from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps.batch import Batch, instances
-from jaxmc._sweeps.grid import Setting, Shape, check_size, make_grid
+from jaxmc._sweeps.grid import Parameters, Setting, Shape, check_size, make_grid
 from jaxmc._sweeps.parts import Plugin, Value
-from jaxmc._sweeps.runner import Runner
+from jaxmc._sweeps.runner import Execution, Runner
 from jaxmc._sweeps.sizing import plan_chunk
 from jaxmc._sweeps.traces import limit_traces
 from jaxmc._sweeps.workers import working
@@ -35,7 +34,7 @@ def run(
     method: Plugin | Sequence[Plugin] = "certificate",
     matrix: Plugin = "gaussian",
     sampler: Plugin | Sequence[Plugin] = "with-replacement",
-    parameters: Mapping[str, Any] | None = None,
+    parameters: Parameters | None = None,
     seed: int = 0,
     folder: str | os.PathLike[str] | None = None,
     chunk: int | None = None,
@@ -87,14 +86,22 @@ def run(
         >>> len(trials), bool((trials.recovered | trials.failed).all())
         (16, True)
     """
-    parts: dict[str, Any] = {"weights": weights, "method": method, "matrix": matrix}
-    parts |= {"sampler": sampler, "parameters": parameters}
-    grid = make_grid(size, ranks, rates, exponents=exponents, seed=seed, **parts)
+    grid = make_grid(
+        size,
+        ranks,
+        rates,
+        exponents=exponents,
+        seed=seed,
+        parameters=parameters,
+        matrix=matrix,
+        sampler=sampler,
+        weights=weights,
+        method=method,
+    )
     numbers = range(static_count("trials", trials))
     total = len(numbers) * len(grid.rates) * grid.curves()
-    options: dict[str, Any] = {"chunk": chunk, "workers": workers, "progress": progress}
-    options |= {"folder": folder, "dtype": dtype}
-    with Runner(grid, total, is_adaptive=False, **options) as runner:
+    execution = Execution(folder, chunk, workers, progress, dtype)
+    with Runner(grid, total, execution, is_adaptive=False) as runner:
 
         def in_turns(group: list[Setting]) -> Iterator[Batch]:
             """So that an unfinished sweep has filled the group's points evenly."""
@@ -108,7 +115,7 @@ def run(
         for first in range(0, len(groups), _GROUPS_IN_A_RUN):
             batches = map(in_turns, groups[first : first + _GROUPS_IN_A_RUN])
             runner.run(itertools.chain.from_iterable(batches))
-    return runner.table(row for row in runner.rows.values() if row["trial"] < trials)
+    return runner.table(row for row in runner.rows.values() if row["trial"] in numbers)
 
 
 def instance(
@@ -133,9 +140,15 @@ def instance(
         >>> bool(sample.observed.mean() == trials.revealed[3])
         True
     """
-    parts: dict[str, Any] = {"matrix": matrix, "sampler": sampler, "seed": seed}
     grid = make_grid(
-        size, rank, rate, exponents=exponent, parameters=parameters, **parts
+        size,
+        rank,
+        rate,
+        exponents=exponent,
+        seed=seed,
+        parameters=parameters,
+        matrix=matrix,
+        sampler=sampler,
     )
     if grid.curves() * len(grid.rates) > 1:
         raise ValueError("An instance takes one value of each setting, not a list.")

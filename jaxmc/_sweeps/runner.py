@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import pandas as pd
@@ -32,22 +32,24 @@ _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.02, 0.5
 _CHECKPOINT_RATIO = 100
 
 
+class Execution(NamedTuple):
+    """The arguments of a sweep that change none of its instances."""
+
+    folder: str | os.PathLike[str] | None
+    chunk: int | None
+    workers: int | None
+    progress: bool
+    dtype: DTypeLike | None
+
+
 class Runner(contextlib.ExitStack):
     """Holds a sweep's rows, by their coordinates. On exit, all of them are stored."""
 
     def __init__(
-        self,
-        grid: Grid,
-        total: int,
-        *,
-        is_adaptive: bool,
-        folder: str | os.PathLike[str] | None,
-        chunk: int | None,
-        workers: int | None,
-        progress: bool,
-        dtype: DTypeLike | None,
+        self, grid: Grid, total: int, execution: Execution, *, is_adaptive: bool
     ) -> None:
         super().__init__()
+        folder, chunk, workers, progress, dtype = execution
         self.grid, self._workers = grid, count_workers(grid, workers)
         self._is_float32 = starts_in_float32(dtype)
         others = sorted(grid.method.keys() - {"certificate"})
@@ -56,13 +58,12 @@ class Runner(contextlib.ExitStack):
                 f"dtype applies to the method certificate, so {', '.join(others)} "
                 "will be given float64. A function of your own can convert its input."
             )
-        self._settings = grid.describe() | {"adaptive": is_adaptive}
+        self._settings = grid.describe(is_adaptive)
         chunks = [plan_chunk(grid, x, chunk, self._workers) for x in grid.shapes]
         check_size(grid, total)
         is_first = jax.process_index() == 0
         self.path = Path(folder) if folder is not None and is_first else None
-        stored: list[Any] = []
-        error = None
+        stored, error = [], None
         try:
             if self.path is not None:
                 stored = disk.claim(self.path, self._settings).to_dict("records")
@@ -70,21 +71,20 @@ class Runner(contextlib.ExitStack):
             error = refusal
         # All processes must cut the trials into the same batches.
         message = [stored, chunks, self._workers * jax.process_count()]
-        stored, chunks, self.all_workers = exchange_or_raise(message, error)[0]
+        rows, chunks, self.all_workers = exchange_or_raise(message, error)[0]
         self._chunks = dict(zip(grid.shapes, map(Chunk._make, chunks), strict=True))
         self._columns = grid.columns()
-        self.rows = {self._place(row): row for row in stored}
+        self.rows: dict[tuple, Row] = {self._place(row): row for row in rows}
         self._saved, self._due = len(self.rows), 0.0
-        self._bar: dict[str, Any] = {
-            "is_wanted": progress and is_first,
-            "unit": " trials",
-        }
-        self._bar |= {"total": None if is_adaptive else total, "smoothing": 0}
+        self._shows_progress = progress and is_first
+        self._total = None if is_adaptive else total
 
     def __enter__(self) -> Self:
         self.enter_context(one_thread())
-        initial = min(len(self.rows), self._bar["total"] or len(self.rows))
-        self._progress = self.enter_context(progress_bar(initial=initial, **self._bar))
+        initial = min(len(self.rows), self._total or len(self.rows))
+        style = {"total": self._total, "unit": " trials", "smoothing": 0}
+        bar = progress_bar(self._shows_progress, initial=initial, **style)
+        self._progress = self.enter_context(bar)
         self.callback(self._store)
         return self
 
@@ -113,8 +113,8 @@ class Runner(contextlib.ExitStack):
             ]
             return batch._replace(rivals=rivals)
 
-        jobs: Any = (batch for batch in map(unfinished, batches) if batch.rivals)
-        jobs = itertools.islice(jobs, jax.process_index(), None, jax.process_count())
+        missing = (batch for batch in map(unfinished, batches) if batch.rivals)
+        jobs = itertools.islice(missing, jax.process_index(), None, jax.process_count())
 
         def work(batch: Batch, device: jax.Device) -> Iterator[list[Row]]:
             return run_batch(self.grid, batch, device if self._is_float32 else None)

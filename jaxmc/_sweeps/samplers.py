@@ -1,7 +1,6 @@
 """The built-in samplers. Each has a budget of ``rate`` draws for each cell."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -81,7 +80,7 @@ def _distinct(key: Array, chances: Array, rate: Array) -> Sample:
     return Sample(observed, marginals(chances), marginals(observed))
 
 
-SAMPLERS: dict[str, Callable[..., Any]] = {
+SAMPLERS: dict[str, Callable[..., Sample]] = {
     "with-replacement": with_replacement,
     "bernoulli": bernoulli,
     "two-stage": two_stage,

@@ -3,16 +3,17 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import norm, standard_normal
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
+from jaxmc._observations.weights import Weights
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc.sampling import Sample
 
@@ -22,7 +23,7 @@ RECOVERY_TOL = 1e-5
 
 @dataclasses.dataclass(frozen=True)
 class Solver:
-    function: Callable[..., Any]
+    function: Callable[..., Solution | ArrayLike]
     tol: float
 
     @property
@@ -35,12 +36,12 @@ class Solver:
     def __call__(
         self,
         key: Array,
-        matrix: Any,
+        matrix: Array | np.ndarray,
         sample: Sample,
-        weights: Any,
+        weights: Weights | None,
         rank: int,
-        **parameters: Any,
-    ) -> dict[str, Any]:
+        **parameters: object,
+    ) -> dict[str, Array]:
         noise = parameters.get("noise")
         data, sigma, own_key = _noisy_data(key, matrix, sample.observed, noise)
         offered = {"weights": weights, "key": own_key, "sigma": sigma} | parameters
@@ -88,7 +89,9 @@ def _relative_error(estimate: Array, matrix: Array) -> Array:
     return norm(estimate - matrix) / norm(matrix)
 
 
-def solver(function: Callable[..., Any], tol: float = RECOVERY_TOL) -> Solver:
+def solver(
+    function: Callable[..., Solution | ArrayLike], tol: float = RECOVERY_TOL
+) -> Solver:
     """Make a method for `run` of ``function(data, rank)``, in JAX or not.
 
     ``data`` is the matrix with NaN in its unobserved cells, and with the sweep's

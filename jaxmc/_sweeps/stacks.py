@@ -6,8 +6,8 @@ need the function are regrouped inside that program, and the others cost nothing
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,15 @@ from jaxmc._numerics import xla
 from jaxmc._numerics.programs import kept_jit
 from jaxmc._sweeps.workers import check_stop
 
+T = TypeVar("T")
+# The positional and the keyword arguments of a function of one trial.
+Arguments = tuple[tuple[object, ...], Mapping[str, object]]
+
 
 class Stack(NamedTuple):
     """An argument whose arrays have an entry for each trial of the chunk."""
 
-    arrays: Any
+    arrays: object
 
 
 @jax.tree_util.register_static
@@ -30,18 +34,18 @@ class Stack(NamedTuple):
 class Static:
     """An argument that stays a Python value while tracing."""
 
-    value: Any
+    value: Hashable
 
 
 def compiled(
-    function: Callable[..., Any],
+    function: Callable[..., T],
     needed: np.ndarray,
-    args: tuple,
-    keywords: dict[str, Any] | None = None,
+    args: tuple[object, ...],
+    keywords: Mapping[str, object] | None = None,
     *,
     width: int = 1,
     is_small: bool = True,
-) -> Any:
+) -> T:
     """The function's stacked results, with ``width`` trials vmapped at a time.
 
     Where it is not needed, they mean nothing. A function of a solver's size is not
@@ -60,11 +64,14 @@ def compiled(
 
 
 def on_host(
-    function: Callable[..., Any], needed: np.ndarray, args: tuple, keywords: dict
-) -> Any:
+    function: Callable[..., T],
+    needed: np.ndarray,
+    args: tuple[object, ...],
+    keywords: Mapping[str, object],
+) -> T:
     """`compiled` for a function that cannot be traced. It gets NumPy's arrays."""
 
-    def pick(x: Any, trial: int) -> Any:
+    def pick(x: Array, trial: int) -> Array | np.ndarray:
         is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
         return x[trial] if is_key else np.array(np.asarray(x)[trial])
 
@@ -78,12 +85,14 @@ def on_host(
     return jax.tree.map(lambda *x: np.stack(x), *results)
 
 
-def to_host(arrays: Any) -> Any:
+def to_host(arrays: T) -> T:
     return jax.tree.map(np.asarray, arrays)
 
 
-def _call(function: Callable[..., Any], arguments: tuple, pick: Callable) -> Any:
-    def unwrap(x: Any) -> Any:
+def _call(
+    function: Callable[..., T], arguments: Arguments, pick: Callable[[Array], object]
+) -> T:
+    def unwrap(x: object) -> object:
         if isinstance(x, Stack):
             return jax.tree.map(pick, x.arrays)
         return x.value if isinstance(x, Static) else x
@@ -93,13 +102,13 @@ def _call(function: Callable[..., Any], arguments: tuple, pick: Callable) -> Any
 
 
 def _regrouped(
-    function: Callable[..., Any],
+    function: Callable[..., T],
     groups: Array,
     count: Array,
-    arguments: tuple,
-) -> Any:
+    arguments: Arguments,
+) -> T:
     @jax.jit  # so that it is traced once
-    def one(trial: Array) -> Any:
+    def one(trial: Array) -> T:
         pick = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False)
         found = _call(function, arguments, lambda x: pick(x, trial))
         return jax.tree.map(jnp.asarray, found)
@@ -111,7 +120,7 @@ def _regrouped(
     shapes = jax.eval_shape(one, groups[0, 0])
     empty = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), shapes)
 
-    def add_group(k: Array, results: Any) -> Any:
+    def add_group(k: Array, results: T) -> T:
         # The loops of a single trial are cheaper without vmap.
         trials = groups[k] if groups.shape[1] > 1 else groups[k, 0]
         found = jax.vmap(one)(trials) if trials.ndim else one(trials)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxmc._sweeps.columns import NAMES, POINT
 from jaxmc._sweeps.grid import NO_WEIGHTS, Description
-from jaxmc._sweeps.parts import Value
+from jaxmc._sweeps.parts import Value, listed
 from jaxmc._sweeps.results import tidy
 
 # A spreadsheet keeps six digits or more of a number, unless it is told to round.
@@ -70,10 +70,11 @@ def _cells(data: bytes) -> pd.DataFrame:
 
 def _from_version_1(cells: pd.DataFrame, settings: Description) -> pd.DataFrame:
     """It had one method and one sampler, and each trial had a proof of its own."""
-    if not all(isinstance(settings[name], str) for name in NAMES):
+    method, sampler = settings["method"], settings["sampler"]
+    if not (isinstance(method, str) and isinstance(sampler, str)):
         return cells
-    cells = cells.assign(**{name: settings[name] for name in NAMES})
-    is_certified = settings["method"] == "certificate"
+    cells = cells.assign(method=method, sampler=sampler)
+    is_certified = method == "certificate"
     return cells.assign(proved_at=cells.get("rate")) if is_certified else cells
 
 
@@ -137,9 +138,12 @@ def _axes(settings: Description) -> Mapping[str, Sequence[Value]]:
     return {
         "n_rows": n_rows,
         "n_cols": n_cols,
-        **{name: settings[f"{name}s"] for name in ("rank", "exponent", "rate")},
+        "rank": settings["ranks"],
+        "exponent": settings["exponents"],
+        "rate": settings["rates"],
         "weights": [*settings["weights"], NO_WEIGHTS],
-        **{name: np.atleast_1d(settings[name]).tolist() for name in NAMES},
+        "method": listed(settings["method"]),
+        "sampler": listed(settings["sampler"]),
         **settings["parameters"],
     }
 

@@ -9,8 +9,8 @@ In float32 the same stages run first on RMC rounded once. Their verdict stands o
 it clears that rounding and their own, and the other trials are decided in float64.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ from jaxmc._recovery import screening, search, uniqueness
 from jaxmc._recovery.certify import MAX_STEPS, Evidence, is_only_optimum
 from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 
+T = TypeVar("T")
 Columns = dict[str, np.ndarray]
 
 _start, _advance = core_settings(search.start), core_settings(search.advance)
@@ -48,7 +49,7 @@ class Proofs(NamedTuple):
 def certify_rates(
     matrices: Array,
     masks: np.ndarray,
-    weights: Any,
+    weights: Weights,
     rates: np.ndarray,
     rank: int,
     needed: np.ndarray,
@@ -97,7 +98,7 @@ def certify_rates(
         }  # fmt: skip
 
 
-def _nested_runs(masks: np.ndarray, weights: Any) -> np.ndarray:
+def _nested_runs(masks: np.ndarray, weights: Weights) -> np.ndarray:
     """Number each trial's runs of rates that only add cells, and keep the weights."""
     breaks = np.zeros(masks.shape[:2], bool)
     breaks[1:] = (masks[:-1] > masks[1:]).any(axis=(2, 3))
@@ -182,21 +183,21 @@ def _certify(
     optimum near M only to within the precision.
     """
 
-    def stage(function: Any, needed: np.ndarray, *args: Any) -> Any:
+    def stage(function: Callable[..., T], needed: np.ndarray, *args: object) -> T:
         return compiled(function, needed, args, width=width)
 
     inputs: tuple = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
     trial = stage(_screen, needed, *inputs)
-    valid, length = (
-        np.asarray(trial.valid) & np.asarray(has_rank),
-        to_host(trial.length),
-    )
+    valid = np.asarray(trial.valid) & np.asarray(has_rank)
+    length = np.asarray(trial.length)
     is_line = needed & valid & (length > 1)
     evidence = np.where(valid, Evidence.LINE * is_line, Evidence.INVALID_INPUT)
     margin = np.where(is_line, 1 - 1 / np.maximum(length, 1), 0)
     steps, taken = np.zeros(needed.size, int), 0
     is_open, space = needed & valid & (length <= 1), Stack(trial.space)
-    state: Any = stage(_start, is_open, space) if is_open.any() else None
+    if not is_open.any():
+        return Proofs(evidence, margin, steps)
+    state = stage(_start, is_open, space)
     while is_open.any():
         iterate, bounds = stage(_evaluate, is_open, space, Stack(state))
         state, bounds = state._replace(iterate=iterate), to_host(bounds)
