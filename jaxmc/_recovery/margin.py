@@ -65,14 +65,14 @@ def _margin(
         jnp.ones_like(matrix) if cell_weights is None else cell_weights
     )
     model = LeastSquares(obs, root(cells), cells.mean(), bases)
-    no_ridge = jnp.zeros(rank, matrix.dtype)
+    no_ridge = jnp.zeros_like(bases.a[0])  # under shard_map, it must vary as they do
+    precondition = jax.lax.stop_gradient(model).blocks().inverse(no_ridge).times
 
     def matvec(x: Factors) -> Factors:
         return model.gauss_newton(x, no_ridge)
 
     def solve(rhs: Factors) -> Factors:
         tol = jnp.finfo(matrix.dtype).eps ** 0.6
-        precondition = model.blocks().inverse(no_ridge).times
         x, solved = conjugate_gradients(matvec, rhs, precondition, tol, _CG_STEPS)
         return jax.tree.map(lambda x: jnp.where(solved, x, jnp.nan), x)
 

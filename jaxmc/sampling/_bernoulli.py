@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
 from jaxmc._numerics.checks import check_number, concrete
-from jaxmc._numerics.loops import scan
+from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import Marginals, marginals, normalised
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
@@ -48,6 +48,7 @@ def stage_one(key: Array, p: Distribution, draws: ArrayLike) -> Marginals:
 
     For product marginals it is O(n1 + n2). Float32 counts a million draws; with x64
     the limit is 1e13. A traced ``draws`` beyond the limit gives NaN.
+    `jax.shard_map` needs ``check_vma=False`` for it, as for `jax.random.binomial`.
 
     Example:
         >>> p = jaxmc.sampling.power_law((2, 3), 2.0)
@@ -65,18 +66,16 @@ def stage_one(key: Array, p: Distribution, draws: ArrayLike) -> Marginals:
             'jax.config.update("jax_enable_x64", True) first.'
         )
     total = rounded("draws", draws, limit)
+
+    def draw(key: Array, masses: Array) -> Array:
+        inputs = key, masses.astype(dtype), jnp.minimum(total, limit)
+        return automatically_sharded(_multinomial, *inputs)
+
     sides = marginals_of(p)
     if is_product(p):
-        counts = Marginals(
-            *(
-                _multinomial(key, side.astype(dtype), jnp.minimum(total, limit))
-                for key, side in zip(jax.random.split(key), sides, strict=True)
-            )
-        )
+        counts = Marginals(*map(draw, jax.random.split(key), sides))
     else:
-        cells = as_float(p).astype(dtype)
-        drawn = _multinomial(key, cells.ravel(), jnp.minimum(total, limit))
-        counts = marginals(drawn.reshape(cells.shape))
+        counts = marginals(draw(key, as_float(p)))
     return jax.tree.map(
         lambda side: jnp.where(total <= limit, side, jnp.nan), normalised(counts)
     )
@@ -90,7 +89,7 @@ def _multinomial(key: Array, p: Array, total: Array) -> Array:
     """
     levels = (p.size - 1).bit_length()
     size = 2**levels
-    mass = [jnp.pad(p, (0, size - p.size))]
+    mass = [jnp.pad(p.ravel(), (0, size - p.size))]
     for _ in range(levels):
         mass.append(mass[-1][::2] + mass[-1][1::2])
     half = max(size // 2, 1)
@@ -106,7 +105,7 @@ def _multinomial(key: Array, p: Array, total: Array) -> Array:
 
     counts = jnp.zeros(size, p.dtype).at[0].set(total)
     steps = (jax.random.split(key, levels), table.reshape(levels, half).astype(p.dtype))
-    return scan(halve, counts, steps)[0][: p.size]
+    return jax.lax.scan(halve, counts, steps)[0][: p.size].reshape(p.shape)
 
 
 def two_stage(

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide
 from jaxmc._numerics.loops import fori_loop
+from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.weights import marginals
 from jaxmc.sampling._base import Distribution, Sample, is_product, marginals_of, rounded
@@ -44,14 +45,14 @@ def more_counts(
     conditional = col[None] if is_product(p) else as_float(p)
     valid = (wanted <= MAX_DRAWS) & (row >= 0).all() & (conditional >= 0).all()
     total = jnp.where(valid, wanted, 0).astype(jnp.int32)
-    tables = _cumulative(row[None]), _cumulative(conditional)
-    return _draw_counts(key, *tables, total, earlier)
+    return automatically_sharded(_draw_counts, key, row, conditional, total, earlier)
 
 
 @jax.jit
 def _draw_counts(
-    key: Array, rows: Array, cols: Array, total: Array, earlier: Array | None
+    key: Array, row: Array, conditional: Array, total: Array, earlier: Array | None
 ) -> Array:
+    rows, cols = _cumulative(row[None]), _cumulative(conditional)
     n_rows, n_cols = rows.shape[1], cols.shape[1]
     block = min(_MAX_BLOCK, n_rows * n_cols)
     counts = jnp.zeros((n_rows, n_cols), jnp.int32) if earlier is None else earlier
@@ -70,7 +71,6 @@ def _draw_counts(
     return fori_loop(first // block, -(-total // block), add_block, counts)
 
 
-@jax.jit
 def _cumulative(p: Array) -> Array:
     """Each row's distribution function, exactly flat where p is 0 and ending at 1."""
     sums = jax.lax.cummax(jnp.where(p > 0, jnp.cumsum(p, axis=1), 0), axis=1)

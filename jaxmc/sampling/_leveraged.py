@@ -1,5 +1,7 @@
 """Sampling where it matters (Chen, Bhojanapalli, Sanghavi and Ward, 2015)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from jaxmc._numerics.arrays import fixed_noise, magnitude
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.linalg import qr, thin_svd
 from jaxmc._numerics.loops import fori_loop
+from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.dense import DenseObservations, checked_matrix
@@ -51,9 +54,16 @@ def next_cells(
     free = obs.shape[0] * obs.shape[1] - (0 if seen is None else int(seen.sum()))
     if count > free:
         raise ValueError(f"count is {count:,}, but only {free:,} cells are unobserved.")
-    row, col = _estimated_scores(obs, rank)
     if isinstance(obs, SparseObservations):
-        return _next_entries(key, obs, row, col, count)
+        return _next_entries(key, obs, *_estimated_scores(obs, rank), count)
+    draw = functools.partial(_next_dense, rank=rank, count=count)
+    return automatically_sharded(draw, key, obs)
+
+
+def _next_dense(
+    key: Array, obs: Observations, rank: int, count: int
+) -> tuple[Array, Array]:
+    row, col = _estimated_scores(obs, rank)
     times = _arrival_times(key, row[:, None] + col, obs.observed)
     earliest, cells = jax.lax.top_k(-times.ravel(), count)
     rows, cols = jnp.divmod(cells, obs.shape[1])
@@ -88,6 +98,13 @@ def leveraged(
     rank = static_rank(rank, matrix.shape)
     check_number("uniform_share", uniform_share, at_most=1)
     total = jnp.minimum(rounded("budget", budget, np.inf), matrix.size)
+    inputs = key, matrix, total, uniform_share
+    return automatically_sharded(functools.partial(_two_phases, rank=rank), *inputs)
+
+
+def _two_phases(
+    key: Array, matrix: Array, total: Array, uniform_share: ArrayLike, rank: int
+) -> Sample:
     keys, even = jax.random.split(key), jnp.ones_like(matrix)
     first = without_replacement(keys[0], even, jnp.round(uniform_share * total))
     obs = DenseObservations(jnp.where(first, matrix, 0), first)
