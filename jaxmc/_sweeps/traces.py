@@ -4,6 +4,9 @@ Dropping a program does not drop the traces of the `jax.numpy` functions inside 
 They take about 5 MiB for each size and rank, and only `jax.clear_caches` frees them.
 """
 
+import ctypes
+import sys
+
 import jax
 
 from jaxmc._sweeps.grid import Setting, Shape
@@ -23,3 +26,15 @@ def limit_traces() -> None:
     if len(_traced) > _MAX_TRACED:
         _traced.clear()
         jax.clear_caches()
+        _return_free_memory()
+
+
+def _return_free_memory() -> None:
+    """Give the system the memory that glibc holds free.
+
+    It keeps a heap for each thread, and the next workers may be given other heaps.
+    """
+    if sys.platform == "linux" and (
+        trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
+    ):
+        trim(0)
