@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from cases import TALL, WIDE, case
+from cases import TALL, WIDE, case, slow
 
 import jaxmc
 
@@ -17,7 +17,7 @@ def by_numpy(c, cell_weights):
     return 1 - np.linalg.norm(y.reshape(n, m) - u @ v.T, 2)
 
 
-@pytest.mark.parametrize("shape", [TALL, WIDE])
+@pytest.mark.parametrize("shape", [TALL, slow(WIDE)])
 def test_the_margin_is_numpys_and_agrees_with_the_verdict(shape):
     c = case(shape, share=0.85, skew=1.5)
     margin = jaxmc.recovery_margin(c.truth, c.mask, weights=c.weights)
@@ -34,6 +34,7 @@ def test_the_margin_is_numpys_and_agrees_with_the_verdict(shape):
 
 
 @pytest.mark.parametrize("has_equal_values", [False, True])
+@pytest.mark.slow
 def test_the_gradient_matches_differences(has_equal_values):
     c, rng = case(), np.random.default_rng(0)
     u, _, vt = np.linalg.svd(c.truth)

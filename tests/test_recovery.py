@@ -33,6 +33,11 @@ def certified():
 
 
 @pytest.fixture(scope="module")
+def rounded():
+    return sweeps.run(**GRID, dtype="float32")
+
+
+@pytest.fixture(scope="module")
 def solved_and_spent():
     """The trials by the paper's method, and the steps of every solve that ran."""
     spent = []
@@ -64,6 +69,7 @@ def examples(trials, count):
     return kinds.tail(count).itertuples()
 
 
+@pytest.mark.slow
 def test_the_two_methods_never_disagree(certified, solved_and_spent):
     solved, _ = solved_and_spent
     assert len(solved) == 512 and 0.25 < certified.recovered.mean() < 0.75
@@ -73,13 +79,36 @@ def test_the_two_methods_never_disagree(certified, solved_and_spent):
     assert (solved.recovered | solved.failed).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_a_decided_trial_takes_no_steps_while_its_chunk_goes_on(solved_and_spent):
     solved, spent = solved_and_spent
     assert sum(spent) == solved.steps.sum()
 
 
-def test_cvxpy_agrees(certified):
-    for row in examples(certified[certified.margin > 0.01], 3):
+@pytest.mark.slow
+def test_a_sweep_in_float32_decides_what_float64_does(certified, rounded):
+    assert not (rounded.recovered & certified.failed).any()
+    assert not (rounded.failed & certified.recovered).any()
+    assert (rounded.evidence > 0)[certified.evidence > 0].all()
+    # Where it falls back on float64, the margin is the same.
+    assert (rounded.margin != certified.margin).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_margin_from_float32_is_below_the_true_one(rounded):
+    """Without steps, the certificate is the one that `recovery_margin` measures."""
+    rows = rounded.query("recovered and steps == 0 and proved_at == rate")
+    assert len(rows) > 50
+    for row in rows.itertuples():
+        c = case(row)
+        assert row.margin < jaxmc.recovery_margin(c.data, c.mask, weights=c.weights)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sweep", ["certified", "rounded"])
+def test_cvxpy_agrees(sweep, request):
+    trials = request.getfixturevalue(sweep)
+    for row in examples(trials[trials.margin > 0.01], 3):
         c = case(row)
         # Clarabel stays quick on trials that narrowly fail, where SCS crawls.
         value, estimate = oracle.optimum("exact", c, None, solver="CLARABEL")
@@ -105,6 +134,7 @@ def test_witnesses_prove_what_they_claim(certified):
             assert np.sum(polar * witness) + np.linalg.norm(normal, "nuc") < 0
 
 
+@pytest.mark.slow
 def test_float32_and_transposes_never_contradict_float64(certified):
     rows = certified[certified.weights == "uniform"].iloc[::4]
     cases = [case(row) for row in rows.itertuples()]

@@ -120,6 +120,7 @@ def test_a_fault_in_a_users_function_is_raised_as_it_is():
         sweeps.run(20, 1, 1, method=broken)
 
 
+@pytest.mark.slow
 def test_shared_proofs_give_the_verdicts_of_single_trials():
     def alone(*trial):
         return builtin.certificate(*trial)
@@ -142,6 +143,7 @@ def test_no_proof_is_shared_between_samples_that_are_not_nested():
     assert trials.recovered.tolist() == [True, True, False]
 
 
+@pytest.mark.slow
 def test_a_large_certificates_margin_is_true_and_nearly_whole():
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(90, 2)) @ rng.normal(size=(2, 70))
@@ -168,7 +170,8 @@ def test_solve_keeps_a_weight_of_zero_and_fails_its_line(monkeypatch):
     seen = jnp.ones((6, 5), bool).at[0].set(False)
     weights = jaxmc.smoothed_weights(jaxmc.marginals(seen))
     sample = sampling.Sample(seen, None, None)
-    found = builtin.solve(None, jnp.ones((6, 5)), sample, weights, 1)
+    with jax.numpy_rank_promotion("allow"):  # as on a sweep's worker
+        found = builtin.solve(None, jnp.ones((6, 5)), sample, weights, 1)
     assert given[0].row[0] == 0 and found["failed"] and not found["recovered"]
 
 
@@ -185,6 +188,7 @@ def rate_only(key, matrix, rank, rate, exponent):
 COIN = {"method": coin, "sampler": rate_only, "weights": "uniform"}
 
 
+@pytest.mark.slow
 def test_the_adaptive_interval_covers_a_known_point_in_few_trials():
     points = sweeps.locate(20, 1, [0.3, 16], **COIN).points
     for seed in range(1, 8):

@@ -51,6 +51,7 @@ def test_a_folder_is_extended_and_refuses_other_settings(trials, tmp_path):
         sweeps.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_two_workers_survive_a_kill_and_match_one(tmp_path):
     command = [sys.executable, "-m", "jaxmc", "sweep", *FLAGS.split(), "--quiet"]
     command += ["--trials", "240", "--workers", "2", "-o", tmp_path]
@@ -64,6 +65,7 @@ def test_two_workers_survive_a_kill_and_match_one(tmp_path):
     pd.testing.assert_frame_equal(sweeps.load(tmp_path), whole)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(trials, tmp_path, on_two_hosts):
     on_two_hosts(f"""
 trials = jaxmc.sweeps.run(**{GRID}, folder={str(tmp_path)!r})
