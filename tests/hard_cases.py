@@ -36,7 +36,7 @@ class Hard(NamedTuple):
         """The observations and the solver's keywords."""
         (_, _, loss, layout, dtype, parts, _), terms = self.program, self.terms
         options = {"weights": self.c.weights}
-        if self.program.kind != "exact":
+        if "o" in parts:
             options["offsets"] = self.ridge
         if loss != "squared":
             parameters = [terms.delta] * (loss == "huber")

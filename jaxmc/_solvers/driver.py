@@ -11,6 +11,7 @@ from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._solvers import gap
 from jaxmc._solvers.problem import Problem
+from jaxmc._solvers.rounding import Precision
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.solver import Pair, Progress, Solver
 from jaxmc._solvers.units import from_standard, standardise, to_standard, with_underflow
@@ -32,6 +33,7 @@ class Limits(NamedTuple):
     max_steps: Array
     # Whether a wider solve follows, so that a binding cap should end this one early.
     provisional: Array
+    eps: Array  # of the dtype that the solution will be rounded to
 
 
 class _Run(NamedTuple):
@@ -77,7 +79,8 @@ def solve(
     inputs = (standard, to_standard(start, units))
     standard, start = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
     state = solver.init(standard, start, width)
-    end = _iterate(standard, solver, state, limits, max_rank, valid)
+    precision = Precision(limits.eps, units.centre / units.data)
+    end = _iterate(standard, solver, state, limits, max_rank, valid, precision)
     sol = _solution(standard, solver.pair(standard, end.run.state), end)
     sol = sol._replace(dual=obs.unpack(sol.dual))._resized(max_rank)
     sol = with_underflow(
@@ -98,12 +101,13 @@ def _iterate(
     limits: Limits,
     max_rank: int,
     valid: Array,
+    precision: Precision,
 ) -> _Monitor:
     # The estimate is traced once, for its shapes and for the loop.
     assess = jax.jit(gap.assess)
 
     def is_short(monitor: _Monitor) -> Array:
-        return (monitor.status == _RUNNING) & ~(monitor.estimate <= monitor.target)
+        return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
 
     def advance(monitor: _Monitor) -> _Monitor:
         run = _run_to_target(problem, solver, monitor, limits, max_rank)
@@ -112,9 +116,12 @@ def _iterate(
 
     def attempt(monitor: _Monitor) -> _Monitor:
         monitor = while_loop(is_short, advance, monitor)
-        basis = solver.pair(problem, monitor.run.state).basis
-        is_last = monitor.status != _RUNNING
-        proved = gap.certify(problem, basis, monitor.assessment, limits.tol, is_last)
+        pair, is_last = (
+            solver.pair(problem, monitor.run.state),
+            monitor.status != _RUNNING,
+        )
+        known = monitor.assessment
+        proved = gap.certify(problem, pair, known, precision, limits.tol, is_last)
         done = proved.gap.relative <= limits.tol
         return monitor._replace(
             assessment=proved,
@@ -152,7 +159,7 @@ def _run_to_target(
     """
     last = monitor.run
     goal = last.progress.movement * monitor.target / monitor.estimate
-    goal = jnp.where(last.rounds > 0, goal, 0)
+    goal = jnp.where((last.rounds > 0) & (monitor.estimate > 0), goal, 0)
 
     def goes_on(run: _Run) -> Array:
         taken, (_, movement, size, _) = run.rounds - last.rounds, run.progress

@@ -3,11 +3,7 @@
 A round takes preconditioned nonlinear conjugate-gradient steps on the smooth form of
 the objective, and then one convex step that changes the rank. The preconditioner holds
 each row's and column's own curvature, so uneven weights and counts cost few steps.
-
-The smooth form is ill-conditioned at a tiny plain_lam, and has a kink where σ̂
-collapses. There the steps run on the Moreau envelope of the data term, and each round
-updates the multiplier: the augmented Lagrangian method. For squares that is the same
-problem on shifted data.
+Where the loss is too stiff for that, a round runs on a `relaxation` of the problem.
 """
 
 import math
@@ -17,12 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.arrays import divide
 from jaxmc._numerics.cg import add, inner
 from jaxmc._numerics.loops import fori_loop
 from jaxmc._solvers import line_search, rank_update, smooth
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rank_update import Spectrum
+from jaxmc._solvers.relaxation import Multipliers, relax
 from jaxmc._solvers.smooth import Curvature, Point
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.solver import Pair, Progress, Solver
@@ -36,13 +33,6 @@ _CORE_WEIGHT = 0.05
 # Of the candidates' power steps. More separates singular values just under λ sooner,
 # and damps those far below it less.
 _MOMENTUM = 0.5
-# The largest ratio of the loss's curvature to the penalty's that the steps face. A
-# larger one needs more steps for each multiplier, and a smaller one more multipliers.
-_MAX_CONDITION = 100
-# With features the diagonal overstates the curvature, so it counts only up to this
-# share of ‖values‖ / ‖multiplier‖. More smooths noisy problems, whose multipliers then
-# need many rounds or diverge. Less slows a σ̂ that collapses.
-_MAX_CURVATURE_WITH_FEATURES = 0.1
 
 
 class _Conjugacy(NamedTuple):
@@ -57,10 +47,8 @@ class _State(NamedTuple):
     spectrum: Spectrum
     offsets: Any
     estimate: Array
-    multiplier: Array
-    # That of the offsets' penalty. To derive it from the cells' would multiply the
-    # error of a round by the offsets' condition number, and diverge.
-    offsets_multiplier: Any
+    multipliers: Multipliers
+    has_stiff_cells: Array
     plain_lam: Array
     conjugacy: _Conjugacy
     is_first: Array
@@ -83,8 +71,8 @@ def _init(problem: Problem, start: Solution, width: int) -> _State:
         spectrum=Spectrum(u, values, pair.basis, curvature, jnp.zeros_like(values)),
         offsets=pair.offsets,
         estimate=estimate,
-        multiplier=pair.multiplier,
-        offsets_multiplier=zeros.offsets,
+        multipliers=Multipliers(pair.multiplier, zeros.offsets),
+        has_stiff_cells=jnp.array(False),
         plain_lam=pair.plain_lam,
         conjugacy=_Conjugacy(zeros, zeros, jnp.zeros_like(pair.plain_lam)),
         is_first=jnp.array(True),
@@ -93,7 +81,8 @@ def _init(problem: Problem, start: Solution, width: int) -> _State:
 
 def _pair(problem: Problem, state: _State) -> Pair:
     u, values, v, *_ = state.spectrum
-    return Pair(u * values, v, state.offsets, state.multiplier, state.plain_lam)
+    dual = state.multipliers.cells, state.plain_lam, state.has_stiff_cells
+    return Pair(u * values, v, state.offsets, *dual)
 
 
 def _round(
@@ -101,8 +90,9 @@ def _round(
 ) -> tuple[_State, Progress]:
     """The first round is the rank update alone, which also gives the curvature."""
     steps = jnp.where(state.is_first, 1, jnp.minimum(max_steps, _STEPS_PER_ROUND))
-    smoothing = _smoothing(problem, state)
-    shifted, shift, estimate = _augmented(problem, state, smoothing)
+    shifted, smoothing, shift, estimate, has_stiff_cells = relax(
+        problem, state.spectrum, state.estimate, state.multipliers, state.plain_lam
+    )
     start = state.spectrum.point(add(state.offsets, 1, shift))
     is_active = state.spectrum.values > 0
     point, estimate, conjugacy = _descend(
@@ -115,16 +105,17 @@ def _round(
     lam = _plain_lam(shifted, estimate, point.offsets, smoothing)
     # Before any step, the residual over a tiny λ would be far from dual feasible.
     divisor = jnp.where(state.is_first, jnp.maximum(lam, ritz_values.max()), lam)
+    slopes = Multipliers(
+        -shifted.slope(estimate), problem.offsets.penalised(point.offsets)
+    )
     result = _State(
         spectrum=update.spectrum,
         offsets=add(point.offsets, -1, shift),
         estimate=problem.obs.restrict(
             estimate - problem.offsets.at_cells(problem.obs, shift)
         ),
-        multiplier=-shifted.slope(estimate) * divide(1, divisor),
-        offsets_multiplier=jax.tree.map(
-            lambda x: divide(1, divisor) * x, problem.offsets.penalised(point.offsets)
-        ),
+        multipliers=jax.tree.map(lambda x: divide(1, divisor) * x, slopes),
+        has_stiff_cells=has_stiff_cells,
         plain_lam=jnp.maximum(lam - smoothing, 0),
         conjugacy=_rotated(conjugacy, update.rotation),
         is_first=jnp.array(False),
@@ -145,30 +136,6 @@ def _plain_lam(
 ) -> Array:
     loss = problem.loss(estimate, offsets)
     return problem.objective.plain_lam(loss, problem.n_observed, smoothing)
-
-
-def _smoothing(problem: Problem, state: _State) -> Array:
-    """What plain_lam lacks for a well-conditioned smooth form."""
-    if not problem.datafit.is_squared:
-        return jnp.zeros_like(state.plain_lam)
-    _, values, _, curvature, _ = state.spectrum
-    largest = jnp.max(values * jnp.diagonal(curvature.core))
-    if any(problem.penalty.features):
-        size = jnp.sqrt(divide(squared(problem.obs.values), squared(state.multiplier)))
-        largest = jnp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
-    return jnp.maximum(largest / _MAX_CONDITION - state.plain_lam, 0)
-
-
-def _augmented(
-    problem: Problem, state: _State, smoothing: Array
-) -> tuple[Problem, Any, Array]:
-    """The problem on shifted data, the shift of its offsets, and its estimate."""
-    obs, y = problem.obs, smoothing * state.multiplier
-    shift = jax.tree.map(lambda x: smoothing * x, state.offsets_multiplier)
-    cells = obs.restrict(problem.offsets.at_cells(obs, shift))
-    values = obs.values + problem.unweighted(y) + cells
-    shifted = problem._replace(obs=obs.replace(values=values))
-    return shifted, shift, state.estimate + cells
 
 
 def _descend(

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, dot, squared
+from jaxmc._numerics.arrays import divide, squared
+from jaxmc._solvers import rounding
 from jaxmc._solvers.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
@@ -20,58 +21,89 @@ class Assessment(NamedTuple):
 
 
 def assess(problem: Problem, pair: Pair) -> Assessment:
-    """With the dual norm underestimated on the pair's basis."""
+    """With the dual norm underestimated on the pair's basis, and no rounding."""
     obs, offsets = problem.obs, problem.offsets
     estimate = problem.estimate(pair.left, pair.basis, pair.offsets)
     primal = problem.sizes(estimate, pair.offsets, pair.singular_values.sum())
-    # The residual is the dual point that a user can check without us. Where it
-    # agrees with the multiplier to rounding error, the multiplier has more digits.
-    residual, y = -problem.slope(estimate), pair.multiplier
-    lam = problem.objective.residual_lam(primal, pair.plain_lam)
-    eps = jnp.finfo(y.dtype).eps
-    if problem.datafit.is_squared:
-        differs = squared(residual - lam * y) > (64 * eps * primal.data_norm) ** 2
-        y = jnp.where((lam > 0) & differs, residual * divide(1, lam), y)
-        curvature = problem.curvature(estimate)
-        y = offsets.dual_feasible(jnp.where(curvature > 0, y, 0), curvature)
-    else:
-        # Rounding must not carry a slope out of the conjugate's domain.
-        y = offsets.dual_feasible(residual * divide(1 - 16 * eps, lam), None)
+    y = _dual_point(problem, pair, estimate, primal)
     optimal = offsets.from_dual(obs, y)
     square = jnp.asarray(offsets.inner(optimal, optimal), y.dtype)
     norm = jnp.maximum(problem.penalty.dual_norm_on(obs, y, pair.basis), 1)
-    return _with_gap(problem, primal, y, square, norm)
+    return Assessment(primal, y, square, norm, _gap(problem, primal, y, square, norm))
 
 
 def certify(
-    problem: Problem, basis: Array, known: Assessment, tol: Array, is_last: Array
+    problem: Problem,
+    pair: Pair,
+    known: Assessment,
+    precision: rounding.Precision,
+    tol: Array,
+    is_last: Array,
 ) -> Assessment:
-    """Replace the estimate of the dual norm by an upper bound.
+    """Bound the dual norm from above, and allow for rounding.
 
     Unless this is the last try, the bound is tight only if it brings the gap to tol.
     """
+    errors = rounding.errors(problem, pair, known.primal, known.y, precision)
+
+    def gap_at(norm: Array) -> Gap:
+        square = known.offsets_square + errors.offsets_square
+        gap = _gap(problem, errors.primal, known.y, square, norm, errors.dual)
+        relative = jnp.where(known.gap.objective == 0, 0, gap.relative + errors.sums)
+        return Gap(known.gap.objective, relative, gap.dual_scale)
+
     # A relative error in the norm adds at most itself to the gap.
-    estimate = jnp.minimum(known.gap.relative, 1)
+    estimate = jnp.minimum(gap_at(known.norm + errors.norm).relative, 1)
     margin = jnp.maximum(estimate, tol / 64) / 64
     max_margin = jnp.where(is_last, jnp.inf, 0.9 * (tol - estimate))
-    norm = problem.penalty.dual_norm_bound(
-        problem.obs, known.y, basis, known.norm, margin, max_margin
+    norm = errors.norm + problem.penalty.dual_norm_bound(
+        problem.obs, known.y, pair.basis, known.norm, margin, max_margin
     )
-    return _with_gap(problem, known.primal, known.y, known.offsets_square, norm)
+    return known._replace(norm=norm, gap=gap_at(norm))
 
 
-def _with_gap(
-    problem: Problem, primal: PrimalSizes, y: Array, offsets_square: Array, norm: Array
-) -> Assessment:
-    obs = problem.obs
+def _dual_point(
+    problem: Problem, pair: Pair, estimate: Array, primal: PrimalSizes
+) -> Array:
+    """The residual over λ, which a user can check without us, or else the multiplier.
+
+    That has more digits where the two agree to rounding error, and at stiff cells.
+    """
+    residual, y = -problem.slope(estimate), pair.multiplier
+    lam = problem.objective.residual_lam(primal, pair.plain_lam)
+    eps = jnp.finfo(y.dtype).eps
+    takes_residual = jnp.array(True)
+    if problem.datafit.is_squared:
+        differs = squared(residual - lam * y) > (64 * eps * primal.data_norm) ** 2
+        takes_residual = (lam > 0) & differs
+    if pair.has_stiff_cells is not None:
+        takes_residual &= ~pair.has_stiff_cells
+    y = jnp.where(takes_residual, residual * divide(1, lam), y)
+    if problem.is_even:
+        curvature = problem.curvature(estimate)
+        return problem.offsets.dual_feasible(problem.obs.restrict(y), curvature)
+    # Rounding must not carry a slope out of the conjugate's domain.
+    inside = jnp.where(problem.weighted(jnp.ones_like(y)) > 0, (1 - 16 * eps) * y, 0)
+    return problem.offsets.dual_feasible(inside, None)
+
+
+def _gap(
+    problem: Problem,
+    primal: PrimalSizes,
+    y: Array,
+    offsets_square: Array,
+    norm: Array,
+    error: Array | float = 0,
+) -> Gap:
+    """``error`` bounds that of ⟨y, M⟩. The sums go by trees, which lose few digits."""
 
     def conjugate(factor: Array) -> Array:
         share = factor / norm
-        return problem.conjugate(-share * y) + share**2 * offsets_square / 2
+        offsets = share**2 * offsets_square / 2
+        return problem.conjugate(-share * y) + offsets + share * error
 
-    length = jnp.sqrt(offsets_square + dot(y, problem.unweighted(y)))
-    dual = DualSizes(dot(y, obs.values) / norm, length / norm, conjugate)
+    length = jnp.sqrt(offsets_square + jnp.sum(y * problem.unweighted(y)))
+    inner = jnp.sum(y * problem.obs.values) - error
+    dual = DualSizes(inner / norm, length / norm, conjugate)
     objective, relative, scale = problem.objective.gap(primal, dual)
-    rounding = jnp.where(objective > 0, 8 * jnp.finfo(y.dtype).eps, 0)
-    gap = Gap(objective, jnp.maximum(relative, 0) + rounding, scale / norm)
-    return Assessment(primal, y, offsets_square, norm, gap)
+    return Gap(objective, jnp.maximum(relative, 0), scale / norm)

@@ -22,12 +22,17 @@ class Problem(NamedTuple):
     offsets: OffsetTerm = NoOffsets()
     datafit: DataFit = Squared()
     cell_weights: Array | None = None  # None for all ones
+    constant: Array | None = None  # added to the loss
 
     @property
     def is_plain(self) -> bool:
         """Whether it has squares, and neither features nor cell weights."""
-        has_more = any(self.penalty.features) or self.cell_weights is not None
-        return self.datafit.is_squared and not has_more
+        return self.is_even and not any(self.penalty.features)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the loss has the same curvature at every cell."""
+        return self.datafit.is_squared and self.cell_weights is None
 
     @property
     def n_observed(self) -> Array:
@@ -103,7 +108,12 @@ class Problem(NamedTuple):
 
     def loss(self, estimate: Array, offsets: Any) -> Array:
         """The sum of the data fit, plus the offsets' penalty."""
-        return self.losses(estimate).sum() + self.offsets.inner(offsets, offsets) / 2
+        return self.total(self.losses(estimate).sum(), offsets)
+
+    def total(self, fit: Array, offsets: Any) -> Array:
+        """`loss`, given the sum of the data fit."""
+        loss = fit + self.offsets.inner(offsets, offsets) / 2
+        return loss if self.constant is None else jnp.maximum(loss + self.constant, 0)
 
     def losses(self, estimate: Array) -> Array:
         return self.weighted(self.datafit.value(estimate, self.obs.values))

@@ -19,6 +19,8 @@ class Pair(NamedTuple):
     offsets: Any  # the variable of the problem's offsets
     multiplier: Array  # on the cells; zero if the solver has none but the residual
     plain_lam: Array  # the residual over the multiplier, at the optimum
+    # Whether some cells are so stiff that their residual is far from the multiplier.
+    has_stiff_cells: Array | None = None
 
     @property
     def singular_values(self) -> Array:

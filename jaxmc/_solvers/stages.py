@@ -99,10 +99,12 @@ def solve_unpadded(
     short of the wide caps.
     """
 
+    eps: Any = np.finfo(problem.obs.values.dtype).eps
+
     def run(sol: Solution, cap: int, budget: Any) -> Solution:
         spent = _on_host(sol.steps)
         provisional: Any = np.bool_(cap < caps[-1])
-        limits = driver.Limits(tol, _on_host(budget) - spent, provisional)
+        limits = driver.Limits(tol, _on_host(budget) - spent, provisional, eps)
         result = driver.solve(problem, sol._resized(cap), limits, cap, solver)
         if concrete(spent) == 0:
             return result

@@ -83,6 +83,18 @@ class DataFit(abc.ABC):
         """
         return jnp.maximum(self.curvature(x, data), 1e-3)
 
+    def _rounding_scale(self, data: Array) -> Array:
+        """What joins |x| in the factor of the slope in the loss's rounding error."""
+        return abs(data)
+
+    def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
+        """A loss, and a weight for it that holds its curvature near ``limit``.
+
+        On data less (1 / weight − 1) times ``slope``, it has that slope at the same x
+        as this loss. By default the weight is 1, since that needs a special form.
+        """
+        return self, jnp.ones_like(data)
+
     def _held_out_loss(self, x: Array, data: Array) -> Array:
         return self.value(x, data)
 
@@ -132,6 +144,9 @@ class Squared(DataFit):
     def curvature(self, x: Array, data: Array) -> Array:
         return jnp.ones_like(x)
 
+    def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
+        return self, jnp.minimum(limit, 1)
+
     def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
         return self, centre, unit
 
@@ -165,6 +180,10 @@ class Huber(DataFit):
         """Beyond δ, that of a parabola with the same slope and its minimum at m."""
         return self.delta / jnp.maximum(abs(x - data), self.delta)
 
+    def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
+        weight = jnp.minimum(limit, 1)
+        return dataclasses.replace(self, delta=self.delta / weight), weight
+
     def _held_out_loss(self, x: Array, data: Array) -> Array:
         """The loss itself would always favour a smaller δ."""
         return abs(x - data)
@@ -196,7 +215,10 @@ class Logistic(DataFit):
 
     def conjugate(self, slope: Array, data: Array) -> Array:
         p, q = data + slope, (1 - data) - slope
-        return jnp.where((p >= 0) & (q >= 0), xlogy(p, p) + xlogy(q, q), jnp.inf)
+        # The larger one has lost the digits that its logarithm needs.
+        small = jnp.minimum(p, q)
+        entropy = xlogy(small, small) + (1 - small) * jnp.log1p(-small)
+        return jnp.where(small >= 0, entropy, jnp.inf)
 
     def derivative(self, x: Array, data: Array) -> Array:
         return (1 - data) * jax.nn.sigmoid(x) - data * jax.nn.sigmoid(-x)
@@ -212,6 +234,12 @@ class Logistic(DataFit):
 
     def _link(self, mean: Array) -> Array:
         return jnp.clip(jax.scipy.special.logit(mean), -_MAX_START, _MAX_START)
+
+    def _model_curvature(self, x: Array, data: Array) -> Array:
+        return _curvature_of_short_steps(self, x, data)
+
+    def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
+        return self, _weight_within_domain(limit, slope, data * (1 - data))
 
 
 @_under_core_settings
@@ -256,10 +284,33 @@ class Poisson(DataFit):
     def _link(self, mean: Array) -> Array:
         return jnp.maximum(jnp.log(mean), -_MAX_START)
 
+    def _model_curvature(self, x: Array, data: Array) -> Array:
+        return _curvature_of_short_steps(self, x, data)
+
+    def _rounding_scale(self, data: Array) -> Array:
+        return jnp.minimum(data, 1)
+
+    def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
+        return self, _weight_within_domain(limit, slope, data)
+
 
 # Data that are all 0, or all 1, have their optimum at infinity. This keeps the start
 # finite; a lower limit would start rare events further from their rate.
 _MAX_START = 20
+# Of a cell's own Newton step in a logit or a logarithm. A longer one needs fewer steps
+# from afar, and backtracks more.
+_MAX_NEWTON_STEP = 4
+
+
+def _curvature_of_short_steps(datafit: DataFit, x: Array, data: Array) -> Array:
+    least = abs(datafit.derivative(x, data)) / _MAX_NEWTON_STEP
+    return jnp.maximum(datafit.curvature(x, data), least + jnp.finfo(x.dtype).eps ** 2)
+
+
+def _weight_within_domain(limit: Array, slope: Array, curvature: Array) -> Array:
+    """Given the curvature at the minimum, below which the data have room to move."""
+    allowed = jnp.maximum(limit, 2 * abs(slope))
+    return jnp.where(allowed < curvature, allowed / curvature, 1)
 
 
 @program(is_small=True)

@@ -57,6 +57,20 @@ class FeatureMap(NamedTuple):
             [inverse * (thin - self.shared(coefficients)), coefficients]
         )
 
+    def term_sizes(self, thin: Array) -> Array:
+        """The size of the terms of ``Φ @ thin``, which may have cancelled in it."""
+        own = abs(self.own[:, None] * thin[: len(self.own)])
+        if not self.blocks:
+            return own
+        coefficients = thin[len(self.own) :]
+        typical = self.squares(jnp.ones_like(self.own)) @ coefficients**2 / len(own)
+        return own + jnp.maximum(abs(self.shared(coefficients)), jnp.sqrt(typical))
+
+    def squares(self, weights: Array) -> Array:
+        """For each feature, the weighted sum of its squares."""
+        parts = [block.diagonal(weights[:, None])[:, 0] for block in self.blocks]
+        return jnp.concatenate([weights[:0], *parts])
+
     def norm_bound(self) -> Array:
         ones = jnp.ones_like(self.own)[:, None]
         return self.own.max() + sum(block.norm_bound(ones) for block in self.blocks)

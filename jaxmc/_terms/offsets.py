@@ -98,6 +98,21 @@ class RidgeOffsets(NamedTuple):
     def at_cells(self, obs: Layout, x: Offsets) -> Array | float:
         return self.expand(obs, x).at_cells(obs)
 
+    def term_sizes(self, obs: Layout, x: Offsets) -> Array | float:
+        """The size of the terms of `at_cells`."""
+        row, col = (
+            side.term_sizes(part[:, None])[:, 0]
+            for side, part in zip(self._maps(obs), x[1:], strict=True)
+        )
+        return Offsets(abs(x.mean), row, col).at_cells(obs)
+
+    def dual_term_sizes(self, obs: Layout, y: Array) -> Array | float:
+        """The penalty of `from_dual`, if the features' terms did not cancel in it."""
+        return sum(
+            features.squares(side.sums(y**2)).sum() / side.ridge
+            for side, features in zip(self.sides(obs), self._maps(obs), strict=True)
+        )
+
     def inner(self, x: Offsets, z: Offsets) -> Array | float:
         """The inner product in which the penalty is half the squared norm."""
         return self.ridge[0] * (x.row @ z.row) + self.ridge[1] * (x.col @ z.col)
@@ -229,6 +244,12 @@ class NoOffsets(NamedTuple):
         return ()
 
     def at_cells(self, obs: Layout, x: Any) -> Array | float:
+        return 0.0
+
+    def term_sizes(self, obs: Layout, x: Any) -> Array | float:
+        return 0.0
+
+    def dual_term_sizes(self, obs: Layout, y: Array) -> Array | float:
         return 0.0
 
     def inner(self, x: Any, z: Any) -> Array | float:
