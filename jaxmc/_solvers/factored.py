@@ -19,7 +19,7 @@ from jaxmc._numerics.loops import fori_loop
 from jaxmc._solvers import line_search, rank_update, smooth
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rank_update import Spectrum
-from jaxmc._solvers.relaxation import Multipliers, relax
+from jaxmc._solvers.relaxation import Multipliers, next_plain_lam, relax
 from jaxmc._solvers.smooth import Curvature, Point
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.solver import Pair, Progress, Solver
@@ -90,9 +90,10 @@ def _round(
 ) -> tuple[_State, Progress]:
     """The first round is the rank update alone, which also gives the curvature."""
     steps = jnp.where(state.is_first, 1, jnp.minimum(max_steps, _STEPS_PER_ROUND))
-    shifted, smoothing, shift, estimate, has_stiff_cells = relax(
+    relaxed = relax(
         problem, state.spectrum, state.estimate, state.multipliers, state.plain_lam
     )
+    shifted, smoothing, shift, estimate, has_stiff_cells = relaxed
     start = state.spectrum.point(add(state.offsets, 1, shift))
     is_active = state.spectrum.values > 0
     point, estimate, conjugacy = _descend(
@@ -108,15 +109,16 @@ def _round(
     slopes = Multipliers(
         -shifted.slope(estimate), problem.offsets.penalised(point.offsets)
     )
+    y = jax.tree.map(lambda x: divide(1, divisor) * x, slopes)
     result = _State(
         spectrum=update.spectrum,
         offsets=add(point.offsets, -1, shift),
         estimate=problem.obs.restrict(
             estimate - problem.offsets.at_cells(problem.obs, shift)
         ),
-        multipliers=jax.tree.map(lambda x: divide(1, divisor) * x, slopes),
+        multipliers=y,
         has_stiff_cells=has_stiff_cells,
-        plain_lam=jnp.maximum(lam - smoothing, 0),
+        plain_lam=next_plain_lam(problem, relaxed, y, state.plain_lam, lam),
         conjugacy=_rotated(conjugacy, update.rotation),
         is_first=jnp.array(False),
     )
@@ -159,7 +161,7 @@ def _descend(
         values,
         curvature,
         problem.model_curvature(estimate),
-        state.plain_lam + smoothing,
+        _plain_lam(problem, estimate, start.offsets, smoothing),
         _CORE_WEIGHT,
     )
 

@@ -57,7 +57,7 @@ def search(
         3 * curvature * linear * quadratic,
         2 * curvature * quadratic**2,
     )
-    loss = problem.total(fit, point.offsets)
+    loss = fit + offsets.inner(point.offsets, point.offsets) / 2
     lam = objective.plain_lam(loss, problem.n_observed, smoothing)
     c1 = descent - lam * p1
     c2 += offsets.inner(direction.offsets, direction.offsets)

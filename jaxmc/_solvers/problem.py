@@ -22,7 +22,6 @@ class Problem(NamedTuple):
     offsets: OffsetTerm = NoOffsets()
     datafit: DataFit = Squared()
     cell_weights: Array | None = None  # None for all ones
-    constant: Array | None = None  # added to the loss
 
     @property
     def is_plain(self) -> bool:
@@ -108,12 +107,7 @@ class Problem(NamedTuple):
 
     def loss(self, estimate: Array, offsets: Any) -> Array:
         """The sum of the data fit, plus the offsets' penalty."""
-        return self.total(self.losses(estimate).sum(), offsets)
-
-    def total(self, fit: Array, offsets: Any) -> Array:
-        """`loss`, given the sum of the data fit."""
-        loss = fit + self.offsets.inner(offsets, offsets) / 2
-        return loss if self.constant is None else jnp.maximum(loss + self.constant, 0)
+        return self.losses(estimate).sum() + self.offsets.inner(offsets, offsets) / 2
 
     def losses(self, estimate: Array) -> Array:
         return self.weighted(self.datafit.value(estimate, self.obs.values))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, squared
-from jaxmc._numerics.linalg import qr, thin_svd, whitening
+from jaxmc._numerics.linalg import eigh, qr, thin_svd, whitening
 from jaxmc._solvers.line_search import backtrack
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.smooth import Curvature, Point, diagonal_curvature
@@ -80,22 +80,33 @@ def _diagonalise(
 ) -> tuple[Array, Array, Array, Array, Array]:
     """u, Y's values, v, the Ritz values, and the overlap of the active b with v.
 
-    They come from the SVD of Y minus a trace of the gradient, on the span of b. The
-    trace leaves the active columns as they are, and orders the candidates.
+    The active columns come first, from the SVD of Y. The candidates follow, from that
+    of the gradient beyond them. A common SVD would let the gradient into Y, where large
+    features and stiff cells would magnify it.
     """
-    basis, triangle = qr(point.b)
-    overlap = jnp.where(is_active[:, None], triangle.T, 0)
+    order = jnp.argsort(~is_active, stable=True)
+    is_first, identity = is_active[order], jnp.eye(len(order), dtype=estimate.dtype)
+    basis, triangle = qr(point.b[:, order])
+    overlap = jnp.where(is_first[:, None], triangle.T, 0)[jnp.argsort(order)]
     low_rank = point.keep(is_active).a @ overlap
-    descent = -problem.penalty.matmul(problem.obs, problem.slope(estimate), basis)
-    trace = divide(jnp.finfo(basis.dtype).eps * squared(low_rank), squared(descent))
-    trace = jnp.where(trace > 0, jnp.sqrt(trace), 1)
-    image = low_rank + trace * descent
-    gram = cross(image, image)
+    gram = cross(low_rank, low_rank)
     rotation = thin_svd(whitening(gram).T @ gram)[2].T
-    low_rank, descent = low_rank @ rotation, descent @ rotation
-    u = low_rank + trace * descent
-    u *= divide(1, jnp.linalg.norm(u, axis=0))
-    values, ritz_values = jnp.sum(u * low_rank, axis=0), jnp.sum(u * descent, axis=0)
-    # What is left of Y beyond its rank is rounding error.
-    values = jnp.where(jnp.arange(len(values)) < is_active.sum(), values, 0)
-    return u, jnp.maximum(values, 0), basis @ rotation, ritz_values, overlap @ rotation
+    rotation = jnp.where(is_first[:, None] & is_first, rotation, identity * ~is_first)
+    # Orthogonal to the last digit of its small entries, which large features magnify.
+    rotation -= rotation @ (rotation.T @ rotation - identity) / 2
+    low_rank @= rotation
+    values = jnp.linalg.norm(low_rank, axis=0)
+    u = low_rank * divide(1, values)
+    descent = -problem.penalty.matmul(problem.obs, problem.slope(estimate), basis)
+    along = cross(u, descent)
+    rest = (descent - u @ along) * ~is_first
+    gram = cross(rest, rest)
+    ahead = 2 * jnp.trace(gram) + jnp.finfo(gram.dtype).tiny
+    others = eigh(gram + ahead * identity * is_first)[1][:, ::-1]
+    others = jnp.where(~is_first[:, None] & ~is_first, others, 0)
+    rest @= others
+    lengths = jnp.linalg.norm(rest, axis=0)
+    ritz_values = jnp.diagonal(along @ rotation) + lengths
+    rotation = rotation * is_first + others
+    u += rest * divide(1, lengths)
+    return u, values, basis @ rotation, ritz_values, overlap @ rotation

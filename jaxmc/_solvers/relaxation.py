@@ -16,6 +16,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
+from jaxmc._observations.weights import at_cells
+from jaxmc._solvers.objectives import Sensitivity
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rank_update import Spectrum
 from jaxmc._solvers.smooth import diagonal_curvature
@@ -38,7 +40,7 @@ class Multipliers(NamedTuple):
 
 class Relaxed(NamedTuple):
     problem: Problem
-    smoothing: Array
+    smoothing: Array  # as `Objective.plain_lam` takes it
     shift: Any  # its offsets less those of the original problem
     estimate: Array  # with that shift
     has_stiff_cells: Array
@@ -48,60 +50,87 @@ def relax(
     problem: Problem, spectrum: Spectrum, estimate: Array, y: Multipliers, lam: Array
 ) -> Relaxed:
     """The problem for the next round, from the iterate and its plain_lam."""
-    largest = _largest_curvature(problem, spectrum, estimate, y.cells)
-    if problem.datafit.is_squared:
-        weights = problem.weighted(jnp.ones_like(estimate))
-        least = jnp.min(weights, where=weights > 0, initial=jnp.inf)
-        smoothing = jnp.maximum(least * largest / _MAX_CONDITION - lam, 0)
-        relaxed = _smoothed(problem, estimate, y, smoothing)
-    else:
-        no_shift = jax.tree.map(jnp.zeros_like, y.offsets)
-        relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, jnp.array(False))
+    # A step in Y meets each cell's curvature over its squared weight in the penalty.
+    units = problem.obs.restrict(at_cells(problem.penalty.weights, problem.obs) ** 2)
+    largest = _largest_curvature(problem, spectrum, estimate, y.cells, units)
     if problem.is_even:
-        return relaxed
+        return _smoothed(problem, estimate, y, largest / _MAX_CONDITION - lam)
+    no_shift = jax.tree.map(jnp.zeros_like, y.offsets)
+    relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, jnp.array(False))
+    if problem.datafit.is_squared:
+        cells = problem.weighted(divide(1, units))
+        least = jnp.min(cells, where=cells > 0, initial=jnp.inf)
+        relaxed = _smoothed(
+            problem, estimate, y, least * largest / _MAX_CONDITION - lam
+        )
     lam += relaxed.smoothing
     limit = jnp.where(lam * largest > 0, _MAX_CONDITION * lam / largest, jnp.inf)
-    softer, has_stiff_cells = _softened(relaxed.problem, limit, -lam * y.cells)
-    return relaxed._replace(problem=softer, has_stiff_cells=has_stiff_cells)
+    return _softened(relaxed, limit * units, y.cells, lam)
+
+
+def next_plain_lam(
+    problem: Problem, relaxed: Relaxed, y: Multipliers, old: Array, found: Array
+) -> Array:
+    """Given the one before the round, and the relaxed problem's at its end."""
+    followed = jnp.maximum(found - relaxed.smoothing, 0)
+    if problem.is_even:
+        return followed
+    cells = y.cells * problem.unweighted(y.cells)
+    offsets = problem.offsets.inner(y.offsets, y.offsets)
+    square = cells.sum() + offsets
+    decay = problem.unweighted(relaxed.problem.weighted(cells)).sum() + offsets
+    sensitivity = Sensitivity(
+        problem.n_observed, jnp.sqrt(square), divide(decay, square * found)
+    )
+    stepped = problem.objective.next_lam(old, sensitivity)
+    return jnp.where(relaxed.has_stiff_cells, stepped, followed)
 
 
 def _largest_curvature(
-    problem: Problem, spectrum: Spectrum, estimate: Array, y: Array
+    problem: Problem, spectrum: Spectrum, estimate: Array, y: Array, units: Array
 ) -> Array:
-    """Along a column of a factor, if the loss had a curvature of 1 at each cell."""
+    """Along a column of a factor; for uneven cells, if each had one of its units."""
     u, values, v, curvature, _ = spectrum
     if not problem.is_even:
-        ones = problem.obs.restrict(jnp.ones_like(estimate))
-        curvature = diagonal_curvature(problem, u, v, ones)
+        curvature = diagonal_curvature(problem, u, v, units)
     largest = jnp.max(values * jnp.diagonal(curvature.core))
+    weighted = estimate if problem.is_even else estimate * jnp.sqrt(units)
     if any(problem.penalty.features):
-        size = jnp.sqrt(divide(squared(estimate), squared(y)))
+        per_weight = y if problem.is_even else divide(y, jnp.sqrt(units))
+        size = jnp.sqrt(divide(squared(weighted), squared(per_weight)))
         largest = jnp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
-    return largest if problem.is_even else jnp.maximum(largest, abs(estimate).max())
+    # The offsets alone can meet stiff cells.
+    return largest if problem.is_even else jnp.maximum(largest, abs(weighted).max())
 
 
 def _smoothed(
-    problem: Problem, estimate: Array, y: Multipliers, smoothing: Array
+    problem: Problem, estimate: Array, y: Multipliers, lack: Array
 ) -> Relaxed:
-    obs, shift = problem.obs, jax.tree.map(lambda x: smoothing * x, y.offsets)
+    obs, smoothing = problem.obs, jnp.maximum(lack, 0)
+    shift = jax.tree.map(lambda x: smoothing * x, y.offsets)
     cells = obs.restrict(problem.offsets.at_cells(obs, shift))
     values = obs.values + problem.unweighted(smoothing * y.cells) + cells
     shifted = problem._replace(obs=obs.replace(values=values))
     return Relaxed(shifted, smoothing, shift, estimate + cells, jnp.array(False))
 
 
-def _softened(problem: Problem, limit: Array, slope: Array) -> tuple[Problem, Array]:
-    """With each cell's curvature held to ``limit``, and whether any exceeded it."""
-    obs, weights = problem.obs, problem.weighted(jnp.ones_like(slope))
-    slope = problem.unweighted(slope)
-    limits = jnp.where(weights > 0, limit / weights, jnp.inf)
+def _softened(relaxed: Relaxed, limits: Array, y: Array, lam: Array) -> Relaxed:
+    """With each cell's curvature held to its limit.
+
+    The loss then no longer tells the scaled problem's plain_lam. So all of that is
+    counted as smoothing, which holds it fixed for the round.
+    """
+    problem = relaxed.problem
+    obs, weights = problem.obs, problem.weighted(jnp.ones_like(y))
+    slope = problem.unweighted(-lam * y)
+    limits = jnp.where(weights > 0, limits / weights, jnp.inf)
     datafit, share = problem.datafit._relaxed(limits, slope, obs.values)
-    shift = (1 / share - 1) * slope
+    is_stiff = jnp.any(share < 1)
     softer = problem._replace(
-        obs=obs.replace(values=obs.values - shift),
+        obs=obs.replace(values=obs.values - (1 / share - 1) * slope),
+        objective=jax.tree.map(lambda x: jnp.where(is_stiff, 0, x), problem.objective),
         datafit=datafit,
         cell_weights=share * weights,
-        # The scaled problem's plain_lam follows the loss, so that must stay the same.
-        constant=-jnp.sum(weights * slope * shift) / 2 if datafit.is_squared else None,
     )
-    return softer, jnp.any(share < 1)
+    smoothing = jnp.where(is_stiff, lam, relaxed.smoothing)
+    return Relaxed(softer, smoothing, relaxed.shift, relaxed.estimate, is_stiff)

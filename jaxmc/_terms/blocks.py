@@ -59,6 +59,11 @@ class Block(abc.ABC):
     def sketch(self) -> Sketch | None:
         """None if the features are orthogonal."""
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a table of few columns, which may be in any units."""
+        return False
+
     def norm_bound(self, ones: Array) -> Array:
         """No less than the Frobenius norm, given a column of ones."""
         return jnp.sqrt(self.diagonal(ones).sum())
@@ -85,8 +90,12 @@ class DenseBlock(Block):
     def scaled(self, factor: Array) -> Block:
         return DenseBlock(factor * self.matrix)
 
+    @property
+    def is_narrow(self) -> bool:
+        return self.shape[1] <= 2 * _SKETCH_RANK
+
     def sketch(self) -> Sketch:
-        if self.shape[1] <= 2 * _SKETCH_RANK:
+        if self.is_narrow:
             identity = jnp.eye(self.shape[1], dtype=self.matrix.dtype)
             return Sketch(self.matrix, identity, identity)
         return _sketch(self.matmul, self.rmatmul, jnp.sum(self.matrix**2, axis=0))

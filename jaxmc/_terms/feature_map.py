@@ -106,7 +106,11 @@ class FeatureMap(NamedTuple):
 
         Their Hessian is taken for its diagonal plus the Hessian of their sketches.
         """
-        diagonal = jnp.concatenate([block.diagonal(curvature) for block in self.blocks])
+        # A narrow block is its own sketch, and a whole diagonal would count it twice.
+        trace = jnp.finfo(curvature.dtype).eps ** 0.5
+        diagonal = jnp.concatenate(
+            [x.diagonal(curvature) * (trace if x.is_narrow else 1) for x in self.blocks]
+        )
         if (sketch := self._sketch()) is None:
             return lambda lam, rhs: divide(rhs, diagonal + lam)
         left, right = sketch

@@ -147,21 +147,28 @@ class _Mapped(NamedTuple):
         return cross(root, _by_blocks(product, root))
 
     def _kernel_root(self) -> Array:
-        col, n = self.col, self.shape[1]
-        if not col.blocks:
-            return jnp.diag(col.own)
-        identity = jnp.eye(n, dtype=col.own.dtype)
-        kernel = _by_blocks(lambda thin: col.matmul(col.rmatmul(thin)), identity)
-        # The first term covers rounding. The second keeps the kernel definite, and is
-        # only on empty columns, where S is zero.
-        rounding = 2 * math.sqrt(n) * jnp.finfo(kernel.dtype).eps
-        extra = (rounding + (col.own == 0)) * jnp.diagonal(kernel) + (col.own == 0)
-        return cholesky(kernel + jnp.diag(extra))
+        """Narrow blocks stand beside it, lest their size swamp the kernel's digits."""
+        n, blocks = self.shape[1], self.col.blocks
+        wide = self.col._replace(blocks=tuple(x for x in blocks if not x.is_narrow))
+        narrow = [x.sketch().left for x in blocks if x.is_narrow]
+        return jnp.hstack([_cholesky_root(wide, n), *narrow])
 
 
-def _by_blocks(product: Callable[[Array], Array], square: Array) -> Array:
-    """``product(square)``, without a long matrix of as many columns."""
-    n = len(square)
-    block = min(n, _BLOCK)
-    parts = jnp.pad(square.T, ((0, -n % block), (0, 0))).reshape(-1, block, n)
-    return jax.lax.map(lambda part: product(part.T).T, parts).reshape(-1, n)[:n].T
+def _cholesky_root(col: FeatureMap, n: int) -> Array:
+    if not col.blocks:
+        return jnp.diag(col.own)
+    identity = jnp.eye(n, dtype=col.own.dtype)
+    kernel = _by_blocks(lambda thin: col.matmul(col.rmatmul(thin)), identity)
+    # The first term covers rounding. The second keeps the kernel definite, and is
+    # only on empty columns, where S is zero.
+    rounding = 2 * math.sqrt(n) * jnp.finfo(kernel.dtype).eps
+    extra = (rounding + (col.own == 0)) * jnp.diagonal(kernel) + (col.own == 0)
+    return cholesky(kernel + jnp.diag(extra))
+
+
+def _by_blocks(product: Callable[[Array], Array], matrix: Array) -> Array:
+    """``product(matrix)``, without a long matrix of as many columns."""
+    (n, width), block = matrix.shape, min(matrix.shape[1], _BLOCK)
+    parts = jnp.pad(matrix.T, ((0, -width % block), (0, 0))).reshape(-1, block, n)
+    images = jax.lax.map(lambda part: product(part.T).T, parts)
+    return images.reshape(-1, n)[:width].T

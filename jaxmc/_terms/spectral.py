@@ -52,7 +52,7 @@ class Products(Protocol):
     def rmatmul(self, cells: Array, thin: Array) -> Array: ...
 
     def gram(self, cells: Array) -> Array:
-        """As wide as ``shape[1]``, with the nonzero eigenvalues of G or larger ones."""
+        """A small matrix with the nonzero eigenvalues of G, or larger ones."""
 
 
 def _gram_product(obs: Products, cells: Array, thin: Array) -> Array:
