@@ -153,6 +153,30 @@ def test_ctrl_c_ends_a_process_whose_worker_is_in_compiled_code(
     assert sweeps.load(tmp_path / "s").rate.tolist() == [0.5]
 
 
+COMPILING = """
+import _thread, signal, jax, jaxmc
+
+jax.config.update("jax_enable_compilation_cache", False)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def dawdling(key, shape, rank):
+    _thread.interrupt_main()
+    for k in range(60):
+        jax.jit(lambda x: x + k).lower(1.0).compile()
+    return jaxmc.sampling.planted(key, shape, rank)
+
+jaxmc.sweeps.run(20, 1, 8, matrix=dawdling, workers=1)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="expects the status of SIGINT")
+def test_ctrl_c_while_a_worker_compiles_does_not_abort_the_process():
+    assert (
+        subprocess.run([sys.executable, "-c", COMPILING]).returncode == -signal.SIGINT
+    )
+
+
 @pytest.mark.slow
 def test_the_strict_modes_change_no_sweep_verdict_or_margin():
     """They are set for the whole process, since workers see no thread's settings."""

@@ -10,6 +10,7 @@ import itertools
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import Generic, NamedTuple, TypeVar
@@ -28,6 +29,9 @@ T = TypeVar("T")
 _stop: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("stop")
 # The workers that Ctrl-C has left inside a call, which nothing can interrupt.
 _abandoned: set[threading.Thread] = set()
+# How long a script that Ctrl-C has ended waits for them. A longer wait outlasts more
+# compilations, and keeps the user waiting for a long solve.
+_EXIT_SECONDS = 5
 
 
 class Collected(NamedTuple, Generic[T]):
@@ -116,7 +120,14 @@ def _join_abandoned() -> None:
 
 
 @atexit.register
-def _join_unless_interrupted() -> None:
-    """A normal exit unloads XLA, which must be idle by then. Ctrl-C's does not."""
+def _join_at_exit() -> None:
+    """Wait for the workers, but only briefly if Ctrl-C has ended the program.
+
+    A normal exit unloads XLA, which must be idle by then. Ctrl-C's does not, but a
+    worker that returns to Python while it shuts down makes the process abort.
+    """
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         _join_abandoned()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for thread in _abandoned.copy():
+        thread.join(max(deadline - time.monotonic(), 0))
