@@ -3,7 +3,7 @@
 | format | version | released at | in stored/ |
 | --- | --- | --- | --- |
 | jaxmc-model | 1 | 3dda71b | 1.jaxmc, model1 |
-| jaxmc-model | 2 | 67d1ec2 | model2 |
+| jaxmc-model | 2 | 67d1ec2 | model2, model2_release |
 | jaxmc-model | 3 | 7613b16 | model3, model3_signal |
 | jaxmc-sweep | 1 | 3dda71b | sweep1, sweep1_weightings |
 | jaxmc-sweep | 2 | 7613b16 | sweep2 |
@@ -100,10 +100,12 @@ def test_a_model_of_format_1_opens_whole(name):
             assert_allclose(value, expected[key], rtol=1e-7, atol=1e-9, err_msg=key)
 
 
-def test_a_model_of_format_2_opens_whole():
-    found = recorded("model2")["answers"](jaxmc.load(STORED / "model2/model.jaxmc"))
+@pytest.mark.parametrize("folder", ["model2", "model2_release"])
+def test_a_model_of_format_2_opens_whole(folder):
+    """One program wrote both, the first shortly before the release."""
+    found = recorded("model2")["answers"](jaxmc.load(STORED / folder / "model.jaxmc"))
     for name, frame in zip(("cells", "lists"), found, strict=True):
-        assert_allclose(frame, pd.read_csv(STORED / f"model2/{name}.csv"), rtol=1e-6)
+        assert_allclose(frame, pd.read_csv(STORED / folder / f"{name}.csv"), rtol=1e-6)
 
 
 def test_a_model_of_format_3_opens_whole():
