@@ -120,6 +120,19 @@ def one_matrix_with_sharded_rows():
         np.testing.assert_allclose(np.array(x, float), np.array(y), atol=1e-9)
 
 
+def entries_on_devices_under_a_mesh():
+    def estimate(devices):
+        entries = *np.nonzero(C.mask), C.data[C.mask], C.mask.shape
+        obs = jaxmc.observe_entries(*entries, devices=devices)
+        assert len(obs.values.sharding.device_set) == len(devices or [0])
+        return np.asarray(jaxmc.solve_penalized(obs, 1.0, tol=1e-10).to_dense())
+
+    expected = estimate(None)
+    for kind in (AxisType.Auto, AxisType.Explicit):
+        with jax.set_mesh(mesh_of(kind)):
+            np.testing.assert_allclose(estimate(jax.devices()), expected, atol=1e-5)
+
+
 def sweep_under_a_mesh():
     def results():
         trials = sweeps.run(20, 1, [0.5, 8], trials=8, dtype="float32")
@@ -150,6 +163,7 @@ CHECKS = [
     verdicts,
     margins_and_their_gradients,
     one_matrix_with_sharded_rows,
+    entries_on_devices_under_a_mesh,
     sweep_under_a_mesh,
     sweep_on_the_default_device,
 ]
