@@ -16,7 +16,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
-from jaxmc._observations.weights import at_cells
 from jaxmc._solvers.objectives import Sensitivity
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rank_update import Spectrum
@@ -50,22 +49,19 @@ def relax(
     problem: Problem, spectrum: Spectrum, estimate: Array, y: Multipliers, lam: Array
 ) -> Relaxed:
     """The problem for the next round, from the iterate and its plain_lam."""
-    # A step in Y meets each cell's curvature over its squared weight in the penalty.
-    units = problem.obs.restrict(at_cells(problem.penalty.weights, problem.obs) ** 2)
-    largest = _largest_curvature(problem, spectrum, estimate, y.cells, units)
+    largest = _largest_curvature(problem, spectrum, estimate, y.cells)
     if problem.is_even:
         return _smoothed(problem, estimate, y, largest / _MAX_CONDITION - lam)
-    no_shift = jax.tree.map(jnp.zeros_like, y.offsets)
-    relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, jnp.array(False))
     if problem.datafit.is_squared:
-        cells = problem.weighted(divide(1, units))
-        least = jnp.min(cells, where=cells > 0, initial=jnp.inf)
-        relaxed = _smoothed(
-            problem, estimate, y, least * largest / _MAX_CONDITION - lam
-        )
+        weights = problem.weighted(jnp.ones_like(estimate))
+        least = largest * jnp.min(weights, where=weights > 0, initial=jnp.inf)
+        relaxed = _smoothed(problem, estimate, y, least / _MAX_CONDITION - lam)
+    else:
+        no_shift = jax.tree.map(jnp.zeros_like, y.offsets)
+        relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, jnp.array(False))
     lam += relaxed.smoothing
     limit = jnp.where(lam * largest > 0, _MAX_CONDITION * lam / largest, jnp.inf)
-    return _softened(relaxed, limit * units, y.cells, lam)
+    return _softened(relaxed, limit, y.cells, lam)
 
 
 def next_plain_lam(
@@ -87,20 +83,19 @@ def next_plain_lam(
 
 
 def _largest_curvature(
-    problem: Problem, spectrum: Spectrum, estimate: Array, y: Array, units: Array
+    problem: Problem, spectrum: Spectrum, estimate: Array, y: Array
 ) -> Array:
-    """Along a column of a factor; for uneven cells, if each had one of its units."""
+    """Along a column of a factor, if the loss had a curvature of 1 at each cell."""
     u, values, v, curvature, _ = spectrum
     if not problem.is_even:
-        curvature = diagonal_curvature(problem, u, v, units)
+        ones = problem.obs.restrict(jnp.ones_like(estimate))
+        curvature = diagonal_curvature(problem, u, v, ones)
     largest = jnp.max(values * jnp.diagonal(curvature.core))
-    weighted = estimate if problem.is_even else estimate * jnp.sqrt(units)
     if any(problem.penalty.features):
-        per_weight = y if problem.is_even else divide(y, jnp.sqrt(units))
-        size = jnp.sqrt(divide(squared(weighted), squared(per_weight)))
+        size = jnp.sqrt(divide(squared(estimate), squared(y)))
         largest = jnp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
     # The offsets alone can meet stiff cells.
-    return largest if problem.is_even else jnp.maximum(largest, abs(weighted).max())
+    return largest if problem.is_even else jnp.maximum(largest, abs(estimate).max())
 
 
 def _smoothed(
@@ -114,8 +109,8 @@ def _smoothed(
     return Relaxed(shifted, smoothing, shift, estimate + cells, jnp.array(False))
 
 
-def _softened(relaxed: Relaxed, limits: Array, y: Array, lam: Array) -> Relaxed:
-    """With each cell's curvature held to its limit.
+def _softened(relaxed: Relaxed, limit: Array, y: Array, lam: Array) -> Relaxed:
+    """With each cell's curvature held to ``limit``.
 
     The loss then no longer tells the scaled problem's plain_lam. So all of that is
     counted as smoothing, which holds it fixed for the round.
@@ -123,7 +118,7 @@ def _softened(relaxed: Relaxed, limits: Array, y: Array, lam: Array) -> Relaxed:
     problem = relaxed.problem
     obs, weights = problem.obs, problem.weighted(jnp.ones_like(y))
     slope = problem.unweighted(-lam * y)
-    limits = jnp.where(weights > 0, limits / weights, jnp.inf)
+    limits = jnp.where(weights > 0, limit / weights, jnp.inf)
     datafit, share = problem.datafit._relaxed(limits, slope, obs.values)
     is_stiff = jnp.any(share < 1)
     softer = problem._replace(

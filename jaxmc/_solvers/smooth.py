@@ -11,10 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, totals
+from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import eigh
 from jaxmc._solvers.line_blocks import line_blocks
 from jaxmc._solvers.problem import Problem
 from jaxmc._terms.feature_map import FeatureMap, Solve
+from jaxmc._terms.offsets import Offsets, RidgeOffsets
 
 
 class Point(NamedTuple):
@@ -86,13 +88,47 @@ def preconditioner(
         )
     offsets = problem.offsets.preconditioner(problem.obs, cells)
 
+    trades = any(problem.penalty.features) and problem.offsets.has_mean
+    trade = _trade(problem, point.keep(values > 0), typical_lam) if trades else None
+
     def apply(lam: Array, gradient: Point) -> Point:
         core = core_weight * _core_step(point, values, curvature, gradient)
-        return Point(
+        step = Point(
             by_row(lam, gradient.a) + point.a @ core,
             by_col(lam, gradient.b) + point.b @ core,
             offsets(gradient.offsets),
         )
+        return step if trade is None else add(step, 1, trade(gradient))
+
+    return apply
+
+
+def _trade(problem: Problem, point: Point, lam: Array) -> Callable[[Point], Point]:
+    """A Newton step among the moves between X and the offsets that change no cell.
+
+    A constant added to a column of one factor adds the other factor's column to the
+    offsets. Only the penalties resist that, which large features make very weak.
+    """
+    maps, term = problem.penalty.maps, problem.offsets
+    assert isinstance(term, RidgeOffsets)
+
+    def for_side(k: int) -> Callable[[Point], tuple[Array, Array]]:
+        ones = maps[1 - k].coordinates_of_ones()
+        as_offsets = term.maps(problem.obs)[k].converted(maps[k], point[k])
+        curvature = lam * (ones @ ones) + term.ridge[k] * jnp.sum(as_offsets**2, axis=0)
+
+        def step(gradient: Point) -> tuple[Array, Array]:
+            slope = ones @ gradient[1 - k] - gradient.offsets[1 + k] @ as_offsets
+            amounts = divide(slope * point[k].any(axis=0), curvature)
+            return ones[:, None] * amounts, -as_offsets @ amounts
+
+        return step
+
+    by_row, by_col = for_side(0), for_side(1)
+
+    def apply(gradient: Point) -> Point:
+        (db, row), (da, col) = by_row(gradient), by_col(gradient)
+        return Point(da, db, Offsets(jnp.zeros_like(lam), row, col))
 
     return apply
 

@@ -57,6 +57,17 @@ class FeatureMap(NamedTuple):
             [inverse * (thin - self.shared(coefficients)), coefficients]
         )
 
+    def converted(self, other: "FeatureMap", thin: Array) -> Array:
+        """From the coordinates of a map whose features are these times a number."""
+        n, ones = len(self.own), jnp.ones_like(self.own)
+        unit = jnp.sqrt(divide(other.squares(ones).sum(), self.squares(ones).sum()))
+        own = divide(other.own, self.own)[:, None] * thin[:n]
+        return jnp.concatenate([own, unit * thin[n:]])
+
+    def coordinates_of_ones(self) -> Array:
+        """With no coefficients, and zero on empty lines."""
+        return jnp.pad(divide(1, self.own), (0, self.width - len(self.own)))
+
     def term_sizes(self, thin: Array) -> Array:
         """The size of the terms of ``Φ @ thin``, which may have cancelled in it."""
         own = abs(self.own[:, None] * thin[: len(self.own)])

@@ -70,25 +70,25 @@ class RidgeOffsets(NamedTuple):
         row, col = (
             side.coordinates(x[:, None], None if shared is None else shared[:, None])
             for side, x, shared in zip(
-                self._maps(obs), offsets[1:], known[2:], strict=True
+                self.maps(obs), offsets[1:], known[2:], strict=True
             )
         )
         return Offsets(offsets.mean, row[:, 0], col[:, 0])
 
     def constant(self, obs: Layout, mean: Array) -> Any:
-        return Offsets(mean, *(jnp.zeros(x.width, mean.dtype) for x in self._maps(obs)))
+        return Offsets(mean, *(jnp.zeros(x.width, mean.dtype) for x in self.maps(obs)))
 
     def expand(self, obs: Layout, x: Offsets) -> Offsets:
         """With `coefficients`, the inverse of `variable`."""
         if not any(self.features):
             return x
-        row, col = self._maps(obs)
+        row, col = self.maps(obs)
         return Offsets(
             x.mean, row.matmul(x.row[:, None])[:, 0], col.matmul(x.col[:, None])[:, 0]
         )
 
     def coefficients(self, obs: Layout, x: Offsets) -> tuple[Any, Any]:
-        row, col = self._maps(obs)
+        row, col = self.maps(obs)
         return row.coefficients(x.row), col.coefficients(x.col)
 
     def sides(self, obs: Layout) -> tuple[Side, ...]:
@@ -102,7 +102,7 @@ class RidgeOffsets(NamedTuple):
         """The size of the terms of `at_cells`."""
         row, col = (
             side.term_sizes(part[:, None])[:, 0]
-            for side, part in zip(self._maps(obs), x[1:], strict=True)
+            for side, part in zip(self.maps(obs), x[1:], strict=True)
         )
         return Offsets(abs(x.mean), row, col).at_cells(obs)
 
@@ -110,7 +110,7 @@ class RidgeOffsets(NamedTuple):
         """The penalty of `from_dual`, if the features' terms did not cancel in it."""
         return sum(
             features.squares(side.sums(y**2)).sum() / side.ridge
-            for side, features in zip(self.sides(obs), self._maps(obs), strict=True)
+            for side, features in zip(self.sides(obs), self.maps(obs), strict=True)
         )
 
     def inner(self, x: Offsets, z: Offsets) -> Array | float:
@@ -130,7 +130,7 @@ class RidgeOffsets(NamedTuple):
         """The sum of the inverses for the mean with each side."""
         by_row, by_col = (
             _side_preconditioner(side.sums(curvature), side.ridge, features)
-            for side, features in zip(self.sides(obs), self._maps(obs), strict=True)
+            for side, features in zip(self.sides(obs), self.maps(obs), strict=True)
         )
 
         def apply(x: Offsets) -> Offsets:
@@ -168,7 +168,7 @@ class RidgeOffsets(NamedTuple):
         _, row, col = self._adjoint(obs, y)
         return Offsets(jnp.zeros((), y.dtype), row / self.ridge[0], col / self.ridge[1])
 
-    def _maps(self, obs: Layout) -> tuple[FeatureMap, FeatureMap]:
+    def maps(self, obs: Layout) -> tuple[FeatureMap, FeatureMap]:
         ones = (jnp.ones(n, obs.values.dtype) for n in obs.shape)
         row, col = map(FeatureMap, ones, self.features)
         return row, col
@@ -177,7 +177,7 @@ class RidgeOffsets(NamedTuple):
         sums = obs.row_sums(cells), obs.col_sums(cells)
         row, col = (
             side.rmatmul(x[:, None])[:, 0] if side.blocks else x
-            for side, x in zip(self._maps(obs), sums, strict=True)
+            for side, x in zip(self.maps(obs), sums, strict=True)
         )
         return Offsets(sums[1].sum(), row, col)
 
