@@ -9,7 +9,7 @@ from jax import Array
 from jaxmc._numerics.arrays import divide, is_float, select
 from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.programs import program
-from jaxmc._solvers import gap
+from jaxmc._solvers import gains, gap
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rounding import Precision
 from jaxmc._solvers.solution import Solution, Status
@@ -56,6 +56,8 @@ class _Monitor(NamedTuple):
     best: Array  # the least estimate so far
     stalled_rounds: Array  # since then
     status: Array  # the reason to stop, should the certificate fail
+    gain: gains.Gains = None  # of the features, in the run
+    next_gain: gains.Gains = None
 
 
 @program("max_rank", "solver")
@@ -71,17 +73,19 @@ def solve(
     standard, units = standardise(problem)
     width = min(_block_width(max_rank), obs.shape[1])
     # A cold start has its mean at the centre of the data.
-    centre = problem.datafit._link(problem.offsets.centre(problem.obs))
     is_cold = (init.mean == 0) & ~init.left.any() & problem.offsets.has_mean
-    mean = jnp.where(is_cold, centre, init.mean)
+    mean = jnp.where(is_cold, problem.first_mean(), init.mean)
     start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
     # Invalid input is solved as zeros, which ends at once.
     inputs = (standard, to_standard(start, units))
     standard, start = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
-    state = solver.init(standard, start, width)
+    is_endless = valid & ~problem.has_minimum()
+    limits = limits._replace(max_steps=jnp.where(is_endless, 0, limits.max_steps))
     precision = Precision(limits.eps, units.centre / units.data)
-    end = _iterate(standard, solver, state, limits, max_rank, valid, precision)
-    sol = _solution(standard, solver.pair(standard, end.run.state), end)
+    end = _iterate(standard, solver, start, limits, max_rank, valid, precision)
+    end = end._replace(status=jnp.where(is_endless, Status.NO_MINIMUM, end.status))
+    pair = gains.undone(end.gain, solver.pair(standard, end.run.state))
+    sol = _solution(standard, pair, end)
     sol = sol._replace(dual=obs.unpack(sol.dual))._resized(max_rank)
     sol = with_underflow(
         from_standard(sol, problem.objective, units), units.data, limits.tol
@@ -97,7 +101,7 @@ def _block_width(max_rank: int) -> int:
 def _iterate(
     problem: Problem,
     solver: Solver,
-    state: Any,
+    start: Solution,
     limits: Limits,
     max_rank: int,
     valid: Array,
@@ -110,18 +114,30 @@ def _iterate(
         return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
 
     def advance(monitor: _Monitor) -> _Monitor:
-        run = _run_to_target(problem, solver, monitor, limits, max_rank)
-        pair = solver.pair(problem, run.state)
-        return _updated(monitor, run, pair, assess(problem, pair), limits)
+        gain = monitor.next_gain
+        seen = gains.applied(gain, problem)
+        run = _run_to_target(seen, solver, monitor, limits, max_rank)
+        pair = solver.pair(seen, run.state)
+        known = assess(problem, pair, gain)
+        # Gains wait while the gap is wide, since the coefficients are not settled then.
+        allowed = jnp.maximum(limits.tol, known.gap.relative) / 3
+        lower = gains.lowered(gain, seen, pair, known.gap.objective, allowed)
+        result = _updated(monitor, run, pair, known, limits)
+        result = result._replace(gain=gain, next_gain=lower)
+        if problem.is_plain:
+            return result
+        is_lost = (result.status == Status.OVERFLOW) & (monitor.rank >= 0)
+        return select(is_lost, monitor._replace(status=result.status), result)
 
     def attempt(monitor: _Monitor) -> _Monitor:
         monitor = while_loop(is_short, advance, monitor)
-        pair, is_last = (
+        found = (
             solver.pair(problem, monitor.run.state),
-            monitor.status != _RUNNING,
+            monitor.gain,
+            monitor.assessment,
         )
-        known = monitor.assessment
-        proved = gap.certify(problem, pair, known, precision, limits.tol, is_last)
+        is_last = monitor.status != _RUNNING
+        proved = gap.certify(problem, *found, precision, limits.tol, is_last)
         done = proved.gap.relative <= limits.tol
         return monitor._replace(
             assessment=proved,
@@ -130,7 +146,10 @@ def _iterate(
         )
 
     zero, unknown = jnp.zeros((), jnp.int32), jnp.full_like(limits.tol, jnp.inf)
-    shapes = assess.eval_shape(problem, solver.pair(problem, state))
+    gain = gains.first_gains(problem, limits.tol)
+    start = gains.start_under(gain, start)
+    state = solver.init(gains.applied(gain, problem), start, start.left.shape[1])
+    shapes = assess.eval_shape(problem, solver.pair(problem, state), gain)
     first = _Monitor(
         run=_Run(state, Progress(zero, unknown, unknown, 0 * limits.tol), zero, zero),
         assessment=jax.tree.map(jnp.zeros_like, shapes),
@@ -140,6 +159,8 @@ def _iterate(
         best=unknown,
         stalled_rounds=zero,
         status=jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
+        gain=gain,
+        next_gain=gain,
     )
     return while_loop(lambda m: m.status == _RUNNING, attempt, first)
 
@@ -205,7 +226,7 @@ def _reason_to_stop(run: _Run, is_lost: Array, stalled: Array, limits: Limits) -
     return jnp.select(
         [is_lost, is_capped, rounded & stalled, spent],
         [
-            Status.PRECISION_FLOOR,
+            Status.OVERFLOW,
             Status.RANK_CAPPED,
             Status.PRECISION_FLOOR,
             Status.MAX_STEPS,

@@ -90,8 +90,11 @@ def _round(
 ) -> tuple[_State, Progress]:
     """The first round is the rank update alone, which also gives the curvature."""
     steps = jnp.where(state.is_first, 1, jnp.minimum(max_steps, _STEPS_PER_ROUND))
+    estimate = state.estimate
+    if any(problem.penalty.features):  # their gains may have changed
+        estimate = problem.estimate(*_pair(problem, state)[:3])
     relaxed = relax(
-        problem, state.spectrum, state.estimate, state.multipliers, state.plain_lam
+        problem, state.spectrum, estimate, state.multipliers, state.plain_lam
     )
     shifted, smoothing, shift, estimate, has_stiff_cells = relaxed
     start = state.spectrum.point(add(state.offsets, 1, shift))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
-from jaxmc._solvers import rounding
+from jaxmc._solvers import gains, rounding
 from jaxmc._solvers.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
@@ -20,21 +20,23 @@ class Assessment(NamedTuple):
     gap: Gap  # if that norm is no underestimate
 
 
-def assess(problem: Problem, pair: Pair) -> Assessment:
+def assess(problem: Problem, found: Pair, gain: gains.Gains) -> Assessment:
     """With the dual norm underestimated on the pair's basis, and no rounding."""
-    obs, offsets = problem.obs, problem.offsets
+    obs, offsets, pair = problem.obs, problem.offsets, gains.undone(gain, found)
+    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
     estimate = problem.estimate(pair.left, pair.basis, pair.offsets)
     primal = problem.sizes(estimate, pair.offsets, pair.singular_values.sum())
     y = _dual_point(problem, pair, estimate, primal)
     optimal = offsets.from_dual(obs, y)
     square = jnp.asarray(offsets.inner(optimal, optimal), y.dtype)
-    norm = jnp.maximum(problem.penalty.dual_norm_on(obs, y, pair.basis), 1)
+    norm = jnp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
     return Assessment(primal, y, square, norm, _gap(problem, primal, y, square, norm))
 
 
 def certify(
     problem: Problem,
-    pair: Pair,
+    found: Pair,
+    gain: gains.Gains,
     known: Assessment,
     precision: rounding.Precision,
     tol: Array,
@@ -44,7 +46,9 @@ def certify(
 
     Unless this is the last try, the bound is tight only if it brings the gap to tol.
     """
+    pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
     errors = rounding.errors(problem, pair, known.primal, known.y, precision)
+    norm_error = rounding.norm_error(problem, known.y, proof)
 
     def gap_at(norm: Array) -> Gap:
         square = known.offsets_square + errors.offsets_square
@@ -53,11 +57,11 @@ def certify(
         return Gap(known.gap.objective, relative, gap.dual_scale)
 
     # A relative error in the norm adds at most itself to the gap.
-    estimate = jnp.minimum(gap_at(known.norm + errors.norm).relative, 1)
+    estimate = jnp.minimum(gap_at(known.norm + norm_error).relative, 1)
     margin = jnp.maximum(estimate, tol / 64) / 64
     max_margin = jnp.where(is_last, jnp.inf, 0.9 * (tol - estimate))
-    norm = errors.norm + problem.penalty.dual_norm_bound(
-        problem.obs, known.y, pair.basis, known.norm, margin, max_margin
+    norm = norm_error + gains.applied(proof, problem).penalty.dual_norm_bound(
+        problem.obs, known.y, found.basis, known.norm, margin, max_margin
     )
     return known._replace(norm=norm, gap=gap_at(norm))
 

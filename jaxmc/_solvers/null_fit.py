@@ -19,7 +19,7 @@ _MAX_NEWTON_STEPS = 200
 def offsets_alone(problem: Problem, valid: Array) -> tuple[Any, Array]:
     """The variable of the offsets, and their estimate at the cells. Differentiable."""
     obs, term = problem.obs, problem.offsets
-    x = term.constant(obs, problem.datafit._link(term.centre(obs)))
+    x = term.constant(obs, problem.first_mean())
     if term.has_mean and not problem.datafit.is_squared:
         x = _minimiser(*jax.lax.stop_gradient((problem, x)), valid)
 

@@ -62,6 +62,27 @@ class Problem(NamedTuple):
         valid &= self.datafit._is_valid() & self.offsets.is_valid()
         return valid & self.penalty.is_valid(obs)
 
+    def has_minimum(self) -> Array:
+        """Whether no free mean can lower the loss of every cell for ever."""
+        if not self.offsets.has_mean:
+            return jnp.array(True)
+        ends = self.datafit._open_end(self.obs.values)
+        is_fitted = self.weighted(jnp.ones_like(self.obs.values)) > 0
+        return ~(
+            jnp.all(ends > 0, where=is_fitted) | jnp.all(ends < 0, where=is_fitted)
+        )
+
+    def first_mean(self) -> Array:
+        """A finite mean for the offsets, near the best one."""
+        if self.cell_weights is None:
+            return self.datafit._link(self.offsets.centre(self.obs))
+        # A cell of weight zero may hold anything.
+        is_fitted = self.weighted(jnp.ones_like(self.obs.values)) > 0
+        fitted = self.obs.replace(
+            values=jnp.where(is_fitted, self.obs.values, 0), observed=is_fitted
+        )
+        return self.datafit._link(self.offsets.centre(fitted))
+
     def variables(self, sol: Solution) -> tuple[Array, Array, Any]:
         """The factors of Y and the variable of the offsets, from a solution."""
         (row, col), known = self.penalty.maps, sol.coefficients

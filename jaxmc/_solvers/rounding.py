@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics.arrays import divide
+from jaxmc._solvers.gains import Gains
 from jaxmc._solvers.objectives import PrimalSizes
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
@@ -30,7 +32,6 @@ class Errors(NamedTuple):
     primal: PrimalSizes  # no less than the true ones
     dual: Array  # of ⟨y, M⟩, or of the conjugate at y
     offsets_square: Array  # of the offsets' share of ‖y‖²
-    norm: Array  # of the dual norm, where products with features cancel
     sums: Array  # of the relative gap, from the sums over the cells
 
 
@@ -67,6 +68,31 @@ def errors(
         ),
         unit * jnp.sum(abs(y) * scale),
         eps**2 * problem.offsets.dual_term_sizes(obs, y),
-        eps * penalty.dual_term_sizes(obs, y, pair.basis),
         (8 + math.log2(y.size)) * precision.eps,
     )
+
+
+def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:
+    """That of a dual norm near 1, from the products with features, which cancel.
+
+    An error E in the rows C of some features is of second order if they have a gain g:
+    (C + E)ᵀ(C + E) is at most g² CᵀC + EᵀE · g² / (g² − 1).
+    """
+    if not any(problem.penalty.features):
+        return 0.0
+    obs, maps, eps = problem.obs, problem.penalty.maps, jnp.finfo(y.dtype).eps
+    # The size of the terms of each line, for a unit vector of the other side.
+    row, col = (side.own**2 + side.shared_squares() for side in maps)
+    by_row, by_col = (
+        obs.matmul(y**2, col[:, None])[:, 0],
+        obs.rmatmul(y**2, row[:, None])[:, 0],
+    )
+    total = 0 * eps
+    for k, cells in enumerate((by_row, by_col)):
+        squares = (eps / 2) ** 2 * maps[k].squares(cells)
+        first = 2 * jnp.sqrt(squares / obs.shape[1 - k])
+        if gains is not None:
+            second = squares / 2 * divide(gains[k] ** 2, gains[k] ** 2 - 1)
+            first = jnp.where(gains[k] > 1, jnp.minimum(first, second), first)
+        total += jnp.max(first, initial=0)
+    return total

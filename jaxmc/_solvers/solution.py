@@ -37,6 +37,8 @@ class Status(Code):
     PRECISION_FLOOR = 3
     INVALID_INPUT = 4
     LARGE_RESIDUAL = 5
+    OVERFLOW = 6
+    NO_MINIMUM = 7
 
     @property
     def message(self) -> str:
@@ -59,8 +61,9 @@ _MESSAGES = {
     ),
     Status.PRECISION_FLOOR: (
         "Rounding error keeps the gap above tol. Raise tol or, in float32, pass "
-        'float64 data after jax.config.update("jax_enable_x64", True). Data near the '
-        "smallest numbers of their dtype must be scaled up."
+        'float64 data after jax.config.update("jax_enable_x64", True). Very large '
+        "features must be scaled down, and data near the smallest numbers of their "
+        "dtype scaled up."
     ),
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "
@@ -73,6 +76,16 @@ _MESSAGES = {
         "solve_rank found a local minimum, but its residual is not small against its "
         "weakest component, so a better fit may exist. Try another rank, observe more "
         "cells, or use solve_penalized, whose optimum is certified."
+    ),
+    Status.OVERFLOW: (
+        "A step overflowed, and this is the estimate before it. The values, weights, "
+        "features or lam span more decades than the dtype holds. Bring them nearer to "
+        "1, or use float64."
+    ),
+    Status.NO_MINIMUM: (
+        "The values are all 0, or all 1, so the free mean would fit them only at "
+        "infinity, and the solver took no steps. Pass offsets=None, or add data with "
+        "another value."
     ),
 }
 

@@ -83,6 +83,10 @@ class DataFit(abc.ABC):
         """
         return jnp.maximum(self.curvature(x, data), 1e-3)
 
+    def _open_end(self, data: Array) -> Array:
+        """1 or −1 where the loss falls for ever as x rises or falls; otherwise 0."""
+        return jnp.zeros_like(data)
+
     def _rounding_scale(self, data: Array) -> Array:
         """What joins |x| in the factor of the slope in the loss's rounding error."""
         return abs(data)
@@ -238,6 +242,9 @@ class Logistic(DataFit):
     def _model_curvature(self, x: Array, data: Array) -> Array:
         return _curvature_of_short_steps(self, x, data)
 
+    def _open_end(self, data: Array) -> Array:
+        return jnp.where(data * (1 - data) == 0, 2 * data - 1, 0)
+
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
         return self, _weight_within_domain(limit, slope, data * (1 - data))
 
@@ -286,6 +293,9 @@ class Poisson(DataFit):
 
     def _model_curvature(self, x: Array, data: Array) -> Array:
         return _curvature_of_short_steps(self, x, data)
+
+    def _open_end(self, data: Array) -> Array:
+        return jnp.where(data == 0, -1, 0)
 
     def _rounding_scale(self, data: Array) -> Array:
         return jnp.minimum(data, 1)

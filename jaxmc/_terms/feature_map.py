@@ -82,6 +82,10 @@ class FeatureMap(NamedTuple):
         parts = [block.diagonal(weights[:, None])[:, 0] for block in self.blocks]
         return jnp.concatenate([weights[:0], *parts])
 
+    def shared_squares(self) -> Array:
+        """The squared length of the features of a typical line."""
+        return self.squares(jnp.ones_like(self.own)).sum() / len(self.own)
+
     def norm_bound(self) -> Array:
         ones = jnp.ones_like(self.own)[:, None]
         return self.own.max() + sum(block.norm_bound(ones) for block in self.blocks)

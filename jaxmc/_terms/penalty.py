@@ -84,16 +84,6 @@ class WeightedNuclearNorm(NamedTuple):
         """An underestimate, from orthonormal right vectors."""
         return spectral.thin_norm(self.matmul(obs, y, basis))
 
-    def dual_term_sizes(self, obs: Layout, y: Array, basis: Array) -> Array | float:
-        """The size of the terms of Φ₁ᵀyΦ₂ that cancel, along a vector of the basis."""
-        if not any(self.features):
-            return 0.0
-        row, col = self.maps
-        squares = obs.matmul(y**2, col.term_sizes(basis) ** 2)
-        own = (row.own**2 @ squares)[None]
-        parts = [own, *(block.diagonal(squares) for block in row.blocks)]
-        return jnp.sqrt(jnp.concatenate(parts).max())
-
     def dual_norm_bound(
         self,
         obs: Layout,
