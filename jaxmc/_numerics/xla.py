@@ -67,3 +67,7 @@ def _is_known(option: str, value: bool | int | str) -> bool:
     except jax.errors.JaxRuntimeError:
         return False
     return True
+
+
+def has_float64(device: jax.Device) -> bool:
+    return device.platform in ("cpu", "gpu")

@@ -108,8 +108,12 @@ def _with_derivative(
     if (status := concrete(found.status)) is not None and status != Status.CONVERGED:
         warn(f"The solve did not converge. {Status(int(status)).message}")
     given = Method(widths, takes_collapse=True), problem, accuracy
-    sol = differentiable(*given, found)
-    return with_derivative_status(*given, sol) if is_checked else sol
+    dtype = found.left.dtype
+    sol = differentiable(*given, found._replace(dual=on_device(found.dual, dtype)))
+    sol = with_derivative_status(*given, sol) if is_checked else sol
+    # A dual point from float64 is feasible only with all its digits.
+    keeps_digits = found.dual.dtype != dtype and concrete(sol.dual) is not None
+    return sol._replace(dual=found.dual) if keeps_digits else sol
 
 
 @core_settings

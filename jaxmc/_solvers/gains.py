@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.programs import program
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.solver import Pair
@@ -32,16 +33,27 @@ RAW_SIZE = 8
 _MAX_SIZE_EXPONENT = -0.65
 
 
-def sizes(problem: Problem) -> tuple[Array, Array]:
+def apply_to(problem: Problem) -> bool:
+    return any(isinstance(x, DenseBlock) for x in sum(problem.penalty.features, ()))
+
+
+@program(is_small=True)
+def largest_size(problem: Problem) -> Array:
+    """Of a feature of the rows times one of the columns."""
+    row, col = (jnp.max(x, initial=1) for x in _sizes(problem))
+    return row * col
+
+
+def _sizes(problem: Problem) -> tuple[Array, Array]:
     """Of each dense feature, against the lines' own coordinates; zero for others."""
     row, col = (
-        jnp.concatenate([side.own[:0], *(_sizes(x, side.own) for x in side.blocks)])
+        jnp.concatenate([side.own[:0], *(_size(x, side.own) for x in side.blocks)])
         for side in problem.penalty.maps
     )
     return row, col
 
 
-def _sizes(block: Block, own: Array) -> Array:
+def _size(block: Block, own: Array) -> Array:
     if not isinstance(block, DenseBlock):
         return jnp.zeros(block.shape[1], own.dtype)
     largest = abs(block.matrix).max(axis=0)
@@ -50,10 +62,9 @@ def _sizes(block: Block, own: Array) -> Array:
 
 
 def first_gains(problem: Problem, tol: Array) -> Gains:
-    blocks = sum(problem.penalty.features, ())
-    if not any(isinstance(block, DenseBlock) for block in blocks):
+    if not apply_to(problem):
         return None
-    both, limit = sizes(problem), jnp.finfo(tol.dtype).eps ** _MAX_SIZE_EXPONENT
+    both, limit = _sizes(problem), jnp.finfo(tol.dtype).eps ** _MAX_SIZE_EXPONENT
     largest = [jnp.max(x, initial=1) for x in both]
 
     def for_side(k: int) -> Array:

@@ -15,7 +15,6 @@ from jaxmc._solvers.solver import Pair
 class Assessment(NamedTuple):
     primal: PrimalSizes
     y: Array
-    offsets_square: Array  # the offsets' share of ‖y‖²
     norm: Array  # at least 1, and the dual norm of y as far as it is known
     gap: Gap  # if that norm is no underestimate
 
@@ -30,7 +29,7 @@ def assess(problem: Problem, found: Pair, gain: gains.Gains) -> Assessment:
     optimal = offsets.from_dual(obs, y)
     square = jnp.asarray(offsets.inner(optimal, optimal), y.dtype)
     norm = jnp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
-    return Assessment(primal, y, square, norm, _gap(problem, primal, y, square, norm))
+    return Assessment(primal, y, norm, _gap(problem, primal, y, square, norm))
 
 
 def certify(
@@ -47,13 +46,13 @@ def certify(
     Unless this is the last try, the bound is tight only if it brings the gap to tol.
     """
     pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
-    errors = rounding.errors(problem, pair, known.primal, known.y, precision)
+    sides = rounding.sides(problem, pair, known.primal, known.y, precision)
     norm_error = rounding.norm_error(problem, known.y, proof)
 
     def gap_at(norm: Array) -> Gap:
-        square = known.offsets_square + errors.offsets_square
-        gap = _gap(problem, errors.primal, known.y, square, norm, errors.dual)
-        relative = jnp.where(known.gap.objective == 0, 0, gap.relative + errors.sums)
+        addend = sides.addend - (norm - 1) * sides.shared
+        gap = _gap(*sides[:2], known.y, sides.offsets_square, norm, addend)
+        relative = jnp.where(known.gap.objective == 0, 0, gap.relative + sides.sums)
         return Gap(known.gap.objective, relative, gap.dual_scale)
 
     # A relative error in the norm adds at most itself to the gap.
@@ -97,17 +96,17 @@ def _gap(
     y: Array,
     offsets_square: Array,
     norm: Array,
-    error: Array | float = 0,
+    addend: Array | float = 0,
 ) -> Gap:
-    """``error`` bounds that of ⟨y, M⟩. The sums go by trees, which lose few digits."""
+    """``addend`` joins ⟨y, M⟩. The sums go by trees, which lose few digits."""
 
     def conjugate(factor: Array) -> Array:
         share = factor / norm
         offsets = share**2 * offsets_square / 2
-        return problem.conjugate(-share * y) + offsets + share * error
+        return problem.conjugate(-share * y) + offsets - share * addend
 
     length = jnp.sqrt(offsets_square + jnp.sum(y * problem.unweighted(y)))
-    inner = jnp.sum(y * problem.obs.values) - error
+    inner = jnp.sum(y * problem.obs.values) + addend
     dual = DualSizes(inner / norm, length / norm, conjugate)
     objective, relative, scale = problem.objective.gap(primal, dual)
     return Gap(objective, jnp.maximum(relative, 0), scale / norm)

@@ -15,6 +15,7 @@ from jaxmc._solvers.gains import Gains
 from jaxmc._solvers.objectives import PrimalSizes
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
+from jaxmc._terms.feature_map import FeatureMap
 
 # The error of one cell, in units of eps times its terms. Fewer would let a solve come
 # nearer to the limits of its dtype, but fail where all cells round alike.
@@ -28,48 +29,74 @@ class Precision(NamedTuple):
     centre: Array  # what is added to its mean, in the problem's units
 
 
-class Errors(NamedTuple):
-    primal: PrimalSizes  # no less than the true ones
-    dual: Array  # of ⟨y, M⟩, or of the conjugate at y
-    offsets_square: Array  # of the offsets' share of ‖y‖²
-    sums: Array  # of the relative gap, from the sums over the cells
+class Sides(NamedTuple):
+    """What the two sides of the gap are made from, each erring against the solution."""
+
+    problem: Problem  # with the offsets moved into its data, if its loss allows that
+    primal: PrimalSizes
+    offsets_square: Array  # the offsets' share of ‖y‖²
+    addend: Array  # to ⟨y, M⟩ on those data
+    shared: Array  # the error in ⟨y, M⟩ that the loss shares, unless y is scaled down
+    sums: Array  # the error of the relative gap from the sums over the cells
 
 
-def errors(
+def sides(
     problem: Problem, pair: Pair, primal: PrimalSizes, y: Array, precision: Precision
-) -> Errors:
-    obs, penalty, unit = problem.obs, problem.penalty, _ROUNDINGS * precision.eps
-    estimate = problem.estimate(pair.left, pair.basis, pair.offsets)
-    left, right = (
-        side.term_sizes(x) for side, x in zip(penalty.maps, pair[:2], strict=True)
+) -> Sides:
+    """The offsets move into the data, so that both sides share their rounding."""
+    obs, term, unit = problem.obs, problem.offsets, _ROUNDINGS * precision.eps
+    left, right = map(FeatureMap.term_sizes, problem.penalty.maps, pair[:2])
+    terms, shared = obs.sample(left, right), term.term_sizes(obs, pair.offsets)
+    estimate = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
+    shift, optimal = term.at_cells(obs, pair.offsets), term.from_dual(obs, y)
+    addend = -unit * jnp.sum(abs(y)) * abs(term.expand(obs, pair.offsets).mean) / 4
+    moved = problem.datafit._moved(shift, obs.values) if term.has_mean else None
+    if moved is None:
+        estimate, terms, shared = estimate + shift, terms + shared, 0
+    else:
+        problem = problem._replace(
+            obs=obs.replace(values=obs.restrict(moved[1])),
+            cell_weights=problem.weighted(moved[0]),
+        )
+        addend += term.inner(optimal, pair.offsets)
+    estimate, cells = obs.restrict(estimate), obs.restrict(unit * terms)
+    scale = terms + problem.datafit._rounding_scale(problem.obs.values)
+    addend -= unit * jnp.sum(abs(y) * scale)
+    # The error of the moved data, and that of the mean once the centre is added to it.
+    shared = unit * shared + precision.eps / 2 * abs(precision.centre)
+    slope = problem.slope(estimate)
+    unshared = slope + problem.objective.residual_lam(primal, pair.plain_lam) * y
+    loss = problem.loss(estimate, pair.offsets) + jnp.sum(
+        abs(slope) * cells
+        + abs(unshared) * shared
+        + problem.curvature(estimate) * (cells + shared) ** 2 / 2
     )
-    terms = obs.sample(left, right) + problem.offsets.term_sizes(obs, pair.offsets)
-    cells, shift = obs.restrict(unit * terms), precision.eps / 2 * abs(precision.centre)
-    slope, curvature = problem.slope(estimate), problem.curvature(estimate)
-    loss = jnp.sum(abs(slope) * cells + curvature * (cells + shift) ** 2 / 2)
-    loss += abs(slope.sum()) * shift
-    own = (
-        jnp.linalg.norm(weights[:, None] * x, axis=0)
-        for weights, x in zip(penalty.weights, (left, right), strict=True)
-    )
-    values, lengths = pair.singular_values, jnp.linalg.norm(pair.basis, axis=0)
-    nuclear = values * lengths + unit / 2 * (next(own) * lengths + values * next(own))
     residual_nuclear = primal.residual_nuclear
     if problem.objective.is_constrained:
-        residual_nuclear += penalty.bound_on_cells(obs, cells)
-    scale = terms + problem.datafit._rounding_scale(obs.values)
-    # The dual point is always checked in the problem's own dtype.
-    eps = jnp.finfo(y.dtype).eps
-    return Errors(
-        primal._replace(
-            loss=primal.loss + loss,
-            nuclear=nuclear.sum(),
-            residual_nuclear=residual_nuclear,
-        ),
-        unit * jnp.sum(abs(y) * scale),
-        eps**2 * problem.offsets.dual_term_sizes(obs, y),
+        residual_nuclear += problem.penalty.bound_on_cells(obs, cells)
+    nuclear = _nuclear(problem, pair, left, right, unit)
+    # The dual point keeps the problem's own dtype.
+    noise = jnp.finfo(y.dtype).eps ** 2 * term.dual_term_sizes(obs, y)
+    return Sides(
+        problem,
+        primal._replace(loss=loss, nuclear=nuclear, residual_nuclear=residual_nuclear),
+        term.inner(optimal, optimal) + noise,
+        addend,
+        jnp.sum(abs(y) * shared),
         (8 + math.log2(y.size)) * precision.eps,
     )
+
+
+def _nuclear(
+    problem: Problem, pair: Pair, left: Array, right: Array, unit: Array
+) -> Array:
+    """Given the sizes of the terms of X's factors, whose errors fall on Y."""
+    row, col = (
+        jnp.linalg.norm(weights[:, None] * x, axis=0)
+        for weights, x in zip(problem.penalty.weights, (left, right), strict=True)
+    )
+    values, lengths = pair.singular_values, jnp.linalg.norm(pair.basis, axis=0)
+    return jnp.sum(values * lengths + unit / 2 * (row * lengths + values * col))
 
 
 def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:

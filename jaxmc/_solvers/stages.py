@@ -1,16 +1,21 @@
 """Raise the rank cap while it binds, so that a low rank is solved cheaply."""
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
+from jaxmc._numerics import xla
+from jaxmc._numerics.arrays import float64, is_float, on_device
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.loops import when
+from jaxmc._numerics.programs import is_staged
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations
-from jaxmc._solvers import driver
+from jaxmc._solvers import driver, gains
 from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.solver import Solver
@@ -28,6 +33,11 @@ _MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
 # trials, but compile solvers that the final fit does not need.
 TRIAL_CAP = _CAPS[1]
 LAST_SPARSE_CAP = _CAPS[-1]
+_CURED_BY_FLOAT64 = Status.PRECISION_FLOOR, Status.OVERFLOW
+# Features of this size hardly ever get a certificate in float32, so it is not tried.
+_MAX_FLOAT32_SIZE = 1e4
+
+T = TypeVar("T")
 
 
 def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
@@ -97,10 +107,50 @@ def solve_unpadded(
     The stages share ``max_steps``. On concrete input, a stage that is not needed is not
     compiled, the factors are as wide as the last cap that was used, and a trial stops
     short of the wide caps.
+
+    Concrete features too large for float32 are solved in float64. The solution is then
+    rounded, but for its dual point, which would not stay feasible: that is in NumPy.
     """
+    dtype, size = (
+        problem.obs.values.dtype,
+        _size_to_widen(problem, init, tol, max_steps),
+    )
+    eps = np.finfo(dtype).eps
+    if size < _MAX_FLOAT32_SIZE:
+        sol = _through_caps(solver, caps, problem, init, tol, max_steps, is_trial, eps)
+        if size < gains.RAW_SIZE or int(sol.status) not in _CURED_BY_FLOAT64:
+            return sol
+    with float64():
+        problem, init, tol, eps = _in(np.float64, (problem, init, tol, eps))
+        sol = _through_caps(solver, caps, problem, init, tol, max_steps, is_trial, eps)
+        return _in(dtype, sol)._replace(dual=np.asarray(sol.dual))
 
-    eps: Any = np.finfo(problem.obs.values.dtype).eps
 
+def _size_to_widen(problem: Problem, *others: object) -> float:
+    """That of the largest product of features; zero if float64 is not an option."""
+    values = problem.obs.values
+    if values.dtype != np.float32 or not gains.apply_to(problem) or is_staged():
+        return 0
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((problem, others))):
+        return 0
+    has_float64 = xla.has_float64(xla.default_devices()[0])
+    return float(np.nan_to_num(gains.largest_size(problem))) * has_float64
+
+
+def _in(dtype: DTypeLike, tree: T) -> T:
+    return jax.tree.map(lambda x: on_device(x, dtype) if is_float(x) else x, tree)
+
+
+def _through_caps(
+    solver: Solver,
+    caps: tuple[int, ...],
+    problem: Problem,
+    init: Solution | None,
+    tol: ArrayLike,
+    max_steps: ArrayLike,
+    is_trial: bool,
+    eps: ArrayLike,
+) -> Solution:
     def run(sol: Solution, cap: int, budget: Any) -> Solution:
         spent = _on_host(sol.steps)
         provisional: Any = np.bool_(cap < caps[-1])

@@ -87,6 +87,10 @@ class DataFit(abc.ABC):
         """1 or −1 where the loss falls for ever as x rises or falls; otherwise 0."""
         return jnp.zeros_like(data)
 
+    def _moved(self, shift: Array, data: Array) -> tuple[Array, Array] | None:
+        """A weight and data whose loss at x is this one at x + shift, if there are."""
+        return None
+
     def _rounding_scale(self, data: Array) -> Array:
         """What joins |x| in the factor of the slope in the loss's rounding error."""
         return abs(data)
@@ -148,6 +152,9 @@ class Squared(DataFit):
     def curvature(self, x: Array, data: Array) -> Array:
         return jnp.ones_like(x)
 
+    def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
+        return jnp.ones_like(shift), data - shift
+
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
         return self, jnp.minimum(limit, 1)
 
@@ -183,6 +190,9 @@ class Huber(DataFit):
     def _model_curvature(self, x: Array, data: Array) -> Array:
         """Beyond δ, that of a parabola with the same slope and its minimum at m."""
         return self.delta / jnp.maximum(abs(x - data), self.delta)
+
+    def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
+        return jnp.ones_like(shift), data - shift
 
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
         weight = jnp.minimum(limit, 1)
@@ -261,20 +271,20 @@ class Poisson(DataFit):
 
     domain: ClassVar[str] = "counts, which are not negative, for the Poisson loss"
 
-    # For m ≥ 1 both are written around log m, lest large counts cancel their digits.
+    # Near m both are written around log m, lest their terms cancel their digits.
     def value(self, x: Array, data: Array) -> Array:
-        log = jnp.log(jnp.where(data > 0, data, 1))
-        excess = jnp.where(data >= 1, x - log, 0)
-        direct = jnp.exp(x) - data * (x - log + 1)
-        return jnp.where(data >= 1, data * (jnp.expm1(excess) - excess), direct)
+        excess = x - jnp.log(jnp.where(data > 0, data, 1))
+        is_near = (data > 0) & (excess < 1)
+        small = jnp.where(is_near, excess, 0)
+        direct = jnp.exp(x) - data * (excess + 1)
+        return jnp.where(is_near, data * (jnp.expm1(small) - small), direct)
 
     def conjugate(self, slope: Array, data: Array) -> Array:
-        rate, large = data + slope, jnp.maximum(data, 1)
-        around = jax.scipy.special.xlog1py(rate, slope / large) + slope * jnp.log(large)
+        rate, is_near = data + slope, abs(slope) < data
+        base = jnp.where(is_near, data, 1)
+        around = jax.scipy.special.xlog1py(rate, slope / base) + slope * jnp.log(base)
         direct = xlogy(rate, rate) - xlogy(data, data)
-        return jnp.where(
-            rate >= 0, jnp.where(data >= 1, around, direct) - slope, jnp.inf
-        )
+        return jnp.where(rate >= 0, jnp.where(is_near, around, direct) - slope, jnp.inf)
 
     def derivative(self, x: Array, data: Array) -> Array:
         return jnp.exp(x) - data
@@ -296,6 +306,9 @@ class Poisson(DataFit):
 
     def _open_end(self, data: Array) -> Array:
         return jnp.where(data == 0, -1, 0)
+
+    def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
+        return jnp.exp(shift), data / jnp.exp(shift)
 
     def _rounding_scale(self, data: Array) -> Array:
         return jnp.minimum(data, 1)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxmc._numerics.arrays import on_device
 from jaxmc._observations import Observations
 from jaxmc._solvers.calls import MAX_STEPS
 from jaxmc._solvers.choice import choose_solver
@@ -50,6 +51,7 @@ def solve_on_host(
     )
     solver, budget = choose_solver(problem), np.int32(max_steps)
     sol = solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
+    sol = sol._replace(dual=on_device(sol.dual, dtype))
     # Ctrl-C ends this wait, but not that of a conversion to NumPy.
     return jax.block_until_ready(sol)
 

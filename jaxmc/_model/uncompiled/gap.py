@@ -23,6 +23,7 @@ class Bounds(NamedTuple):
     y: np.ndarray
     linear: float
     quadratic: float
+    rounding: float  # of the relative gap
 
     def gap(self, lam: float, dual_norm: float) -> float:
         """Relative to the objective, given the dual norm of y."""
@@ -30,8 +31,7 @@ class Bounds(NamedTuple):
             return self.objective
         scale = lam / max(lam, dual_norm)
         lower = scale * self.linear - scale**2 * self.quadratic / 2
-        rounding = 8 * float(np.finfo(self.y.dtype).eps)
-        return max(1 - lower / self.objective, 0) + rounding
+        return max(1 - lower / self.objective, 0) + self.rounding
 
 
 def bounds(
@@ -48,13 +48,26 @@ def bounds(
     if term.size and weights.any():
         residual -= np.average(residual, weights=weights)  # as the free mean demands
     y = weights * residual
-    sums = term.adjoint(y)[1:].astype(float)
+    sums, objective = term.adjoint(y)[1:], float(loss / 2 + problem.lam * nuclear)
+    # The sums are in float64, and their terms can be far larger than the objective.
+    terms = abs(y) @ (abs(problem.values) + abs(errors)) / (objective or math.inf)
+    in_sums = (4 + len(y) / 64) * (1 + terms) * np.finfo(float).eps
     return Bounds(
-        float(loss / 2 + problem.lam * nuclear),
+        objective,
         y.astype(errors.dtype),
         float(y @ problem.values),
         float(y @ residual + sums @ (sums / term.ridge[1:])),
+        float(8 * np.finfo(problem.values.dtype).eps + in_sums),
     )
+
+
+def proved_bounds(problem: Problem, x: np.ndarray, residual: np.ndarray) -> Bounds:
+    """`bounds` in float64, at the rounded factors that are returned for the point."""
+    left, right = (factor.astype(float) for factor in problem.expand(x))
+    a, b, offsets = problem.parts(x.astype(float))
+    nuclear = float(np.linalg.norm(a, axis=0) @ np.linalg.norm(b, axis=0))
+    errors = problem.errors(left, right, offsets)
+    return bounds(problem, errors, offsets, nuclear, residual)
 
 
 def dual_norm(problem: Problem, y: np.ndarray) -> float:
@@ -77,10 +90,11 @@ def dual_norm_bound(
     """No less than the dual norm of y; inf if the guess is low by more than a margin.
 
     For a short side the bound is the norm itself. Otherwise it is that of a Lanczos
-    test, as in `spectral.is_below`.
+    test, as in `spectral.is_below`. y is in float64, since the long sums lose digits.
     """
     n, (forward, backward) = problem.col.width, problem.operator(y)
-    rounding = 1 + 2 * math.sqrt(n) * float(np.finfo(y.dtype).eps)
+    sums = 2 * math.sqrt(n) + problem.row.size / 4
+    rounding = 1 + sums * float(np.finfo(float).eps)
     if n <= RIGOROUS_SIZE:
         return _exact_norm(problem, y) * rounding
     level = guess * (1 + margin)

@@ -60,7 +60,8 @@ class Offsets:
 
     def adjoint(self, cells: np.ndarray) -> np.ndarray:
         """The transpose of `at_cells`."""
-        return self._from_sums(*(x[:, None] for x in self.cells.sums(cells)))
+        sums = self.cells.sums(cells)
+        return self._from_sums(*(x[:, None].astype(cells.dtype) for x in sums))
 
     def precondition(self, x: np.ndarray) -> np.ndarray:
         result = (self._flat @ x) @ self._flat
@@ -84,7 +85,7 @@ class Offsets:
             for function in (hessian, self.precondition)
         )
         centre = np.average(values, weights=self.weights) if self.weights.any() else 0
-        rhs = self.adjoint(self.weights * (values - centre))
+        rhs = self.adjoint(self.weights * (values - centre)).astype(self.dtype)
         tol = np.finfo(self.dtype).eps ** _DIGITS
         x = cg(first, rhs, rtol=tol, M=second)[0].copy()
         x[0] += centre
@@ -92,10 +93,10 @@ class Offsets:
 
     def _from_sums(self, row: np.ndarray, col: np.ndarray) -> np.ndarray:
         parts = (
-            side.rmatmul(x.astype(self.dtype))[:, 0]
+            side.rmatmul(x)[:, 0]
             for side, x in zip(self.sides, (row, col), strict=True)
         )
-        return np.concatenate([col.sum(axis=0), *parts], dtype=self.dtype)
+        return np.concatenate([col.sum(axis=0), *parts])
 
 
 class NoOffsets:

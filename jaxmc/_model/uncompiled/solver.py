@@ -198,7 +198,9 @@ def _certified(
     problem: Problem, check: _Check, tol: float, status: Status | None
 ) -> float:
     """The gap. If there is a reason to stop, it is finite even where it exceeds tol."""
-    bounds, guess = check.bounds, max(check.survey.norm, problem.lam)
+    point = _point(*check.active, check.offsets)
+    bounds = gap.proved_bounds(problem, point, check.residual)
+    guess = max(check.survey.norm, problem.lam)
     estimate = bounds.gap(problem.lam, guess)
     # A relative error in the norm adds at most itself to the gap.
     margin = 0.9 * (tol - estimate) if estimate < tol else estimate
