@@ -19,6 +19,9 @@ SETTINGS = {
     "jax_compilation_cache_dir": str(Path(__file__).parents[1] / "build" / "compiled"),
     "jax_persistent_cache_min_compile_time_secs": 0.0,
     "jax_traceback_in_locations_limit": 0,
+    # Users who turn these on must be able to call anything.
+    "jax_numpy_rank_promotion": "raise",
+    "jax_numpy_dtype_promotion": "strict",
 }
 # Each core has a test process already.
 os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"

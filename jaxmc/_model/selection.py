@@ -62,9 +62,16 @@ class _Task(NamedTuple):
 
 
 def select_fit(
-    data: Encoded, validation: Encoded | None, design: Design, options: FitOptions
+    data: Encoded,
+    validation: Encoded | None,
+    design: Design,
+    options: FitOptions,
+    full_weights: np.ndarray | None,
 ) -> tuple[Tuned, list[Scored]]:
-    """The tuned fit and the fits to score, in NumPy and in the unit of ``data``."""
+    """The tuned fit and the fits to score, in NumPy and in the unit of ``data``.
+
+    ``full_weights`` replace the weights of ``data`` in the tuned fit.
+    """
     check_number("tol", options.tol)
     if validation is not None and options.folds is not None:
         raise ValueError("Give validation or folds, but not both.")
@@ -103,13 +110,25 @@ def select_fit(
     if rescored:
         masks = rescored
         fits = [_refit(task, tuned, part(data, ~mask), fits[0]) for mask in masks]
-    tuned = dataclasses.replace(tuned, solution=jax.device_get(tuned.solution))
+    sol = tuned.solution
+    if full_weights is not None:
+        sol = _fully_weighted(task, tuned, data, design, full_weights)
+    tuned = dataclasses.replace(tuned, solution=jax.device_get(sol))
     return tuned, list(zip(masks, jax.device_get(fits), strict=True))
 
 
 def _is_compiled(data: Encoded, design: Design) -> bool:
     is_supported = design.loss.name == "squared" and design.ordered_axis is None
     return not is_supported or len(data.entries.values) > _MAX_UNCOMPILED_ENTRIES
+
+
+def _fully_weighted(
+    task: _Task, tuned: Tuned, data: Encoded, design: Design, weights: np.ndarray
+) -> Solution:
+    """The refit by the compiled solver, which alone relaxes very heavy cells."""
+    data = dataclasses.replace(data, entries=data.entries._replace(weights=weights))
+    tuner = dataclasses.replace(task.tuner, terms=tuning_terms(design, data, False))
+    return refit(Compiled(), tuner, tuned.params, data.obs, None, task.options.tol)
 
 
 def _offsets_alone(

@@ -37,6 +37,9 @@ from jaxmc._tuning.validation import Params
 # The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower
 # one they are killed midway.
 _BYTES_PER_ENTRY = 150
+# As a multiple of the median. A cell of this weight is fitted almost exactly already,
+# and a few heavier ones would make up the whole held-out error.
+_MAX_SEARCH_WEIGHT = 30
 
 
 def train(
@@ -57,13 +60,7 @@ def train(
     loss = Loss(options.loss)
     for part in filter(None, (entries, validation)):
         loss.check(part)
-    if isinstance(options.cell_weights, str):
-        entries = entries._replace(weights=inverse_propensities(entries))
-    elif entries.weights is not None:
-        # Rounded, so that their unit cannot change the last bits, and so the search.
-        shares = (entries.weights / entries.weights.max()).astype(np.float32)
-        shares = shares.astype(float)
-        entries = entries._replace(weights=shares / shares.mean())
+    entries, full_weights = _weighted(entries, options)
     centred = options.offsets not in (False, None)
     scaling, is_scaled = choose_scaling(
         typical(entries, loss.name), bool(options.scale), centred, options.bounds, loss
@@ -79,7 +76,7 @@ def train(
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
             held_out = encode(scaling.standardised(validation), standard, loss.has_link)
-        tuned, fits = select_fit(data, held_out, design, options)
+        tuned, fits = select_fit(data, held_out, design, options, full_weights)
         is_table = text_columns is not None
         errors, calibration, liking = score(
             fits, data, held_out, scaling, is_table, loss
@@ -105,6 +102,22 @@ def train(
     )
     report = _report(state, tuned, data.unit, errors, is_scaled, text_columns or ())
     return Model(report, _linked(state, design))
+
+
+def _weighted(
+    entries: Entries, options: FitOptions
+) -> tuple[Entries, np.ndarray | None]:
+    """With the search's weights, of mean 1, and the full ones if those are capped."""
+    if isinstance(options.cell_weights, str):
+        return entries._replace(weights=inverse_propensities(entries)), None
+    if entries.weights is None:
+        return entries, None
+    ratios = entries.weights / np.median(entries.weights[entries.weights > 0])
+    # Rounded, so that their unit cannot change the last bits, and so the search.
+    full = ratios.clip(max=np.finfo(np.float32).max).astype(np.float32).astype(float)
+    capped = full.clip(max=_MAX_SEARCH_WEIGHT)
+    entries = entries._replace(weights=capped / capped.mean())
+    return entries, full / capped.mean() if full.max() > capped.max() else None
 
 
 def _values(tuned: Tuned, unit: float) -> dict[str, Any]:

@@ -50,6 +50,7 @@ def sides(
     estimate = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
     shift, optimal = term.at_cells(obs, pair.offsets), term.from_dual(obs, y)
     addend = -unit * jnp.sum(abs(y)) * abs(term.expand(obs, pair.offsets).mean) / 4
+    shift = jnp.asarray(shift, y.dtype)
     moved = problem.datafit._moved(shift, obs.values) if term.has_mean else None
     if moved is None:
         estimate, terms, shared = estimate + shift, terms + shared, 0

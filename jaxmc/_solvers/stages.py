@@ -1,11 +1,12 @@
 """Raise the rank cap while it binds, so that a low rank is solved cheaply."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics import xla
@@ -154,7 +155,8 @@ def _through_caps(
     def run(sol: Solution, cap: int, budget: Any) -> Solution:
         spent = _on_host(sol.steps)
         provisional: Any = np.bool_(cap < caps[-1])
-        limits = driver.Limits(tol, _on_host(budget) - spent, provisional, eps)
+        left = _on_host(budget) - spent
+        limits = driver.Limits(cast(Array, tol), left, provisional, cast(Array, eps))
         result = driver.solve(problem, sol._resized(cap), limits, cap, solver)
         if concrete(spent) == 0:
             return result

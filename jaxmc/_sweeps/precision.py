@@ -29,5 +29,4 @@ def starts_in_float32(dtype: DTypeLike | None) -> bool:
 
 def float64_device(device: jax.Device) -> jax.Device:
     """Return the device, or the CPU in place of one without float64, such as a TPU."""
-    has_float64 = device.platform in ("cpu", "gpu")
-    return device if has_float64 else jax.local_devices(backend="cpu")[0]
+    return device if xla.has_float64(device) else jax.local_devices(backend="cpu")[0]

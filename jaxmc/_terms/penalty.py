@@ -140,7 +140,7 @@ class _Mapped(NamedTuple):
         """Narrow blocks stand beside it, lest their size swamp the kernel's digits."""
         n, blocks = self.shape[1], self.col.blocks
         wide = self.col._replace(blocks=tuple(x for x in blocks if not x.is_narrow))
-        narrow = [x.sketch().left for x in blocks if x.is_narrow]
+        narrow = [s.left for x in blocks if x.is_narrow and (s := x.sketch())]
         return jnp.hstack([_cholesky_root(wide, n), *narrow])
 
 

@@ -210,7 +210,12 @@ def tune_on_splits(
 
 
 def refit(
-    engine: Engine, tuner: Tuner, params: Values, obs: Any, init: Solution, tol: Any
+    engine: Engine,
+    tuner: Tuner,
+    params: Values,
+    obs: Any,
+    init: Solution | None,
+    tol: Any,
 ) -> Solution:
     """The certified fit, under the limits of a solver and not those of a search."""
     final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
