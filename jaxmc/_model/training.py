@@ -1,5 +1,6 @@
 """From numbered entries to a tuned, calibrated model."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -66,6 +67,9 @@ def train(
         typical(entries, loss.name), bool(options.scale), centred, options.bounds, loss
     )
     standard = scaling.standardised(entries)
+    if centred and loss.is_at_a_limit(entries):
+        # No finite logit or log rate fits them, and squares fit them exactly.
+        options, loss = dataclasses.replace(options, loss="squared"), Loss()
     if len(standard.values) < 2:
         raise ValueError(
             "There is one observation, but tuning needs more observations."

@@ -83,9 +83,9 @@ _MESSAGES = {
         "1, or use float64."
     ),
     Status.NO_MINIMUM: (
-        "The values are all 0, or all 1, so the free mean would fit them only at "
-        "infinity, and the solver took no steps. Pass offsets=None, or add data with "
-        "another value."
+        "The values are all 0 or, under the logistic loss, all 1. The free mean would "
+        "fit them only at infinity, so the solver took no steps. Pass offsets=None, or "
+        "add data with another value."
     ),
 }
 
