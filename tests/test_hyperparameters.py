@@ -24,7 +24,7 @@ TABLE, TRAIN, HELD_OUT = problem()
 
 
 def terms(params, train):
-    return {"features": jaxmc.Features(row=TABLE * params["scales"])}
+    return {"features": jaxmc.Features(row=TABLE * params["scales"][None])}
 
 
 START = {"scales": jaxmc.Hyperparameter(np.full(N_FEATURES, 0.2), log=True)}
@@ -56,7 +56,8 @@ def test_the_pure_tuner_takes_the_same_steps_as_tune():
 
 def test_one_gradient_serves_a_whole_network():
     def network(params, train):
-        hidden = jnp.tanh(TABLE @ params["layer"]["weights"] + params["layer"]["bias"])
+        layer = params["layer"]
+        hidden = jnp.tanh(TABLE @ layer["weights"] + layer["bias"][None])
         return {"features": jaxmc.Features(row=hidden)}
 
     def loss(layer):

@@ -6,6 +6,7 @@ import pytest
 from cases import LAYOUTS, WIDE, case
 
 import jaxmc
+from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import tiles
 from jaxmc._terms import offsets
 
@@ -58,5 +59,5 @@ def test_offsets_solve_their_normal_equations(layout):
 
 def test_offsets_that_run_out_of_steps_are_nan(monkeypatch):
     monkeypatch.setattr(offsets, "_MAX_STEPS", 1)
-    fit = jax.jit(lambda *arguments: offsets.fit_offsets.__wrapped__(*arguments))
+    fit = jax.jit(core_settings(offsets.fit_offsets.__wrapped__))
     assert np.isnan(fit(case(WIDE).obs(), np.ones(2)).mean)

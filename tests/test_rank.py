@@ -74,7 +74,7 @@ def test_no_convergence_with_a_large_residual_under_jit_and_vmap(dtype):
     sol = jax.jit(jax.vmap(solve))(matrices.astype(dtype), masks)
     sizes = [
         np.linalg.norm(x * masks, axis=(1, 2))
-        for x in (sol.to_dense() - matrices, matrices)
+        for x in (np.asarray(sol.to_dense()) - matrices, matrices)
     ]
     residual = sizes[0] / sizes[1]
     assert sol.left.dtype == dtype and (residual > 1e-3).sum() > 5

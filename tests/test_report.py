@@ -346,7 +346,7 @@ def test_a_start_is_no_eigenvector_of_data_from_a_small_seed(seed):
     size = 2 * gap.RIGOROUS_SIZE
     vectors = np.linalg.qr(np.random.default_rng(seed).normal(size=(3, size)).T)[0]
     matrix = (vectors * [1, 2, 3]).T
-    problem = mock.Mock(**{"col.width": size})
+    problem = mock.Mock(**{"col.width": size, "row.size": 3})
     problem.operator.return_value = matrix.__matmul__, matrix.T.__matmul__
     assert gap.dual_norm(problem, np.ones(1)) == pytest.approx(3)
     assert gap.dual_norm_bound(problem, np.ones(1), 1.0, 0.01) >= 3

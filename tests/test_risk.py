@@ -64,7 +64,7 @@ def test_tuning_without_held_out_cells_is_near_the_best_lambda(options):
     obs = PLANTED.obs()
     tuned = jaxmc.tune(KEY, obs, mix=0.0, **options)
     path = jaxmc.lambda_path(obs, np.geomspace(8, 1, 16))
-    errors = np.linalg.norm(path.to_dense() - PLANTED.truth, axis=(1, 2))
+    errors = np.linalg.norm(path.to_dense() - PLANTED.truth[None], axis=(1, 2))
     assert 0 < errors.argmin() < 15
     assert (
         np.linalg.norm(tuned.solution.to_dense() - PLANTED.truth) < 1.03 * errors.min()

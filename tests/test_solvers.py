@@ -196,7 +196,8 @@ def test_a_binding_cap_is_not_converged(kind, solver):
     lam = parameter_for(kind, c)
     sol = solve(kind, c.obs(), lam, solver, max_rank=3)
     assert sol.status == Status.RANK_CAPPED and sol.rank == 3
-    assert sol.gap >= 1 - optimum(kind, c, lam)[0] / primal_value(kind, c, lam, sol)
+    primal = float(primal_value(kind, c, lam, sol))
+    assert sol.gap >= 1 - optimum(kind, c, lam)[0] / primal
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

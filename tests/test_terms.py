@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import jaxmc
 from jaxmc import Features, Status, datafits, features
+from jaxmc._numerics.settings import core_settings
 from jaxmc._terms import spectral
 
 DELTA, RIDGE = 0.3, (2.0, 0.5)
@@ -234,6 +235,7 @@ def test_float32_under_jit_and_vmap_with_statuses_for_bad_input():
 
 
 @pytest.mark.parametrize("size", [spectral.RIGOROUS_SIZE, 4])
+@core_settings
 def test_the_dual_norm_is_bounded_from_above(size, monkeypatch):
     monkeypatch.setattr(spectral, "RIGOROUS_SIZE", size)
     c = planted("squared")
@@ -252,6 +254,7 @@ def test_the_dual_norm_is_bounded_from_above(size, monkeypatch):
         assert norm <= bound(problem.penalty, share * norm) <= most * norm
 
 
+@core_settings
 def test_each_block_is_the_matrix_that_it_describes():
     c, rng = planted("squared"), np.random.default_rng(4)
     links = np.eye(5)

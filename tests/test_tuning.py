@@ -44,14 +44,14 @@ def test_path_matches_separate_solves_in_fewer_steps():
     separate = [jaxmc.solve_penalized(OBS, lam) for lam in lams]
     assert path.converged.all()
     assert np.allclose(path.objective, [s.objective for s in separate], rtol=2e-7)
-    assert path.steps.sum() < sum(s.steps for s in separate)
+    assert int(path.steps.sum()) < sum(int(s.steps) for s in separate)
 
 
 def test_cross_validation_matches_a_loop_over_folds():
     lams = [20.0, 1.5, 0.05]
     result = jaxmc.cross_validate(KEY, OBS, lams, folds=3, mix=0.5)
     splits = [fold(OBS, shuffled_positions(KEY, OBS), k, 3) for k in range(3)]
-    assert (sum(held.observed.astype(int) for _, held in splits) == C.mask).all()
+    assert (sum(np.array(held.observed, int) for _, held in splits) == C.mask).all()
     expected = [
         [jaxmc.validation_loss(jaxmc.Params(lam, 0.5), *pair)[0] for lam in lams]
         for pair in splits

@@ -85,7 +85,7 @@ def test_a_step_of_the_search_is_that_of_the_core(
             params,
             sol,
             evaluation.loss,
-            evaluation.gradient * space.coordinates.free,
+            np.where(space.coordinates.free, evaluation.gradient, 0),
         )
 
     parts = ~mask, mask

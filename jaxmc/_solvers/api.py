@@ -1,5 +1,8 @@
 """The five solvers, as users call them."""
 
+import math
+
+import jax
 from jax.typing import ArrayLike
 
 from jaxmc._observations import Observations
@@ -240,6 +243,8 @@ def solve_rank(
         6.0
     """
     problem = checked_problem(obs, FixedRank, 0, None, None)
+    # That mode would take a gap of NaN for a fault, once it leaves a program.
+    gap = math.inf if jax.debug_nans.value else math.nan
     return solve_fixed_rank(
-        problem, rank, tol, max_steps, init, derivative_steps, check_derivative
+        problem, rank, tol, max_steps, init, derivative_steps, check_derivative, gap
     )

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -72,7 +71,9 @@ def solve_fixed_rank(
     init: Solution | None,
     derivative_steps: ArrayLike,
     check_derivative: bool,
+    gap: float,
 ) -> Solution:
+    """The local fit. It proves nothing, so ``gap`` stands in for a figure."""
     obs = problem.obs
     rank, dtype = static_rank(rank, obs.shape), obs.values.dtype
     tol = fixed_rank.default_tol(dtype) if tol is None else tol
@@ -81,10 +82,7 @@ def solve_fixed_rank(
 
     def solve(problem: Problem, settings: tuple) -> Solution:
         sol = fixed_rank.solve(problem.obs, *settings, rank)
-        # That mode would take a gap of NaN for a fault, once it leaves a program.
-        if jax.debug_nans.value:
-            return sol._replace(gap=np.array(np.inf, dtype))
-        return sol
+        return sol._replace(gap=on_device(gap, dtype))
 
     return _with_derivative(
         solve,

@@ -115,7 +115,6 @@ def solve(
         right=right * keep * (col > 0) * jnp.sqrt(unit),
         singular_values=values * keep * unit,
         objective=squared(residual) / 2 * unit**2,
-        gap=jnp.full_like(tol, jnp.nan),
         sigma=root(squared(residual) / count) * unit,
         steps=end.steps,
         status=jnp.where(is_valid, end.status, Status.INVALID_INPUT),

@@ -157,7 +157,7 @@ class CentredBlock(Block):
         return self.block.shape
 
     def matmul(self, thin: Array) -> Array:
-        return self.block.matmul(thin) - self.mean @ thin
+        return self.block.matmul(thin) - self.mean[None] @ thin
 
     def rmatmul(self, thin: Array) -> Array:
         return self.block.rmatmul(thin) - self.mean[:, None] * thin.sum(axis=0)

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
 from jaxmc._numerics.checks import check_vector, static_count
+from jaxmc._numerics.loops import scan
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
@@ -174,7 +175,7 @@ def _path(
         return jax.lax.stop_gradient(sol._or_else(init)), kept
 
     order = jnp.argsort(-lams)
-    results = jax.lax.scan(advance, cold, lams[order])[1]
+    results = scan(advance, cold, lams[order])[1]
     return jax.tree.map(lambda x: x[jnp.argsort(order)], results)
 
 

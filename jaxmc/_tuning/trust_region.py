@@ -6,12 +6,12 @@ spend evaluations on. Lengths are in units of each parameter's typical step.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, select
+from jaxmc._numerics.loops import fori_loop
 
 # It stops at a smaller predicted decrease, giving up digits to save evaluations.
 _DECREASE_TOL = 1e-4
@@ -125,4 +125,4 @@ def _minimiser_in_box(model: _Model, low: Array, high: Array) -> Array:
         newton = step[i] - divide(derivative, model.hessian[i, i])
         return step.at[i].set(jnp.clip(newton, low[i], high[i]))
 
-    return jax.lax.fori_loop(0, _SWEEPS * low.size, relax, jnp.zeros_like(low))
+    return fori_loop(0, _SWEEPS * low.size, relax, jnp.zeros_like(low))

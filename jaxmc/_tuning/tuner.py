@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import on_device, select
 from jaxmc._numerics.checks import check_number, concrete, concrete_real
+from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations, check_single
@@ -364,7 +365,7 @@ def resume(
     held_out: Observations,
     max_evaluations: Array,
 ) -> TunerState:
-    return jax.lax.while_loop(
+    return while_loop(
         lambda state: ~state.done & (state.evaluations < max_evaluations),
         lambda state: updated(tuner, limits, state, train, held_out),
         state,
