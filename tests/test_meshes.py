@@ -1,4 +1,4 @@
-"""Samplers, certificates and sweeps on four devices give the results of one.
+"""Solvers, samplers, certificates and sweeps on four devices give the results of one.
 
 JAX fixes its devices as it starts, so each test runs this file in a new process.
 """
@@ -20,6 +20,7 @@ from jaxmc import sampling, sweeps
 pytestmark = pytest.mark.slow
 
 C, BATCH = case(share=0.85), PartitionSpec("batch")
+MATRICES = np.stack([case(noise=0.3, seed=seed).data for seed in range(4)])
 P = jaxmc.Marginals(np.arange(1.0, 25), np.arange(1.0, 17))
 
 
@@ -120,6 +121,38 @@ def one_matrix_with_sharded_rows():
         np.testing.assert_allclose(np.array(x, float), np.array(y), atol=1e-9)
 
 
+def solves_and_their_gradients():
+    def error(lam):
+        sol = jaxmc.solve_penalized(C.obs(), lam, offsets=1.0, tol=1e-13)
+        return jnp.mean((sol.to_dense() - C.truth) ** 2)
+
+    assert_meshes_change_nothing(jax.value_and_grad(error), np.arange(1.0, 5))
+
+
+def other_solvers():
+    def estimates(data):
+        obs, options = jaxmc.observe(data, C.mask), {"tol": 1e-13}
+        huber = {"datafit": jaxmc.datafits.Huber(1.0)} | options
+        solutions = (
+            jaxmc.solve_scaled(obs, 0.06, **options),
+            jaxmc.solve_penalized(obs, 1.0, **huber),
+            jaxmc.solve_rank(obs, 2),
+        )
+        return [sol.to_dense() for sol in solutions], jaxmc.svt(data, 1.0)
+
+    assert_meshes_change_nothing(estimates, MATRICES)
+
+
+def paths_and_tuners():
+    def results(data):
+        obs = jaxmc.observe(data, C.mask)
+        state = jaxmc.Tuner().run(*jaxmc.split(jax.random.key(0), obs, 0.2))
+        path = jaxmc.lambda_path(obs, jnp.array([2.0, 1.0]), tol=1e-13)
+        return state.params.lam, state.loss, path.objective
+
+    assert_meshes_change_nothing(results, MATRICES)
+
+
 def entries_on_devices_under_a_mesh():
     def estimate(devices):
         entries = *np.nonzero(C.mask), C.data[C.mask], C.mask.shape
@@ -163,6 +196,9 @@ CHECKS = [
     verdicts,
     margins_and_their_gradients,
     one_matrix_with_sharded_rows,
+    solves_and_their_gradients,
+    other_solvers,
+    paths_and_tuners,
     entries_on_devices_under_a_mesh,
     sweep_under_a_mesh,
     sweep_on_the_default_device,

@@ -169,7 +169,7 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
 def fitted_observations(monkeypatch, request):
     """A function that gives the last fit's data, in the core's layout and precision."""
     if request.param == "compiled":
-        monkeypatch.setattr(selection, "_MAX_UNCOMPILED_ENTRIES", 0)
+        monkeypatch.setattr(selection, "MAX_UNCOMPILED_ENTRIES", 0)
     spy = mock.Mock(wraps=training.select_fit)
     monkeypatch.setattr(training, "select_fit", spy)
     return lambda: spy.call_args.args[0].obs

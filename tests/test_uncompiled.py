@@ -105,7 +105,7 @@ def test_a_whole_fit_is_that_of_the_core(monkeypatch):
     c = case((60, 30), noise=0.3)
     entries, hidden = entries_of(c)[:3], np.nonzero(~c.mask)
     model = jaxmc.fit_entries(*entries, method="weighted")
-    monkeypatch.setattr(selection, "_MAX_UNCOMPILED_ENTRIES", 0)
+    monkeypatch.setattr(selection, "MAX_UNCOMPILED_ENTRIES", 0)
     core = jaxmc.fit_entries(*entries, method="weighted")
     assert relative_error(model.predict(*hidden), core.predict(*hidden)) < 0.01
     assert model.report.held_out_rmse == pytest.approx(core.report.held_out_rmse, 1e-3)

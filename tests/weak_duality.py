@@ -20,6 +20,8 @@ PLAIN = Terms()
 
 
 def true_gap(kind, c, parameter, sol, ridge=None, terms=PLAIN):
+    if sol.gap >= 1:  # which zero proves, since no objective is negative
+        return 1.0
     primal = primal_value(kind, c, parameter, sol, ridge, terms)
     dual = dual_value(kind, c, parameter, sol, ridge, terms)
     return float((primal - max(dual, 0)) / primal) if primal else 0.0

@@ -15,6 +15,10 @@ from jaxmc._observations import DenseObservations, Observations, observe_entries
 
 # Float64 allows a smaller λ, and up to this many entries it costs little more.
 _MAX_FLOAT64_ENTRIES = 50_000
+# Beyond this many entries, compiled code saves more time than it takes to compile.
+MAX_UNCOMPILED_ENTRIES = 300_000
+# SciPy sums a line in sequence. In float32 a longer one can keep the gap above 1e-4.
+_MAX_FLOAT32_LINE = 10_000
 # The dense layout works on every cell, but without gathers. It is the faster with up to
 # this many cells in all, or to an entry.
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5
@@ -65,7 +69,9 @@ class Encoded:
 
 def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
     """The scope in which to encode and fit them."""
-    return _scope(len(entries.values) <= _MAX_FLOAT64_ENTRIES)
+    count, longest = len(entries.values), max(map(np.max, entries.counts()))
+    is_rounded = count <= MAX_UNCOMPILED_ENTRIES and longest > _MAX_FLOAT32_LINE
+    return _scope(count <= _MAX_FLOAT64_ENTRIES or is_rounded)
 
 
 def _scope(needs_float64: bool) -> contextlib.AbstractContextManager[Any]:

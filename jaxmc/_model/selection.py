@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmc._model import thin
 from jaxmc._model.design import Design, search_start, tuning_terms
-from jaxmc._model.encoding import Encoded
+from jaxmc._model.encoding import MAX_UNCOMPILED_ENTRIES, Encoded
 from jaxmc._model.holdout import held_out_masks
 from jaxmc._model.options import FitOptions
 from jaxmc._model.scoring import Scored, entry_losses
@@ -27,8 +27,6 @@ from jaxmc._tuning.tuner import Tuner
 # slowly. A looser one is faster, but moves the held-out error by more than the search
 # can gain. The uncompiled solver takes fewer entries, on which that error is noisier.
 _SEARCH_TOL, _UNCOMPILED_SEARCH_TOL = 2e-3, 4e-3
-# Beyond this many entries, compiled code saves more time than it takes to compile.
-_MAX_UNCOMPILED_ENTRIES = 300_000
 # Above λ_max for any data in the solvers' unit, and far from overflow.
 _NO_LOW_RANK = 1e12
 # A fit of rank zero is reported at this multiple of λ_max, which covers the error of
@@ -119,7 +117,7 @@ def select_fit(
 
 def _is_compiled(data: Encoded, design: Design) -> bool:
     is_supported = design.loss.name == "squared" and design.ordered_axis is None
-    return not is_supported or len(data.entries.values) > _MAX_UNCOMPILED_ENTRIES
+    return not is_supported or len(data.entries.values) > MAX_UNCOMPILED_ENTRIES
 
 
 def _fully_weighted(

@@ -101,6 +101,11 @@ def dot(x: Array, y: Array) -> Array:
     return jnp.vdot(x, y, precision="highest")
 
 
+def total(x: Array) -> Array:
+    """A sum by a tree. Of a matrix, XLA would add up to 32 x 32 terms in sequence."""
+    return jax.lax.optimization_barrier(x.ravel()).sum()
+
+
 def squared(x: Array) -> Array:
     return dot(x, x)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.arrays import divide, squared, total
 from jaxmc._solvers import gains, rounding
 from jaxmc._solvers.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._solvers.problem import Problem
@@ -53,6 +53,7 @@ def certify(
         addend = sides.addend - (norm - 1) * sides.shared
         gap = _gap(*sides[:2], known.y, sides.offsets_square, norm, addend)
         relative = jnp.where(known.gap.objective == 0, 0, gap.relative + sides.sums)
+        relative = jnp.where(jnp.isnan(relative), jnp.inf, relative)  # by overflow
         return Gap(known.gap.objective, relative, gap.dual_scale)
 
     # A relative error in the norm adds at most itself to the gap.
@@ -105,8 +106,8 @@ def _gap(
         offsets = share**2 * offsets_square / 2
         return problem.conjugate(-share * y) + offsets - share * addend
 
-    length = jnp.sqrt(offsets_square + jnp.sum(y * problem.unweighted(y)))
-    inner = jnp.sum(y * problem.obs.values) + addend
+    length = jnp.sqrt(offsets_square + total(y * problem.unweighted(y)))
+    inner = total(y * problem.obs.values) + addend
     dual = DualSizes(inner / norm, length / norm, conjugate)
     objective, relative, scale = problem.objective.gap(primal, dual)
     return Gap(objective, jnp.maximum(relative, 0), scale / norm)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, is_float, root, squared
+from jaxmc._numerics.arrays import divide, is_float, root, squared, total
 from jaxmc._solvers.objectives import PrimalSizes
 from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit, Squared
@@ -136,7 +136,7 @@ class Problem(NamedTuple):
     def conjugate(self, slope: Array) -> Array:
         """That of the sum of the data fit."""
         cells = self.datafit.conjugate(self.unweighted(slope), self.obs.values)
-        return self.weighted(cells).sum()
+        return total(self.weighted(cells))
 
     def slope(self, estimate: Array) -> Array:
         """The derivative of the loss at each cell; for squares, minus the residual."""

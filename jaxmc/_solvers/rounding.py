@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.arrays import divide, total
+from jaxmc._numerics.cg import add
 from jaxmc._solvers.gains import Gains
 from jaxmc._solvers.objectives import PrimalSizes
 from jaxmc._solvers.problem import Problem
@@ -67,8 +68,9 @@ def sides(
     shared = unit * shared + precision.eps / 2 * abs(precision.centre)
     slope = problem.slope(estimate)
     unshared = slope + problem.objective.residual_lam(primal, pair.plain_lam) * y
-    loss = problem.loss(estimate, pair.offsets) + jnp.sum(
-        abs(slope) * cells
+    loss = term.inner(pair.offsets, pair.offsets) / 2 + total(
+        problem.losses(estimate)
+        + abs(slope) * cells
         + abs(unshared) * shared
         + problem.curvature(estimate) * (cells + shared) ** 2 / 2
     )
@@ -78,12 +80,14 @@ def sides(
     nuclear = _nuclear(problem, pair, left, right, unit)
     # The dual point keeps the problem's own dtype.
     noise = jnp.finfo(y.dtype).eps ** 2 * term.dual_term_sizes(obs, y)
+    square, apart = term.inner(optimal, optimal), add(optimal, -1, pair.offsets)
+    addend -= jnp.sqrt(noise * term.inner(apart, apart))
     return Sides(
         problem,
         primal._replace(loss=loss, nuclear=nuclear, residual_nuclear=residual_nuclear),
-        term.inner(optimal, optimal) + noise,
+        square + noise,
         addend,
-        jnp.sum(abs(y) * shared),
+        jnp.sum(abs(y) * shared) + jnp.sqrt(noise * square),
         (8 + math.log2(y.size)) * precision.eps,
     )
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics import arrays
 from jaxmc._numerics.arrays import as_float, divide, magnitude
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.checks import check_number
@@ -161,7 +162,7 @@ class RidgeOffsets(NamedTuple):
         """
         if curvature is None:
             curvature = jnp.maximum(jnp.sign(y.sum()) * y, 0)
-        return y - curvature * divide(y.sum(), curvature.sum())
+        return y - curvature * divide(*map(arrays.total, (y, curvature)))
 
     def from_dual(self, obs: Layout, y: Array) -> Any:
         """The offsets that are optimal for y; the conjugate is their penalty."""
