@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from cases import WIDE, Case, case, relative_error, slow
+from cases import WIDE, Case, case, parameter_for, relative_error, slow, solve
 from hard_cases import Program, hard_case
 from weak_duality import Terms, true_gap
 
@@ -146,6 +146,13 @@ def test_equal_terms_that_all_round_alike_leave_the_gap_true(lam):
     assert sol.converged and hard.true_gap(sol) <= float(sol.gap)
 
 
+@pytest.mark.parametrize("kind", ["exact", "bounded"])
+def test_a_zero_that_violates_its_constraint_is_not_converged(kind):
+    c = case()
+    sol = solve(kind, c.obs(), parameter_for("bounded", c), max_steps=0)
+    assert sol.objective == 0 and sol.status == Status.MAX_STEPS and sol.gap > 0.5
+
+
 RAW = {
     "years": lambda rng: rng.integers(1980, 2020, (24, 1)) * 1.0,
     "heights": lambda rng: rng.uniform(150, 200, (24, 1)).round(),
@@ -171,8 +178,8 @@ def test_features_too_large_for_any_proof_give_a_finite_result(dtype):
     c, rng = case(noise=0.3), np.random.default_rng(0)
     tables = ((1e10 * rng.uniform(1, 2, (n, 1))).astype(dtype) for n in c.mask.shape)
     features = jaxmc.Features(*tables)
-    for solve in (jaxmc.solve_penalized, jax.jit(jaxmc.solve_penalized)):
-        sol = solve(c.obs(dtype=dtype), 0.75, features=features, max_steps=500)
+    for run in (jaxmc.solve_penalized, jax.jit(jaxmc.solve_penalized)):
+        sol = run(c.obs(dtype=dtype), 0.75, features=features, max_steps=500)
         assert not sol.converged and sol.status != Status.INVALID_INPUT
         assert np.isfinite(sol.to_dense()).all() and not np.isnan(sol.gap)
 

@@ -48,11 +48,13 @@ def certify(
     pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
     sides = rounding.sides(problem, pair, known.primal, known.y, precision)
     norm_error = rounding.norm_error(problem, known.y, proof)
+    # Nothing is below an objective of zero, if the point is feasible.
+    is_zero = (known.gap.objective == 0) & (known.gap.relative == 0)
 
     def gap_at(norm: Array) -> Gap:
         addend = sides.addend - (norm - 1) * sides.shared
         gap = _gap(*sides[:2], known.y, sides.offsets_square, norm, addend)
-        relative = jnp.where(known.gap.objective == 0, 0, gap.relative + sides.sums)
+        relative = jnp.where(is_zero, 0, gap.relative + sides.sums)
         relative = jnp.where(jnp.isnan(relative), jnp.inf, relative)  # by overflow
         return Gap(known.gap.objective, relative, gap.dual_scale)
 

@@ -81,13 +81,13 @@ def sides(
     # The dual point keeps the problem's own dtype.
     noise = jnp.finfo(y.dtype).eps ** 2 * term.dual_term_sizes(obs, y)
     square, apart = term.inner(optimal, optimal), add(optimal, -1, pair.offsets)
-    addend -= jnp.sqrt(noise * term.inner(apart, apart))
+    addend -= _ROUNDINGS * jnp.sqrt(noise * term.inner(apart, apart))
     return Sides(
         problem,
         primal._replace(loss=loss, nuclear=nuclear, residual_nuclear=residual_nuclear),
         square + noise,
         addend,
-        jnp.sum(abs(y) * shared) + jnp.sqrt(noise * square),
+        jnp.sum(abs(y) * shared) + _ROUNDINGS * jnp.sqrt(noise * square),
         (8 + math.log2(y.size)) * precision.eps,
     )
 
