@@ -149,7 +149,7 @@ def test_equal_terms_that_all_round_alike_leave_the_gap_true(lam):
 @pytest.mark.parametrize("kind", ["exact", "bounded"])
 def test_a_zero_that_violates_its_constraint_is_not_converged(kind):
     c = case()
-    sol = solve(kind, c.obs(), parameter_for("bounded", c), max_steps=0)
+    sol = solve(kind, c.obs(), parameter_for("bounded", c), max_steps=1)
     assert sol.objective == 0 and sol.status == Status.MAX_STEPS and sol.gap > 0.5
 
 
