@@ -5,8 +5,8 @@ import typing
 
 if typing.TYPE_CHECKING:
     from jaxmc import datafits, features, sampling, theory
+    from jaxmc._components.principal import Components
     from jaxmc._host.cache import enable_compilation_cache
-    from jaxmc._model.components import Components
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
@@ -115,7 +115,7 @@ __all__ = [
 _MODULES = ("datafits", "features", "plots", "sampling", "sweeps", "theory")
 _NAMES = {
     "_host.cache": ("enable_compilation_cache",),
-    "_model.components": ("Components",),
+    "_components.principal": ("Components",),
     "_model.fitting": ("complete", "fit", "fit_entries", "impute"),
     "_model.model": ("Factors", "Model", "load"),
     "_model.report": ("Report",),

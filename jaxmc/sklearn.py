@@ -10,8 +10,8 @@ from sklearn.impute import MissingIndicator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxmc._methods.options import FitOptions
 from jaxmc._model.fitting import fit_table, read_table
-from jaxmc._model.options import FitOptions
 
 __all__ = ["LowRankImputer"]
 

@@ -13,11 +13,11 @@ from weak_duality import Terms, true_gap
 
 import jaxmc
 from jaxmc import Status, datafits
-from jaxmc._model.design import make_design
-from jaxmc._model.entries import Entries
-from jaxmc._model.options import FitOptions
-from jaxmc._model.uncompiled.engine import Uncompiled
-from jaxmc._model.uncompiled.sample import Sample
+from jaxmc._methods.convex.design import make_design
+from jaxmc._methods.convex.uncompiled.engine import Uncompiled
+from jaxmc._methods.convex.uncompiled.sample import Sample
+from jaxmc._methods.options import FitOptions
+from jaxmc._tables.entries import Entries
 
 F32, F64, LONG = "float32", "float64", (3000, 4)
 # Each loss, problem, solver, layout, dtype and term meets each of the others.

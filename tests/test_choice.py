@@ -8,12 +8,13 @@ import pytest
 from scipy.sparse import csr_array, random_array
 from scipy.special import expit
 
-from jaxmc._model import choice, ranking
-from jaxmc._model.choice import fit_choice
-from jaxmc._model.liking import Liking, fit_liking, liking_from_estimates
-from jaxmc._model.scaling import ColumnScaling
-from jaxmc._model.sides import make_axis
+from jaxmc._methods.base import make_axis
 from jaxmc._model.state import State
+from jaxmc._ranking import picks as choice
+from jaxmc._ranking import top as ranking
+from jaxmc._ranking.liking import Liking, fit_liking, liking_from_estimates
+from jaxmc._ranking.picks import fit_choice
+from jaxmc._tables.scaling import ColumnScaling
 
 
 def planted(shape, seed=0):

@@ -10,9 +10,9 @@ import pytest
 import jaxmc
 from jaxmc._cli import complete as command
 from jaxmc._cli import main
-from jaxmc._cli.features import Subjects, read_features
-from jaxmc._cli.grids import Dialect
-from jaxmc._model.feature_tables import as_feature_table
+from jaxmc._files.features import Subjects, read_features
+from jaxmc._files.grids import Dialect
+from jaxmc._tables.features import as_feature_table
 
 IDS = ["007", "NA", "Åsa", "7"]
 USERS = pd.DataFrame(

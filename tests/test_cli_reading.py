@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 
 from jaxmc._cli import main
-from jaxmc._cli.entries import read_entries, read_pairs
-from jaxmc._cli.grids import Dialect
-from jaxmc._cli.wide import Roles, read_wide
-from jaxmc._model.entries import number_entries
-from jaxmc._model.totals import totals_row
+from jaxmc._files.entries import read_entries, read_pairs
+from jaxmc._files.grids import Dialect
+from jaxmc._files.wide import Roles, read_wide
+from jaxmc._tables.entries import number_entries
+from jaxmc._tables.summaries import totals_row
 
 CLEAN = "name,a,b\nP1,1137.96,-23.05\nP2,2,\nP3,4.5,1\n"
 VALUES = [[1137.96, -23.05], [2, np.nan], [4.5, 1]]

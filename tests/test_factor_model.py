@@ -5,10 +5,10 @@ import pytest
 import scipy.stats
 
 import jaxmc
-from jaxmc._gaussian import factors
-from jaxmc._model import table_training
-from jaxmc._model.shared_unit import shares_unit
-from jaxmc._model.tables import as_table
+from jaxmc._methods.gaussian import factors
+from jaxmc._methods.gaussian import training as table_training
+from jaxmc._methods.shared_unit import shares_unit
+from jaxmc._tables.table import as_table
 
 
 def planted(seed=0, shape=(200, 100), rank=4, share=0.4, sd=0.1):

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._model.feature_tables import (
+from jaxmc._tables.features import (
     Encoding,
     as_feature_table,
     fit_encoding,

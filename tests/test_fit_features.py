@@ -8,9 +8,9 @@ from scipy.special import expit
 
 import jaxmc
 from jaxmc._cli import main
-from jaxmc._model.entries import number_entries
-from jaxmc._model.order import in_order
-from jaxmc._model.pattern_test import pattern_helps
+from jaxmc._methods.pattern_test import pattern_helps
+from jaxmc._tables.entries import number_entries
+from jaxmc._tables.times import in_order
 
 
 def rmse(estimates, truth):

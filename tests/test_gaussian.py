@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal, multivariate_t
 
 import jaxmc
-from jaxmc._gaussian import em, mixtures, soft_impute
-from jaxmc._gaussian.conditioning import Gaussians, condition, paired
-from jaxmc._gaussian.held_out import HeldOut, hold_out
-from jaxmc._gaussian.leverage import fit_leverage
-from jaxmc._gaussian.stacking import stacked
+from jaxmc._methods.gaussian import em, mixtures, soft_impute
+from jaxmc._methods.gaussian.conditioning import Gaussians, condition, paired
+from jaxmc._methods.gaussian.held_out import HeldOut, hold_out
+from jaxmc._methods.gaussian.leverage import fit_leverage
+from jaxmc._methods.gaussian.stacking import stacked
 
 
 def components(rng, count, width):

@@ -11,7 +11,7 @@ import pytest
 from statsmodels.datasets import fertility
 
 import jaxmc
-from jaxmc._model.uncompiled.engine import Uncompiled
+from jaxmc._methods.convex.uncompiled.engine import Uncompiled
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from jaxmc._model import propensity
-from jaxmc._model.entries import Entries
-from jaxmc._model.propensity import inverse_propensities
+from jaxmc._methods.convex import propensity
+from jaxmc._methods.convex.propensity import inverse_propensities
+from jaxmc._tables.entries import Entries
 
 SHAPE = 300, 200
 

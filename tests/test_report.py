@@ -15,13 +15,16 @@ import pytest
 from sklearn import datasets
 
 import jaxmc
+from jaxmc._components import principal as components
+from jaxmc._components import search as noise
+from jaxmc._components import variational
 from jaxmc._host.starts import start_generator
-from jaxmc._model import components, noise, selection, variational
-from jaxmc._model.extremes import warn_of_extremes
-from jaxmc._model.scaling import as_bounds, find_scaling
-from jaxmc._model.tables import as_table
-from jaxmc._model.uncompiled import gap
+from jaxmc._methods.convex import selection
+from jaxmc._methods.convex.uncompiled import gap
 from jaxmc._numerics.checks import concrete
+from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.scaling import as_bounds, find_scaling
+from jaxmc._tables.table import as_table
 
 
 def planted(shape, rank, share, sd, exponent=0.0, seed=0):

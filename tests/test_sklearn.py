@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from jaxmc._model.options import FitOptions
+from jaxmc._methods.options import FitOptions
 from jaxmc.sklearn import LowRankImputer
 
 

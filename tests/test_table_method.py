@@ -9,10 +9,10 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 import jaxmc
-from jaxmc._gaussian import folds
-from jaxmc._model.methods import resolved
-from jaxmc._model.options import FitOptions
-from jaxmc._model.tables import as_table
+from jaxmc._methods.choosing import resolved
+from jaxmc._methods.gaussian import folds
+from jaxmc._methods.options import FitOptions
+from jaxmc._tables.table import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Early stopping|undetermined)")
 

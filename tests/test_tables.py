@@ -10,11 +10,11 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._model import selection, training
-from jaxmc._model.baselines import baseline_estimates
-from jaxmc._model.scaling import find_scaling, wants_scaling
-from jaxmc._model.tables import as_table
+from jaxmc._methods.baselines import baseline_estimates
+from jaxmc._methods.convex import selection, training
 from jaxmc._observations.sparse import SparseObservations
+from jaxmc._tables.scaling import find_scaling, wants_scaling
+from jaxmc._tables.table import as_table
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 

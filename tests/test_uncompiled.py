@@ -6,14 +6,15 @@ import pytest
 from cases import case, relative_error, with_empty_lines
 
 import jaxmc
-from jaxmc._model import selection
-from jaxmc._model.design import make_design, search_start, tuning_terms
-from jaxmc._model.encoding import encode
-from jaxmc._model.entries import Entries
-from jaxmc._model.options import FitOptions
-from jaxmc._model.uncompiled import cells, gap
-from jaxmc._model.uncompiled.engine import Uncompiled
-from jaxmc._model.uncompiled.sample import Sample
+from jaxmc._methods.convex import selection
+from jaxmc._methods.convex.design import make_design, search_start, tuning_terms
+from jaxmc._methods.convex.encoding import encode
+from jaxmc._methods.convex.uncompiled import gap
+from jaxmc._methods.convex.uncompiled.engine import Uncompiled
+from jaxmc._methods.convex.uncompiled.sample import Sample
+from jaxmc._methods.options import FitOptions
+from jaxmc._numerics import cells
+from jaxmc._tables.entries import Entries
 from jaxmc._tuning.host import Compiled
 from jaxmc._tuning.tuner import params_at
 

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from jaxmc._cli.interruption import INTERRUPTED
-from jaxmc._cli.streams import say
+from jaxmc._files.streams import say
 from jaxmc._host.cache import enable_compilation_cache
 
 

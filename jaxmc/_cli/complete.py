@@ -12,25 +12,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli.entries import position_of, positions_of, read_entries, read_pairs
-from jaxmc._cli.features import Subjects, of_entries, read_features
-from jaxmc._cli.grids import ARRAYS, Dialect, format_of, suffixes
 from jaxmc._cli.interruption import ending_at_once
 from jaxmc._cli.refusals import check_flags, given_options
-from jaxmc._cli.sheets import Sheet
-from jaxmc._cli.streams import say
-from jaxmc._cli.wide import Roles, Wide, read_wide
-from jaxmc._cli.writing import check_format, check_outputs, write_all
+from jaxmc._files.entries import position_of, positions_of, read_entries, read_pairs
+from jaxmc._files.features import Subjects, of_entries, read_features
+from jaxmc._files.grids import ARRAYS, Dialect, format_of, suffixes
+from jaxmc._files.sheets import Sheet
+from jaxmc._files.streams import say
+from jaxmc._files.wide import Roles, Wide, read_wide
+from jaxmc._files.writing import check_format, check_outputs, write_all
 from jaxmc._host.warnings import warn, warnings_once
-from jaxmc._model.columns import warn_of_holes
-from jaxmc._model.drawing import check_draws, draw_tables
-from jaxmc._model.extremes import warn_of_extremes
+from jaxmc._methods.base import text_id
+from jaxmc._methods.gaussian.drawing import check_draws, draw_tables
+from jaxmc._methods.options import FitOptions
 from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
 from jaxmc._model.model import Model, load
-from jaxmc._model.options import FitOptions
-from jaxmc._model.scaling import wants_scaling
-from jaxmc._model.sides import text_id
-from jaxmc._model.tables import require_dense, statuses_like
+from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.containers import warn_of_holes
+from jaxmc._tables.scaling import wants_scaling
+from jaxmc._tables.table import require_dense, statuses_like
 
 # The model, unless none was needed, and what to write where.
 Outcome = tuple[Model | None, dict[Path | None, Sheet]]

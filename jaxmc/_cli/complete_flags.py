@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxmc._cli import complete
-from jaxmc._cli.entries import PROPENSITY
-from jaxmc._model.options import FitOptions
+from jaxmc._files.entries import PROPENSITY
+from jaxmc._methods.options import FitOptions
 
 
 def add_to(commands: Any) -> None:

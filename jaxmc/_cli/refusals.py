@@ -3,10 +3,10 @@
 import argparse
 from typing import Any
 
-from jaxmc._cli.entries import PROPENSITY
-from jaxmc._cli.grids import ARRAYS, format_of
-from jaxmc._model.intervals import check_level
-from jaxmc._model.options import OPTION_NAMES
+from jaxmc._files.entries import PROPENSITY
+from jaxmc._files.grids import ARRAYS, format_of
+from jaxmc._methods.calibration import check_level
+from jaxmc._methods.options import OPTION_NAMES
 from jaxmc._numerics.checks import static_count
 
 # The options that a flag of their name passes on.

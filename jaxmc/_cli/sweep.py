@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from jaxmc._cli.interruption import leaving_threads
-from jaxmc._cli.streams import say
+from jaxmc._files.streams import say
 from jaxmc._host.atomic import replacing
 from jaxmc._sweeps.builtin import BUILT_IN
 from jaxmc._sweeps.parts import Plugin, Value

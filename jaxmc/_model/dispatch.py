@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxmc._model.categories import Categories, find_categories
-from jaxmc._model.components import lazy_signal
-from jaxmc._model.discrete import find_grid
-from jaxmc._model.drawing import Replicate, Replicates
-from jaxmc._model.entries import Entries, number_entries
-from jaxmc._model.extremes import warn_of_extremes
-from jaxmc._model.methods import resolved
+from jaxmc._components.principal import lazy_signal
+from jaxmc._methods.choosing import resolved
+from jaxmc._methods.gaussian.categories import Categories, find_categories
+from jaxmc._methods.gaussian.drawing import Replicate, Replicates
+from jaxmc._methods.gaussian.training import train_table
+from jaxmc._methods.options import FitOptions
 from jaxmc._model.model import Model
-from jaxmc._model.options import FitOptions
-from jaxmc._model.scaling import as_bounds, is_auto
-from jaxmc._model.table_training import train_table
-from jaxmc._model.tables import Table
+from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.domains import find_grid
+from jaxmc._tables.entries import Entries, number_entries
+from jaxmc._tables.scaling import as_bounds, is_auto
+from jaxmc._tables.table import Table
 
 
 def fit_by_method(
@@ -92,7 +92,7 @@ def _fit_convex(
     entries: Entries, text_columns: tuple | None, options: FitOptions
 ) -> Model:
     # Here, since they load JAX.
-    from jaxmc._model.training import train
+    from jaxmc._methods.convex.training import train
     from jaxmc._numerics.settings import core_settings
 
     validation = None

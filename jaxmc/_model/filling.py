@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._model.entries import Entries
-from jaxmc._model.new_rows import condition_rows, solve_rows
+from jaxmc._methods.convex.new_rows import condition_rows, solve_rows
 from jaxmc._model.state import State
-from jaxmc._model.tables import Table, filled_like, statuses_like
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.table import Table, filled_like, statuses_like
 
 
 def solve_table(

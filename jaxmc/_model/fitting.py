@@ -8,24 +8,24 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host.warnings import warnings_once
+from jaxmc._methods.convex.priors import labelled_features
+from jaxmc._methods.gaussian.drawing import Replicates, check_draws, draw_tables
+from jaxmc._methods.options import FitOptions, shows_options
 from jaxmc._model.dispatch import fit_by_method, not_empty
-from jaxmc._model.drawing import Replicates, check_draws, draw_tables
-from jaxmc._model.entries import as_ids, number_entries
-from jaxmc._model.extremes import warn_if_all_equal
-from jaxmc._model.feature_tables import as_feature_table, positions_in
 from jaxmc._model.filling import filled_table, solve_table
 from jaxmc._model.model import Model
-from jaxmc._model.options import FitOptions, shows_options
-from jaxmc._model.order import in_order
-from jaxmc._model.priors import labelled_features
-from jaxmc._model.tables import (
+from jaxmc._numerics.checks import static_count
+from jaxmc._tables.codes import warn_if_all_equal
+from jaxmc._tables.entries import as_ids, number_entries
+from jaxmc._tables.features import as_feature_table, positions_in
+from jaxmc._tables.table import (
     Table,
     as_table,
     filled_like,
     require_dense,
     with_weights,
 )
-from jaxmc._numerics.checks import static_count
+from jaxmc._tables.times import in_order
 
 _TABLE_DEFAULTS, _ENTRY_DEFAULTS = FitOptions(), FitOptions(scale=False)
 

@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._model import ranking, storage
-from jaxmc._model.components import Components, labelled
-from jaxmc._model.entries import as_ids
-from jaxmc._model.feature_tables import as_feature_table
+from jaxmc._components.principal import Components, labelled
+from jaxmc._methods.base import joined, text_id
+from jaxmc._methods.gaussian.model import SolvedRows
+from jaxmc._model import storage
 from jaxmc._model.filling import filled_table, solve_table, status_table
-from jaxmc._model.order import in_order
 from jaxmc._model.report import Report
-from jaxmc._model.sides import joined, text_id
 from jaxmc._model.state import State
-from jaxmc._model.table_model import SolvedRows
-from jaxmc._model.tables import (
+from jaxmc._ranking import top as ranking
+from jaxmc._tables.entries import as_ids
+from jaxmc._tables.features import as_feature_table
+from jaxmc._tables.table import (
     Table,
     as_new_rows,
     numbers_like,
     require_dense,
 )
+from jaxmc._tables.times import in_order
 
 
 class Factors(NamedTuple):

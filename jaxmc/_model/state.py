@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
-from jaxmc._model.categories import Categories
-from jaxmc._model.discrete import Grid
-from jaxmc._model.intervals import Calibration
-from jaxmc._model.liking import Liking
-from jaxmc._model.losses import Loss
-from jaxmc._model.priors import RowPrior
-from jaxmc._model.scaling import ColumnScaling
-from jaxmc._model.sides import NO_BLOCK, FittedAxis
-from jaxmc._model.table_model import SolvedRows, TableModel
+from jaxmc._methods.base import NO_BLOCK, FittedAxis
+from jaxmc._methods.calibration import Calibration
+from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.convex.priors import RowPrior
+from jaxmc._methods.gaussian.categories import Categories
+from jaxmc._methods.gaussian.model import SolvedRows, TableModel
 from jaxmc._numerics.checks import static_count
+from jaxmc._ranking.liking import Liking
+from jaxmc._tables.domains import Grid
+from jaxmc._tables.scaling import ColumnScaling
 
 # Pairs whose factors are gathered at once: memory, for fewer Python calls.
 _CHUNK = 2**15

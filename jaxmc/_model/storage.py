@@ -12,22 +12,22 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from jaxmc._gaussian.ensemble import Ensemble
-from jaxmc._gaussian.leverage import Leverage
 from jaxmc._host.atomic import replacing
-from jaxmc._model.categories import Categories
-from jaxmc._model.discrete import Grid
-from jaxmc._model.entries import as_ids
-from jaxmc._model.feature_tables import Encoding
-from jaxmc._model.intervals import Calibration
-from jaxmc._model.liking import Liking
-from jaxmc._model.losses import Loss
-from jaxmc._model.priors import OrderPrior, RowPrior, TablePrior
+from jaxmc._methods.base import FittedAxis
+from jaxmc._methods.calibration import Calibration
+from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
+from jaxmc._methods.gaussian.categories import Categories
+from jaxmc._methods.gaussian.ensemble import Ensemble
+from jaxmc._methods.gaussian.leverage import Leverage
+from jaxmc._methods.gaussian.model import SolvedRows, TableModel, WorkingUnits
 from jaxmc._model.report import LazySignal, Report, Signal
-from jaxmc._model.scaling import ColumnScaling, as_bounds
-from jaxmc._model.sides import FittedAxis
 from jaxmc._model.state import RowPenalty, State
-from jaxmc._model.table_model import SolvedRows, TableModel, WorkingUnits
+from jaxmc._ranking.liking import Liking
+from jaxmc._tables.domains import Grid
+from jaxmc._tables.entries import as_ids
+from jaxmc._tables.features import Encoding
+from jaxmc._tables.scaling import ColumnScaling, as_bounds
 
 FORMAT, VERSION = "jaxmc-model", 3
 # The characters of a library's message that an error quotes, to keep it to a line.

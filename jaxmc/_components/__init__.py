@@ -1,0 +1,1 @@
+"""The noise level of some entries, and the components that stand above it."""

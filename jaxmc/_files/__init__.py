@@ -1,0 +1,1 @@
+"""A path in and a typed table out, and back."""

@@ -1,0 +1,1 @@
+"""The convex and the Gaussian method, and what the two share."""

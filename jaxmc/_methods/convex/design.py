@@ -1,0 +1,208 @@
+"""What a fit is made of beyond weights and offsets, and how the tuner is told of it.
+
+Each side has up to three blocks of features, in this order: its table, the pattern, and
+its order. A block is in use if there are hyperparameters of its name.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from jax import Array
+from jax.tree_util import Partial
+
+from jaxmc import features
+from jaxmc._methods.convex.encoding import Encoded
+from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.options import FitOptions
+from jaxmc._methods.pattern import pattern_basis
+from jaxmc._methods.pattern_test import pattern_helps
+from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._observations import Observations
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.features import Encoding, fit_encoding, positions_in
+from jaxmc._terms.blocks import Block, DenseBlock
+from jaxmc._terms.datafits import Huber
+from jaxmc._terms.features import Features
+from jaxmc._tuning.hyperparameters import Hyperparameter
+from jaxmc._tuning.terms import Terms, Values
+
+SIDES = ("row", "col")
+# Up to this many cells for each that is not zero, features are held as a dense matrix,
+# which takes more memory, but compiles and multiplies faster.
+_MAX_CELLS_PER_ENTRY = 32
+# From nearly absent to dominant. A wider range is flat at its ends.
+_MIN_SCALE, _MAX_SCALE = 0.01, 100.0
+# Where the search starts: the pattern holds at most a tenth of a line's variance. A
+# higher start is nearer for a telling pattern, but its solves take more steps.
+_PATTERN_SCALE = 0.3
+# A telling pattern is an uneven one, whose best mix is higher. A lower start would suit
+# an even pattern, and take about three more evaluations on ratings.
+_PATTERN_MIX = 0.65
+
+
+class Description(NamedTuple):
+    """A side's table of features."""
+
+    table: pd.DataFrame
+    encoding: Encoding
+    encoded: scipy.sparse.csr_array  # with a row for each of the table's
+    positions: np.ndarray  # in the table, of each id of the fit; −1 if it is not there
+
+    @property
+    def matrix(self) -> scipy.sparse.csr_array:
+        """With a row for each id of the fit."""
+        return scipy.sparse.csr_array(
+            self.encoded[self.positions] * (self.positions >= 0)[:, None]
+        )
+
+
+class Design(NamedTuple):
+    loss: Loss
+    uses_pattern: bool
+    pattern_bases: tuple[np.ndarray | None, np.ndarray | None]
+    descriptions: tuple[Description | None, Description | None]
+    ordered_axis: int | None
+
+    @property
+    def has_features(self) -> bool:
+        return self.uses_pattern or self.has_side_information
+
+    @property
+    def has_side_information(self) -> bool:
+        return any(self.descriptions) or self.ordered_axis is not None
+
+    def is_described(self, axis: int, size: int) -> np.ndarray:
+        """Which lines can be estimated without an observation."""
+        if self.ordered_axis == axis or (side := self.descriptions[axis]) is None:
+            return np.full(size, self.ordered_axis == axis)
+        return side.positions >= 0
+
+
+def make_design(standard: Entries, options: FitOptions) -> Design:
+    """The options' feature tables have been checked, and ``scale`` is a bool."""
+    row = _description("row_features", options.row_features, standard.row_ids)
+    col = _description("col_features", options.col_features, standard.col_ids)
+    is_open = options.lam is None and options.mix is None and options.max_rank is None
+    uses_pattern = options.method == "pattern" or (
+        options.method == "auto"
+        and is_open
+        and not options.scale
+        and pattern_helps(standard, options.seed)
+    )
+    bases: Any = tuple(
+        pattern_basis(standard, axis) if uses_pattern else None for axis in (0, 1)
+    )
+    return Design(
+        Loss(options.loss), uses_pattern, bases, (row, col), options.ordered_axis
+    )
+
+
+def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
+    """The terms for the core's tuner. ``is_split``: held-out cells are of ``data``."""
+    constants = {
+        "datafit": design.loss.datafit(),
+        "cell_weights": data.cell_weights,
+        "held_out_weights": data.cell_weights if is_split else None,
+    }
+    constants = {key: x for key, x in constants.items() if x is not None}
+    if not (constants or search_start(design, data)):
+        return None
+    tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
+    bases = jax.tree.map(as_float, design.pattern_bases)
+    return Partial(_terms, constants, tables, bases)
+
+
+def _description(
+    name: str, table: pd.DataFrame | None, ids: pd.Index
+) -> Description | None:
+    if table is None:
+        return None
+    positions = positions_in(name, table, ids)
+    encoding = fit_encoding(name, table)
+    return Description(table, encoding, encoding.apply(name, table), positions)
+
+
+def as_matrix(matrix: scipy.sparse.csr_array) -> Any:
+    """Dense, unless that wastes too much."""
+    limit = _MAX_CELLS_PER_ENTRY * max(matrix.nnz, len(matrix.indptr))
+    return matrix.toarray() if np.prod(matrix.shape) <= limit else matrix
+
+
+def _block(matrix: scipy.sparse.csr_array) -> Block:
+    if isinstance(dense := as_matrix(matrix), np.ndarray):
+        return DenseBlock(as_float(dense))
+    return features.sparse(matrix)
+
+
+def search_start(design: Design, data: Encoded) -> Values:
+    """The design's own hyperparameters, and any other start that it calls for."""
+
+    def positive(start: float, low: float, high: float, step: float) -> Hyperparameter:
+        return Hyperparameter(start, True, low, high, step)
+
+    start: Values = {"mix": _PATTERN_MIX} if design.uses_pattern else {}
+    for axis, (side, size) in enumerate(zip(SIDES, data.entries.shape, strict=True)):
+        if design.descriptions[axis]:
+            start[f"{side}_features"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 1.0)
+        if design.uses_pattern:
+            start[f"{side}_pattern"] = positive(
+                _PATTERN_SCALE, _MIN_SCALE, _MAX_SCALE, 0.7
+            )
+        if design.ordered_axis == axis:
+            start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_SCALE, 1.0)
+            # Midway, in ratio, between one line and all of them.
+            start[f"{side}_order_length"] = positive(size**0.5, 0.3, 10.0 * size, 1.0)
+            start[f"{side}_order_smoothness"] = positive(1.4, 0.7, 4.0, 0.35)
+    if design.loss.name == "huber":
+        deviations = np.abs(data.entries.values - np.median(data.entries.values))
+        spread = float(np.median(deviations) or deviations.mean() or 1) / data.unit
+        start["delta"] = positive(spread / 2, spread / 100, 100 * spread, 1.0)
+    return start
+
+
+def _terms(
+    constants: dict[str, Any],
+    tables: list,
+    bases: tuple,
+    values: Values,
+    train: Observations,
+) -> dict[str, Any]:
+    pattern = (
+        _pattern(obs, basis, values.get(f"{side}_pattern"))
+        for side, obs, basis in zip(
+            SIDES, (train, train.transpose()), bases, strict=True
+        )
+    )
+    scaled = (
+        None if table is None else table.scaled(values[f"{side}_features"])
+        for side, table in zip(SIDES, tables, strict=True)
+    )
+    centred = features.centred(Features(*zip(scaled, pattern, strict=True)), train)
+    orders = (_order(values, *side) for side in zip(SIDES, train.shape, strict=True))
+    terms = constants | {"features": Features(*zip(centred, orders, strict=True))}
+    return terms | ({"datafit": Huber(values["delta"])} if "delta" in values else {})
+
+
+def _pattern(
+    obs: Observations, basis: Array | None, scale: Array | None
+) -> Block | None:
+    """The rows of `features.pattern`, in the basis if there is one."""
+    if basis is None or scale is None:
+        return features.pattern(obs, scale, None).row
+    sums = obs.matmul(obs.observed.astype(basis.dtype), basis)
+    return DenseBlock(sums * divide(scale, root(obs.line_counts()[0]))[:, None])
+
+
+def _order(values: Values, side: str, size: int) -> Block | None:
+    if f"{side}_order" not in values:
+        return None
+    scale, length, smoothness = order_of(values, side)
+    return features.smooth(size, length, scale, smoothness)
+
+
+def order_of(values: Values, side: str) -> list[Any]:
+    """The scale, the length and the smoothness."""
+    return [values[f"{side}_order{part}"] for part in ("", "_length", "_smoothness")]

@@ -1,0 +1,82 @@
+"""What a row's features say of its factors and offset before any of its values do.
+
+Each matrix here has a column for each factor, and a last one for the offset.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxmc._host.warnings import warn
+from jaxmc._tables.features import Encoding, as_feature_table, positions_in
+
+
+class TablePrior(NamedTuple):
+    encoding: Encoding
+    coefficients: np.ndarray
+    ids: pd.Index  # of the fit, and the others in its table
+    means: np.ndarray  # their features times the coefficients; NaN if they have none
+
+    def of(self, ids: pd.Index, given: Any) -> np.ndarray:
+        """From the given table where it has the id, and else from that of the fit."""
+        means = np.full((len(ids), self.means.shape[1]), np.nan)
+        is_new = np.ones(len(ids), bool)
+        if given is not None:
+            table = labelled_features("row_features", given, ids)
+            at = (
+                np.arange(len(ids))
+                if table.index.equals(ids)
+                else table.index.get_indexer(ids)
+            )
+            if len(ids) and (at < 0).all() and not ids.isin(self.ids).all():
+                positions_in("row_features", table, ids)  # names the cause
+            is_new = at < 0
+            encoded = self.encoding.apply("row_features", table)
+            means[~is_new] = encoded[at[~is_new]] @ self.coefficients
+        at = self._positions(ids)
+        means[is_new & (at >= 0)] = self.means[at[is_new & (at >= 0)]]
+        if len(unknown := ids[is_new & (at < 0)]):
+            warn(
+                f"{len(unknown):,} of {len(ids):,} new rows, such as "
+                f"{unknown[:1].tolist()[0]!r}, have no features, though the model uses "
+                "them. Give them as row_features (--row-features)."
+            )
+        return means
+
+    def _positions(self, ids: pd.Index) -> np.ndarray:
+        if self.ids[: len(ids)].equals(ids):
+            return np.arange(len(ids))
+        return (
+            self.ids.get_indexer(ids) if self.ids.is_unique else np.full(len(ids), -1)
+        )
+
+
+class OrderPrior(NamedTuple):
+    """The arguments of `features.smooth`, and the λ that penalises its coefficients."""
+
+    scale: float
+    length: float
+    smoothness: float
+    lam: float
+
+
+class RowPrior(NamedTuple):
+    """A row's prior mean is that of an unknown row, plus a term for each part."""
+
+    table: TablePrior | None = None
+    pattern: np.ndarray | None = None  # the coefficient of each column
+    order: OrderPrior | None = None
+
+
+def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
+    """The checked table. An array is matched with ``ids`` in order."""
+    table = as_feature_table(name, source)
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return table
+    if len(table) != len(ids):
+        raise ValueError(
+            f"{name} has length {len(table):,}, but there are {len(ids):,} lines to "
+            "describe. Give one row for each in order, or a DataFrame indexed by id."
+        )
+    return table.set_axis(ids)

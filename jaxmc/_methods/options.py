@@ -1,0 +1,152 @@
+"""The options of a fit, declared and documented once."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from jaxmc._tables.scaling import ClipRanges
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CHOICES = {
+    "method": ("auto", "gaussian", "weighted", "pattern"),
+    "ordered": (None, "rows", "columns"),
+    "loss": ("squared", "huber", "logistic", "poisson"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The keywords of `fit`, `fit_entries` and `complete`.
+
+    Args:
+        scale: Whether to give each column mean 0 and standard deviation 1 first. With
+            "auto" it is done to tables whose columns do not share a unit.
+        lam, mix: Fix that parameter.
+        offsets: A penalty or a pair of them fixes it; False fits no mean or offsets.
+        validation: Your own ``(row_ids, col_ids, values)`` to tune on. They are never
+            trained on.
+        folds: Tune by K-fold cross-validation. By default K is 5, and large data
+            have only some of those folds held out.
+        bounds: ``(low, high)`` for the estimates, where either may be None, or a dict
+            of those by column. By default ratings (at most 21 distinct values) are
+            kept within their range, and counts above zero; None clips nothing.
+        max_rank: The most that the rank may grow to; 508 by default on sparse data.
+        tol: The relative duality gap to reach.
+        seed: Draws the held-out entries.
+        progress: Whether to show a progress bar.
+        method: "gaussian" learns the covariance of a table's columns, and averages it
+            with mixtures of Gaussians. The other two are convex and certified:
+            "weighted" learns one weight for each row and column from the sampling
+            pattern, and "pattern" also describes each row by the columns that it has,
+            and each column by its rows. "auto" takes "gaussian" for tables of up to
+            400 columns, unless an option needs a convex method. Otherwise it takes
+            "pattern" where a test on held-out cells shows that it helps, unless the
+            columns are scaled, or ``lam``, ``mix`` or ``max_rank`` is given.
+        row_features, col_features: A DataFrame indexed by id, with numbers, categories
+            and holes; or an array with a row for each position. An id that has features
+            and no observation is estimated from them.
+        ordered: "rows" or "columns", if neighbours along that side are alike, as in
+            time. Whole missing stretches are then filled.
+        loss: "squared"; "huber" for gross outliers; "logistic" for values from 0 to 1;
+            or "poisson" for counts. Predictions are on the scale of the data.
+        cell_weights: How much each value counts, in the shape of the values; or
+            "propensity", for one over the estimated chance that its cell is observed.
+        discrete: Whether columns that are binary or whole numbers get only such values,
+            and columns of categories get their holes filled.
+        categories: Under the Gaussian method, text columns with few distinct values
+            inform the numbers, unless this is False. A list of labels adds those
+            columns, even if they hold numbers, and has their holes filled.
+    """
+
+    scale: bool | Literal["auto"] = "auto"
+    lam: float | None = None
+    mix: float | None = None
+    offsets: bool | float | tuple[float, float] = True
+    validation: tuple[Any, Any, Any] | None = None
+    folds: int | None = None
+    bounds: ClipRanges = "auto"
+    max_rank: int | None = None
+    tol: float = 1e-4
+    seed: int = 0
+    progress: bool = False
+    method: Literal["auto", "gaussian", "weighted", "pattern"] = "auto"
+    row_features: Any = None
+    col_features: Any = None
+    ordered: Literal["rows", "columns"] | None = None
+    loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
+    cell_weights: Any = None
+    discrete: bool = False
+    categories: Any = True
+
+    def __post_init__(self) -> None:
+        for name, allowed in _CHOICES.items():
+            given = getattr(self, name)
+            if not (isinstance(given, str | None) and given in allowed):
+                listed = ", ".join(map(repr, allowed))
+                raise ValueError(f"{name} must be one of {listed}, but is {given!r}.")
+        if not isinstance(self.discrete, bool | np.bool_):
+            raise ValueError(
+                f"discrete must be True or False, but is {self.discrete!r}."
+            )
+        if self.seed is None or np.asarray(self.seed).dtype.kind in "fc":
+            raise ValueError(
+                "seed must be a whole number of an integer type, so that a fit can be "
+                f"repeated, but is {self.seed!r}."
+            )
+        if isinstance(self.cell_weights, str) and self.cell_weights != "propensity":
+            raise ValueError(
+                'cell_weights must be numbers or "propensity", but is '
+                f"{self.cell_weights!r}."
+            )
+
+    @property
+    def uses_categories(self) -> bool:
+        return self.categories is not False and self.categories is not np.False_
+
+    @property
+    def named_categories(self) -> tuple:
+        if self.categories is None or isinstance(self.categories, bool | np.bool_):
+            return ()
+        is_one = np.isscalar(self.categories)
+        return (self.categories,) if is_one else tuple(self.categories)
+
+    @property
+    def ordered_axis(self) -> int | None:
+        return None if self.ordered is None else ("rows", "columns").index(self.ordered)
+
+    def updated(self, caller: str, keywords: dict[str, Any]) -> "FitOptions":
+        """With the keywords that a user gave to the function named ``caller``."""
+        if unknown := [name for name in keywords if name not in OPTION_NAMES]:
+            raise TypeError(
+                f"{caller}() got an unexpected keyword argument {unknown[0]!r}"
+            )
+        return dataclasses.replace(self, **keywords)
+
+
+OPTION_NAMES = tuple(field.name for field in dataclasses.fields(FitOptions))
+
+
+def shows_options(defaults: FitOptions) -> Callable[[F], F]:
+    """Spell out a function's ``**options`` in its signature and in its docstring.
+
+    Their descriptions take the place of the line ``{options}``.
+    """
+    keywords = [
+        keyword.replace(default=getattr(defaults, name))
+        for name, keyword in inspect.signature(FitOptions).parameters.items()
+    ]
+    descriptions = (inspect.getdoc(FitOptions) or "").partition("Args:\n")[2]
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        function.__signature__ = signature.replace(parameters=[*own, *keywords])
+        text = inspect.getdoc(function) or ""
+        function.__doc__ = text.replace("    {options}", descriptions)
+        return function
+
+    return decorate

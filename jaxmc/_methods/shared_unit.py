@@ -1,0 +1,147 @@
+"""Whether a table's columns share a unit, and what they then have in common."""
+
+import numpy as np
+
+from jaxmc._host.threads import one_thread
+from jaxmc._methods.gaussian import soft_impute
+from jaxmc._methods.gaussian.em import Prior
+from jaxmc._methods.gaussian.factor_start import first_factors
+from jaxmc._methods.offsets import fit_additive
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.scaling import ROUNDING
+
+# Columns look alike if each one's spread is within this factor of what the others have
+# in the same rows. A larger one would leave more tables of mixed units unscaled.
+_MAX_SPREAD_RATIO = 1.6
+# A column with fewer values tells little of its spread, so its level must be within
+# this many spreads of the others'. Looser limits would take in columns of another unit.
+_MIN_COUNT_FOR_SPREAD, _MAX_DISTANCE = 4, 3.0
+# Spreads that differ by more cannot have one unit, which saves the held-out test.
+_MAX_TESTED_RATIO = 1000
+# The standard errors by which the raw columns must predict better. With fewer, chance
+# would decide more often, and a change of unit would change the fills.
+_THRESHOLD = 3.0
+# The cells of the test. More give it more power, in more time.
+_MAX_CELLS = 60_000
+# Its λ falls while the error does by this share. Less finds a better one, in more time.
+_MIN_FALL = 0.02
+# The rows and columns in which noise levels are compared. More would give steadier
+# levels, in more time.
+_MAX_LINES = 400
+# More trust in a common level would help thin columns, and bias those that differ.
+_MAX_MEAN_WEIGHT = 10.0
+# Keeps the prior's covariance regular, at the cost of a slight misfit to it.
+_MAX_CORRELATION = 0.999
+
+
+@one_thread()
+def shares_unit(entries: Entries, seed: int) -> bool:
+    """They do if their spreads or noise levels are alike, or scaling predicts worse."""
+    rng = np.random.default_rng(seed % 2**32)
+    table = entries.to_matrix()
+    table = table[:, entries.counts()[1] > 0]
+    table /= max(np.abs(entries.values).max(), np.finfo(float).tiny)
+    counts, spreads = np.sum(~np.isnan(table), 0), np.nanstd(table, axis=0)
+    varies = spreads > ROUNDING * np.nanmax(np.abs(table), 0)
+    compared = spreads[varies & (counts >= _MIN_COUNT_FOR_SPREAD)]
+    if len(compared) < 2 or compared.max() > _MAX_TESTED_RATIO * compared.min():
+        return False
+    if _look_alike(table[:, varies | (counts < _MIN_COUNT_FOR_SPREAD)]):
+        return True
+    # A column with few values shows no noise level, so it must lie among the others.
+    is_thin = counts < _MIN_COUNT_FOR_SPREAD
+    thin, rest = table[:, is_thin], table[:, ~is_thin]
+    is_apart = np.any((thin < np.nanmin(rest)) | (thin > np.nanmax(rest)))
+    table, spreads = table[:, varies], spreads[varies]
+    size = max(_MAX_CELLS // min(table.shape), min(table.shape))
+    rows, columns = (rng.permutation(n)[:size] for n in table.shape)
+    table, spreads = table[np.ix_(rows, columns)], spreads[columns]
+    return _scaling_loses(table, spreads, rng) or (
+        not is_apart and _share_noise(table, spreads, rng)
+    )
+
+
+def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
+    """All columns have one mean, one variance and one correlation.
+
+    ``table`` is centred on the columns' ``levels``, and has a variance near 1.
+    """
+    additive, counts = fit_additive(table), np.sum(~np.isnan(table), 0)
+    row_counts = np.sum(~np.isnan(table), 1)
+    is_seen = row_counts > 0
+    shared = additive.rows[is_seen].var() - additive.noise * np.mean(
+        1 / row_counts[is_seen]
+    )
+    total = max(max(shared, 0) + additive.noise, 1e-6)
+    correlation = float(np.clip(shared / total, 0, _MAX_CORRELATION))
+    noise, means = total * (1 - correlation), levels + additive.columns
+    common = np.average(means, weights=counts)
+    between = np.mean((means - common) ** 2 - noise / counts)
+    weight = noise / max(between, noise / _MAX_MEAN_WEIGHT)
+    covariance = total * correlation + noise * np.eye(len(levels))
+    return Prior(common - levels, covariance, 1.0, weight, is_scale_free=False)
+
+
+def _look_alike(table: np.ndarray) -> bool:
+    """Each column against the levels of the rows that it is observed in."""
+    additive, is_observed = fit_additive(table), ~np.isnan(table)
+    counts, variances = is_observed.sum(0), np.nanvar(table, axis=0)
+    levels = np.where(is_observed, additive.rows[:, None], np.nan)
+    expected = np.nanvar(levels, axis=0) + additive.noise * (1 - 1 / counts)
+    is_thin = counts < _MIN_COUNT_FOR_SPREAD
+    ratios = np.log(variances[~is_thin] / np.maximum(expected[~is_thin], 1e-300)) / 2
+    is_similar = _are_similar(ratios, counts[~is_thin])
+    typical = np.sqrt(np.median(variances[~is_thin]))
+    distances = np.abs(table[:, is_thin] - np.median(additive.columns[~is_thin]))
+    return is_similar and not (distances > _MAX_DISTANCE * typical).any()
+
+
+def _share_noise(
+    table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Whether the noise levels are alike, and more so than scaling would leave them.
+
+    Under a few strong components, the spreads differ with the loadings alone.
+    """
+    table, spreads = table[:_MAX_LINES, :_MAX_LINES], spreads[:_MAX_LINES]
+    counts = np.sum(~np.isnan(table), 0)
+    is_used = counts >= _MIN_COUNT_FOR_SPREAD
+    table, spreads, counts = table[:, is_used], spreads[is_used], counts[is_used]
+    model = first_factors((table - np.nanmean(table, 0)) / spreads, rng)
+    if model is None:
+        return False
+    scaled = np.log(model.noise) / 2
+    raw = scaled + np.log(spreads)
+    return _are_similar(raw, counts) and bool(raw.var() < scaled.var())
+
+
+def _are_similar(logs: np.ndarray, counts: np.ndarray) -> bool:
+    """The logarithm of a spread has a standard error of about 1/√(2n)."""
+    limits = np.log(_MAX_SPREAD_RATIO) + 2 / np.sqrt(2 * counts)
+    return bool(np.all(np.abs(logs - np.median(logs)) <= limits))
+
+
+def _scaling_loses(
+    table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """In absolute errors over the columns' spreads, which is scaling's own measure."""
+    is_hidden = ~np.isnan(table) & (rng.random(table.shape) < 0.2)
+    is_known = ~np.isnan(table) & ~is_hidden
+    is_used = is_known.sum(0) >= 2
+    table, is_hidden, is_known = (x[:, is_used] for x in (table, is_hidden, is_known))
+    if is_hidden.sum() < 2 or is_used.sum() < 2:
+        return False
+    train, spreads = np.where(is_known, table, np.nan), spreads[is_used]
+    centres, own = np.nanmean(train, 0), np.nanstd(train, axis=0)
+
+    def errors(units: np.ndarray | float) -> np.ndarray:
+        working, best = (train - centres) / units, np.array([np.inf])
+        for fit in soft_impute.path(working, soft_impute.largest_lambda(working)):
+            new = np.abs((centres + units * fit.estimates - table) / spreads)[is_hidden]
+            if new.mean() > (1 - _MIN_FALL) * best.mean():
+                break
+            best = new
+        return best
+
+    gains = errors(np.where(own > 0, own, spreads)) - errors(float(spreads.mean()))
+    return bool(gains.mean() * len(gains) ** 0.5 > _THRESHOLD * gains.std())

@@ -1,0 +1,1 @@
+"""Each row's best unseen columns."""

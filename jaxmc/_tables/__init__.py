@@ -1,0 +1,1 @@
+"""Users' containers and ids, and one description of each column."""
