@@ -28,7 +28,7 @@ from jaxmc._methods.options import FitOptions
 from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
 from jaxmc._model.model import Model, load
 from jaxmc._tables.codes import warn_of_extremes
-from jaxmc._tables.containers import warn_of_holes
+from jaxmc._tables.dtypes import warn_of_holes
 from jaxmc._tables.scaling import wants_scaling
 from jaxmc._tables.table import require_dense, statuses_like
 

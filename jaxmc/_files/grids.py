@@ -16,7 +16,7 @@ from pandas.io.common import get_handle  # type: ignore
 
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
-from jaxmc._tables.containers import MAX_EXACT, NUMBER_LIKE
+from jaxmc._tables.dtypes import MAX_EXACT, NUMBER_LIKE
 from jaxmc._tables.table import require_dense
 
 ARRAYS = (".npy", ".mtx")

@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxmc._files.grids import HEAD_COLUMNS, Dialect
 from jaxmc._files.numbers import distinct_values, markers
 from jaxmc._files.sheets import Head, lacks_corner
-from jaxmc._tables.containers import looks_numeric
+from jaxmc._tables.dtypes import looks_numeric
 
 # Sorted integers in this range make a header. A wider range would take more rows of
 # data for one, and a narrower one would ask for --header more often.

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxmc._files.grids import Dialect
 from jaxmc._files.sheets import Sheet, as_text
-from jaxmc._tables.containers import looks_numeric
+from jaxmc._tables.dtypes import looks_numeric
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _GROUPED = r"[-+]?[1-9][0-9]{0,2}((,[0-9]{3})+|( [0-9]{3})+|('[0-9]{3})+)(\.[0-9]*)?"

@@ -20,7 +20,7 @@ from jaxmc._files.numbers import (
 )
 from jaxmc._files.sheets import Sheet, naming_sheets, read_sheet
 from jaxmc._host.warnings import warn
-from jaxmc._tables.containers import MAX_EXACT, are_long_ids, assembled, filled_column
+from jaxmc._tables.dtypes import MAX_EXACT, are_long_ids, assembled, filled_column
 from jaxmc._tables.summaries import is_called_total
 
 # Fewer digits would take months, hours and bearings for codes.

@@ -1,107 +1,110 @@
-"""Values that would mislead a fit without a word: markers, wild cells, no variety."""
+"""Codes such as −999 or 99, which may mark a missing value or may be data.
+
+A wrong guess does harm either way, so a value that looks like one stops the fit.
+"""
 
 import numpy as np
 import pandas as pd
 
-from jaxmc._host.warnings import warn
+from jaxmc._tables.domains import Domain
 from jaxmc._tables.entries import Entries
-from jaxmc._tables.scaling import MIN_COUNT_FOR_SPREAD, largest_by_group
 
-# In median absolute deviations from the median: where the bulk of a column ends, and
-# the least ratio of a wild value to the farthest in the bulk. Lower limits would find
-# milder errors, and take more long tails for errors.
-_BULK, _MIN_GAP = 30, 10
-# The gap is doubled for a bulk of this many values, which shows less of its tail.
-_SHORT = 30
-# With fewer values in the bulk, such a gap arises by chance. With more than this share
-# beyond it, they are a second group of values.
-_MIN_BULK_COUNT, _MAX_WILD_SHARE = 15, 0.1
+_NINES = 10.0 ** np.arange(2, 13) - 1
+# What questionnaires, instruments and programs write in place of a value. The first
+# kind is seldom a measurement, so one cell is enough. The second has to repeat.
+_PLAIN_CODES = np.r_[
+    _NINES[1:], -_NINES, 999.9, 999.99, -99.9, -99.99, -999.9, -999.99, -999.25, 9999.9,
+    -9999.9, -888, -8888, -777, -7777, -998, -9998, -32767, -32768, 1e20, 1e30, -1e30,
+]  # fmt: skip
+_SHORT_CODES = np.r_[
+    99, 98, 97, 88, 77, 998, 997, 888, 777, 9998, 9997, 8888, 7777, 99.9, 99.99, 32767,
+    65535, -9, -8, -7, -1, -2, -3, -66, -77, -88, -97, -98,
+]  # fmt: skip
+_CODES = np.union1d(_PLAIN_CODES, _SHORT_CODES)
+_CODES = np.union1d(_CODES, _CODES.astype(np.float32))
+# With fewer other values, a gap arises by chance.
+_MIN_OTHERS = 5
+# A code lies this many times the range of the other values beyond them. One that occurs
+# the given number of times may be nearer. Lower limits would refuse more long tails.
+_GAP, _GAP_IF_FREQUENT, _FREQUENT = 2.0, 0.5, 5
+# Below values that are never negative, it need only be this far from them.
+_NEGATIVE_GAP = 5
+# The codes that an error lists, which keeps it to a few lines.
+_MAX_LISTED = 6
 
 
-def warn_of_extremes(entries: Entries, scaled: bool, loss: str) -> None:
-    """Each column is judged alone if they are ``scaled``, and else all together."""
-    if entries.weights is not None:
-        entries = entries.subset(entries.weights > 0)
-    if not len(values := entries.values):
+def refuse_codes(entries: Entries, is_checked: np.ndarray, is_pooled: bool) -> None:
+    """Raise an error if a checked column, or all of them pooled, seems to hold codes."""
+    entries = entries.subset(is_checked[entries.cols])
+    groups = entries.cols * (not is_pooled)
+    is_candidate = np.isin(entries.values, _CODES)
+    if not is_candidate.any():
         return
-    groups = entries.cols if scaled else np.zeros_like(entries.cols)
-    markers = _markers(values, groups)
-    for marker in markers:
-        warn(
-            f"The extreme value {marker:g} occurs {np.sum(values == marker):,} "
-            "times, far from the rest, and was fitted as data. If it marks a "
-            f"missing value, replace it by NaN, or pass --missing={marker:g}."
+    distinct, counts = np.unique(entries.values[is_candidate], return_counts=True)
+    is_repeated = np.isin(distinct.astype(np.float32), np.float32(_PLAIN_CODES))
+    eligible = distinct[is_repeated | (counts > 1)]
+    suspects = np.isin(groups, groups[np.isin(entries.values, eligible)])
+    is_code = np.zeros(len(groups), bool)
+    cells = pd.Series(entries.values)[suspects]
+    for _, column in cells.groupby(groups[suspects]):
+        codes = _codes_in(column.to_numpy(), eligible)
+        is_code[column.index[column.isin(codes)]] = True
+    _refuse(entries.subset(is_code), is_pooled)
+
+
+def refuse_codes_outside(entries: Entries, domain: Domain) -> None:
+    """Raise an error if new rows hold a code that lies outside the fit's domain."""
+    low, high = domain.low[entries.cols], domain.high[entries.cols]
+    width = np.where(np.isfinite(high - low), high - low, 0)
+    beyond = np.maximum(low - entries.values, entries.values - high)
+    is_far = beyond > np.maximum(width, _NEGATIVE_GAP)
+    if (is_code := is_far & np.isin(entries.values, _CODES)).any():
+        raise ValueError(
+            f"The new cell {entries.describe(int(is_code.argmax()))} lies far outside "
+            f"its column's domain, and looks like a code ({is_code.sum():,} in all). "
+            "If it marks a hole, replace it by NaN, or name it with --missing. If it "
+            'is data, fit again with columns="real" (--column real).'
         )
-    if loss != "squared":
+
+
+def _codes_in(values: np.ndarray, eligible: np.ndarray) -> list[float]:
+    """Return the eligible values at either end that stand apart from all the others."""
+    distinct, counts = np.unique(values, return_counts=True)
+    others = distinct[~np.isin(distinct, eligible) | (np.abs(distinct) < 4)]
+    if not len(others):
+        return []
+    is_inside = (others[0] <= distinct) & (distinct <= others[-1])
+    if counts[is_inside].sum() < _MIN_OTHERS:
+        return []
+    width = max(others[-1] - others[0], 1.0 * (len(others) == 1))
+    gaps = np.maximum(others[0] - distinct, distinct - others[-1])
+    is_code = gaps > np.where(counts >= _FREQUENT, _GAP_IF_FREQUENT, _GAP) * width
+    is_code &= gaps >= _NEGATIVE_GAP
+    if others[0] >= 0:
+        is_code |= (distinct < 0) & (gaps >= _NEGATIVE_GAP)
+    # A −1 under many values is a code if it is commoner than any of them.
+    signed = distinct[(distinct < 0) & ~is_code]
+    if len(others) > 20 and len(signed) and np.isin(signed, (-1, -2, -3)).all():
+        most = counts[distinct > 0].max(initial=0)
+        is_code |= np.isin(distinct, signed) & (counts > max(most, _FREQUENT))
+    return distinct[is_code].tolist()
+
+
+def _refuse(found: Entries, is_pooled: bool) -> None:
+    if not len(found.values):
         return
-    wild = _wild(values, groups)
-    if len(wild := wild[~np.isin(values[wild], markers)]):
-        more = f" So do {len(wild) - 1:,} more." * (len(wild) > 1)
-        warn(
-            f"The cell {entries.describe(wild[0])} lies far from all the rest, and can "
-            f"spoil the other fills.{more} Correct it, mark it as missing, or use the "
-            'robust loss="huber" (--loss huber).'
-        )
-
-
-def typical(entries: Entries, loss: str) -> Entries:
-    """Those to take units from. The robust loss must not owe its own to wild cells."""
-    if loss != "huber":
-        return entries
-    keep = np.ones(len(entries.values), bool)
-    keep[_wild(entries.values, entries.cols)] = False
-    return entries.subset(keep)
-
-
-def warn_if_all_equal(values: np.ndarray) -> None:
-    if len(values) > 1 and values.min() == values.max():
-        warn(
-            f"Every value is {values[0]:g}, so every estimate is too, and their order "
-            "is arbitrary. For clicks or purchases, give None as the values, and rank "
-            'with top_k(by="choice").'
-        )
-
-
-def _markers(values: np.ndarray, groups: np.ndarray) -> list[float]:
-    """An extreme that repeats, twice as far from the rest as they are wide."""
-    size, markers = groups.max() + 1, []
-    for signed in (values, -values):
-        largest = largest_by_group(signed, groups, size)
-        is_rest = signed < largest[groups]
-        rest, rest_groups = signed[is_rest], groups[is_rest]
-        second = largest_by_group(rest, rest_groups, size)
-        width = second + largest_by_group(-rest, rest_groups, size)
-        is_far = np.bincount(rest_groups, minlength=size) >= MIN_COUNT_FOR_SPREAD
-        is_far &= (width > 0) & (largest > second + 2 * width)
-        found, counts = np.unique(values[is_far[groups] & ~is_rest], return_counts=True)
-        if counts.max(initial=0) > 1:
-            markers.append(found[counts.argmax()])
-    return markers
-
-
-def _wild(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Their positions, the farthest first.
-
-    The gap that sets them apart must grow with the length of the bulk's own tail.
-    """
-
-    def medians(x: np.ndarray) -> np.ndarray:
-        if not groups.any():
-            return np.median(x)
-        return pd.Series(x).groupby(groups).transform("median").to_numpy()
-
-    distances, size = np.abs(values - medians(values)), groups.max() + 1
-    unit = medians(distances)
-    distances /= np.where(unit > 0, unit, np.inf)
-    far, is_bulk = np.flatnonzero(distances > _BULK), distances <= _BULK
-    if not len(far):
-        return far
-    edge = largest_by_group(distances[is_bulk], groups[is_bulk], size).clip(1)
-    nearest = -largest_by_group(-distances[far], groups[far], size)
-    bulk, beyond = (np.bincount(groups[x], minlength=size) for x in (is_bulk, far))
-    is_apart = nearest > edge * np.maximum(
-        edge**1.5, _MIN_GAP * (1 + _SHORT / (bulk + 1))
+    codes = [f"{x:.12g}" for x in np.unique(found.values).astype(float)[:_MAX_LISTED]]
+    label = found.col_ids[found.cols[:1]].tolist()[0]
+    more = len(np.unique(found.cols)) - 1
+    where = f"Column {label!r}{f' and {more:,} more' * (more > 0)}"
+    as_data = 'columns="number" (--column number)'
+    if not (is_pooled or more):
+        as_data = f'columns={{{label!r}: "number"}} (--column {label}=number)'
+    flags = " ".join(f"--missing={x}" for x in codes)
+    raise ValueError(
+        f"{'The values' if is_pooled else where}: {', '.join(codes)} "
+        f"{'lie' if len(codes) > 1 else 'lies'} far from the other values, and may "
+        f"mark missing cells ({len(found.values):,} in all). To make holes of them, "
+        f"pass missing_values=[{', '.join(codes)}] ({flags}). To fit them as data, "
+        f"pass {as_data}."
     )
-    is_apart &= (bulk >= _MIN_BULK_COUNT) & (beyond <= _MAX_WILD_SHARE * bulk)
-    far = far[is_apart[groups[far]]]
-    return far[np.argsort(-distances[far])]

@@ -1,161 +1,97 @@
-"""A DataFrame's columns: which hold numbers, and how each type takes its fills."""
+"""Users' containers as DataFrames, and results back in the container that came in."""
 
-import contextlib
-import decimal
-import re
-from collections.abc import Collection, Mapping
+import sys
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxmc._host.warnings import warn
 
-# A number, though perhaps with grouped digits or a sign like %.
-NUMBER_LIKE = re.compile(
-    r"\W*(\d[\d,'’\s]*(\.\d*)?([eE][-+]?\d+)?|\d+(\.\d+)+,\d+)\W*",
-)
-# Float64 holds every integer up to this one.
-MAX_EXACT = 2**53
-_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
-# The columns that a warning lists, which keeps it to a few lines.
-_MAX_LISTED = 10
-
-
-def numeric_columns(
-    frame: pd.DataFrame, categorical: Collection[Any], finds_ids: bool
-) -> np.ndarray:
-    """With ``finds_ids``, integers that a float would round are ids, not quantities."""
-    numeric = np.array([x not in categorical for x in frame.columns], bool)
-    # Taking out a column is slow, so floats are told by their type alone.
-    for k in np.flatnonzero(numeric & [x.kind != "f" for x in frame.dtypes]).tolist():
-        column = frame.iloc[:, k]
-        numeric[k] = _is_numeric(column) and not (finds_ids and are_long_ids(column))
-        if _has_numbers_as_text(column):
-            warn(
-                f"Column {column.name!r} looks numeric but holds text, so its holes "
-                "are not filled. Convert it with pandas.to_numeric."
-            )
-    return numeric
+def as_frame(source: Any) -> tuple[pd.DataFrame, bool]:
+    """Return a dense table as a DataFrame, and whether it came with labels."""
+    if isinstance(source, pd.DataFrame):
+        return source, True
+    if _is_xarray(source):
+        check_axes(source.shape)
+        return source.to_pandas(), True
+    if (frame := _as_narwhals(source)) is not None:
+        return pd.DataFrame({x.name: _as_pandas(x) for x in frame.iter_columns()}), True
+    array = np.asanyarray(source)
+    check_axes(array.shape)
+    is_bfloat = array.dtype.name == "bfloat16"
+    return pd.DataFrame(array.astype(float) if is_bfloat else array), False
 
 
-def is_complex(column: pd.Series) -> bool:
-    if column.dtype != object:
-        return column.dtype.kind == "c"
-    kinds = set(map(type, column.to_numpy()))
-    return any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
+def check_axes(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"A table must have two axes, but has shape {shape}.")
 
 
-def has_complex(frame: pd.DataFrame) -> bool:
-    return any(is_complex(column) for _, column in frame.items())
+def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
+    """Return a result in the source's container. Only ``changed`` columns differ."""
+    if isinstance(source, pd.DataFrame):
+        result.index, result.columns = source.index, source.columns
+        result.attrs = source.attrs
+        return result
+    if (frame := _as_narwhals(source)) is not None:
+        new = (_column_like(frame[:, k], result.iloc[:, k]) for k in changed)
+        return (frame.with_columns(*new) if changed else frame).to_native()
+    given = np.asanyarray(source)
+    is_numeric = all(x.kind in "fiu" for x in result.dtypes)
+    array = result.to_numpy(None if is_numeric else object, copy=True)
+    if is_numeric and (given.dtype.kind == "f" or given.dtype.name == "bfloat16"):
+        array = array.astype(given.dtype, copy=False)
+    if _is_xarray(source):
+        return source.copy(data=array)
+    # Whoever has a JAX array has imported JAX. The others need not wait for it.
+    if is_numeric and (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):
+        return jax.device_put(array)
+    if is_numeric and np.ma.isMaskedArray(source):
+        return np.ma.array(array, mask=pd.isna(array))
+    return array
 
 
-def as_matrix(frame: pd.DataFrame) -> np.ndarray:
-    """Numeric columns as floats, with NaN in the holes."""
-    is_plain = np.array(
-        [isinstance(x, np.dtype) and x.kind != "O" for x in frame.dtypes], bool
-    )
-    matrix = np.empty(frame.shape)
-    matrix[:, is_plain] = frame.iloc[:, is_plain].to_numpy(float)
-    for k in np.flatnonzero(~is_plain).tolist():
-        column = frame.iloc[:, k]
-        matrix[:, k] = column.mask(column.isna(), np.nan).to_numpy(
-            float, na_value=np.nan
-        )
-    return matrix
+def _is_xarray(source: object) -> bool:
+    return isinstance(source, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
-def assembled(
-    block: np.ndarray, positions: Any, others: Mapping[int, Any]
-) -> pd.DataFrame:
-    """A matrix's columns at these positions, and ``others`` in between or instead."""
-    frame = pd.DataFrame(block, columns=positions).drop(
-        columns=list(others), errors="ignore"
-    )
-    rest = {k: pd.Series(x).reset_index(drop=True) for k, x in others.items()}
-    return pd.concat([frame, pd.DataFrame(rest, frame.index)], axis=1).sort_index(
-        axis=1
-    )
+def _as_narwhals(source: object) -> Any:
+    """Return a frame of polars, Arrow or the like in narwhals; None for all else."""
+    if not hasattr(source, "schema") and not hasattr(source, "collect_schema"):
+        return None
+    import narwhals  # here, since most users have pandas or NumPy
+
+    frame = narwhals.from_native(source, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        raise TypeError("The table is lazy. Collect it first, and pass the result.")
+    return frame if isinstance(frame, narwhals.DataFrame) else None
 
 
-def filled_column(old: pd.Series, new: np.ndarray, is_discrete: bool) -> pd.Series:
-    """In its own type, except that integers widen to floats unless ``is_discrete``."""
-    old = old.reset_index(drop=True)
-    if not old.isna().any():
-        return old
-    if old.dtype.kind == "O" and _holds_decimals(old):
-        return _filled_decimals(old, new)
-    if is_discrete and old.dtype.kind in "iu":
-        limits = np.iinfo(getattr(old.dtype, "numpy_dtype", np.int64))
-        fills = pd.Series(new)[old.isna()]
-        if not np.any((fills % 1 > 0) | (fills < limits.min) | (fills > limits.max)):
-            return old.fillna(fills.astype(old.dtype))
-    if old.dtype.kind == "f":
-        return pd.Series(new).astype(old.dtype)
-    return pd.Series(new, dtype="Float64" if old.dtype.kind in "iu" else float)
+def _as_pandas(column: Any) -> Any:
+    """Convert a narwhals series. Integers keep their digits, even around holes."""
+    if column.dtype.is_float() or (
+        column.dtype.is_integer() and not column.null_count()
+    ):
+        return column.to_numpy()
+    if column.dtype.is_integer():
+        is_signed = column.dtype.is_signed_integer()
+        return pd.array(column.to_list(), "Int64" if is_signed else "UInt64")
+    return pd.Series(column.to_list(), dtype=object)
 
 
-def warn_of_holes(others: pd.DataFrame) -> None:
-    """Name those of these columns, which are not numeric, that still have holes."""
-    names = [
-        repr(label)
-        for label, column in others.items()
-        if column.isna().any() and not _has_numbers_as_text(column)
-    ]
-    if names:
-        more = len(names) - _MAX_LISTED
-        warn(
-            f"The holes of column{'s' * (len(names) > 1)} "
-            f"{', '.join(names[:_MAX_LISTED])}{f' and {more:,} more' * (more > 0)} are "
-            "not filled. To have text or booleans filled with their likeliest level, "
-            "name them in categories (--categories) when you fit. Dates and ids are "
-            "never filled."
-        )
+def _column_like(old: Any, new: pd.Series) -> Any:
+    """Return a pandas column as a narwhals one, in the old type if that can hold it."""
+    import narwhals
 
-
-def looks_numeric(distinct: Collection[str]) -> bool:
-    """Whether half of these texts are like numbers."""
-    return 2 * sum(bool(NUMBER_LIKE.fullmatch(x)) for x in distinct) >= len(distinct)
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    if column.dtype == object:
-        return pd.api.types.infer_dtype(column) in _NUMBERS
-    return column.dtype.kind in "iu" or column.dtype.type is decimal.Decimal
-
-
-def are_long_ids(column: pd.Series) -> bool:
-    given = column.dropna()
-    if given.empty or pd.api.types.infer_dtype(given) != "integer":
-        return False
-    long = given[np.abs(given.to_numpy(float)) >= MAX_EXACT]
-    return any(int(float(x)) != x for x in long.tolist())
-
-
-def _has_numbers_as_text(column: pd.Series) -> bool:
-    """Only where there are holes, which the user would expect to be filled."""
-    is_text = column.dtype == object or column.dtype.type is str
-    if not (is_text and column.isna().any()) or _is_numeric(column):
-        return False
-    typed = column.dropna().astype(str).unique()
-    return len(typed) > 0 and looks_numeric(typed)
-
-
-def _holds_decimals(column: pd.Series) -> bool:
-    is_typed = column.dtype.type is decimal.Decimal
-    return is_typed or pd.api.types.infer_dtype(column) == "decimal"
-
-
-def _filled_decimals(old: pd.Series, new: np.ndarray) -> pd.Series:
-    """With as many decimal places as the column has."""
-    cells, is_hole = old.to_numpy(object, copy=True), old.isna().to_numpy()
-    places = max((-x.as_tuple().exponent for x in cells[~is_hole]), default=0)
-    places = getattr(getattr(old.dtype, "pyarrow_dtype", None), "scale", places)
-    cells[is_hole] = [
-        None if np.isnan(x) else decimal.Decimal(f"{x:.{max(places, 0)}f}")
-        for x in new[is_hole]
-    ]
-    # A fill can have more digits than an Arrow type allows.
-    with contextlib.suppress(ValueError):
-        return pd.Series(cells, dtype=old.dtype)
-    return pd.Series(cells, dtype=object)
+    cells = new.astype(object).where(new.notna(), None).tolist()
+    backend = old.implementation
+    if old.dtype.is_numeric() and pd.api.types.infer_dtype(new) == "string":
+        return narwhals.new_series(old.name, cells, backend=backend)  # statuses
+    if new.dtype.kind == "f" and not old.dtype.is_float():
+        return narwhals.new_series(old.name, cells, narwhals.Float64(), backend=backend)
+    column = narwhals.new_series(old.name, cells, backend=backend)
+    if column.dtype.is_numeric() == old.dtype.is_numeric() and (
+        old.dtype.is_numeric() or set(cells) <= {None, *old.to_list()}
+    ):
+        return column if column.dtype == old.dtype else column.cast(old.dtype)
+    return column

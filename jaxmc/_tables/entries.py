@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
-from jaxmc._tables.containers import is_complex
+from jaxmc._tables.dtypes import is_complex
+from jaxmc._tables.ids import as_ids, warn_of_twins
 
 
 class Entries(NamedTuple):
@@ -50,16 +51,6 @@ class Entries(NamedTuple):
         )
 
 
-def as_ids(name: str, ids: Any) -> pd.Index:
-    if not pd.api.types.is_list_like(ids):
-        ids = [ids]
-    elif hasattr(ids, "__array__"):
-        ids = np.asarray(ids)
-        if ids.ndim != 1:
-            raise ValueError(f"{name} must be a sequence, but has shape {ids.shape}.")
-    return pd.Index(ids, tupleize_cols=False)
-
-
 def number_entries(
     row_ids: Any,
     col_ids: Any,
@@ -67,10 +58,13 @@ def number_entries(
     known: tuple[pd.Index | None, pd.Index | None] = (None, None),
     keep_empty: bool = False,
     weights: Any = None,
+    missing_values: tuple[float, ...] = (),
 ) -> Entries:
     """Number the ids, after the ``known`` ones; by default only those with values."""
     row_ids, col_ids = as_ids("row_ids", row_ids), as_ids("col_ids", col_ids)
     values = as_values(values)
+    if missing_values:
+        values = np.where(np.isin(values, missing_values), np.nan, values)
     if not len(row_ids) == len(col_ids) == len(values):
         raise ValueError(
             "row_ids, col_ids and values must have one length, but have "
@@ -177,25 +171,7 @@ def _number(ids: pd.Index, known: pd.Index | None) -> tuple[np.ndarray, pd.Index
     both = ids if known is None else known.append(ids)
     codes, found = both.factorize()
     distinct = as_ids("ids", found)
-    _warn_of_twins(distinct, 0 if known is None else len(known))
+    warn_of_twins(distinct, 0 if known is None else len(known))
     return codes[len(both) - len(ids) :].astype(np.int64), distinct
 
 
-def _warn_of_twins(ids: pd.Index, n_known: int) -> None:
-    """Name new ids that a reader would take for others."""
-    if ids.dtype.kind != "O" or len(ids) <= n_known:
-        return
-    first: dict[str, str] = {}
-    twins = []
-    for k, x in enumerate(ids.tolist()):
-        if isinstance(x, str):
-            key = " ".join(unicodedata.normalize("NFKC", x).casefold().split())
-            key = re.sub(r"^(-?\d+)\.0+$", r"\1", key) if key.endswith("0") else key
-            if first.setdefault(key, x) != x and k >= n_known:
-                twins.append((first[key], x))
-    if twins:
-        warn(
-            "The ids {!r} and {!r} differ only in spaces, letter case, a final .0 or "
-            "the form of a character, and count as two ({:,} such in all). If they are "
-            "one, write them alike.".format(*twins[0], len(twins))
-        )

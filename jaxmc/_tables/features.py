@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host.warnings import warn
-from jaxmc._tables.containers import as_matrix
-from jaxmc._tables.summaries import totals_row
+from jaxmc._tables.dtypes import as_matrix
+from jaxmc._tables.summaries import summary_rows
 
 # These words are in messages, and in saved models.
 NUMBERS, DATES, DURATIONS, CATEGORIES = "numbers", "dates", "durations", "categories"
@@ -88,8 +88,7 @@ def as_feature_table(name: str, source: Any) -> pd.DataFrame:
         )
     if isinstance(source, pd.DataFrame):
         numbers = table.iloc[:, [x.kind in "fiu" for x in table.dtypes]]
-        if (row := totals_row(name, source, as_matrix(numbers))) is not None:
-            table = table.iloc[:-1] if row else table.iloc[1:]
+        table = table[~summary_rows(name, source, as_matrix(numbers))]
         # A second check of this table must not find another row.
         table.attrs = {"totals": False}
     ids = table.index.to_flat_index()

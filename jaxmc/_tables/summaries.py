@@ -1,53 +1,79 @@
-"""A row that holds the sums of the others, and so is no observation."""
+"""Rows that sum up others, such as totals, subtotals and averages. They are no data."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
 
-_LABEL = re.compile(
-    r"\b(total(s|es?)?|totaal|sum|summe|summa|somme|suma|\w*gesamt|all|overall|итого"
-    r"|всего|合計|合计|总计)\b",
+_TOTAL = re.compile(
+    r"\b((sub-?)?total(s|es?)?|totaal|sum|\w*summe|summa|somme|suma|\w*gesamt|all"
+    r"|overall|итого|всего|合計|合计|总计|小計|小计)\b",
     re.IGNORECASE,
 )
+# Each name of a statistic, and how to compute it from the rows that it sums up.
+_STATISTICS = {
+    r"average|avg|mean|moyenne|mittelwert|durchschnitt|promedio|среднее|平均": np.mean,
+    r"median": np.median,
+    r"min|minimum": np.min,
+    r"max|maximum": np.max,
+    r"sd|std|stdev|std\.? ?dev|standard deviation": lambda x: np.std(x, ddof=1),
+}
+_STATISTIC = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.IGNORECASE)
 # A looser match would catch more coarsely rounded totals, and more coincidences.
 _RTOL = 1e-3
+# A statistic may be off by this many standard deviations of its rows: it was rounded,
+# and may have been taken before the holes were made. More would catch rows of data.
+_STATISTIC_TOL = 0.02
 # A row that is not called a total needs this many sums, each of this many terms. With
 # fewer, small tables of whole numbers would have totals by chance.
 _MIN_SUMS, _MIN_TERMS = 2, 3
 # A hole may hide this many times its column's largest value. More would catch the
 # totals of very skewed columns, and more rows that are merely large.
 _MAX_HIDDEN = 2
+# A word that names this many rows, or this share of them, is a level and no summary.
+_MAX_NAMED, _MAX_NAMED_SHARE = 2000, 0.4
 
 
-def totals_row(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> int | None:
-    """The position of a last or first row of totals, which a warning names."""
+def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndarray:
+    """Return a mask of the rows that sum up others, which a warning names."""
+    is_summary = np.zeros(len(frame), bool)
     if not frame.attrs.get("totals", True) or len(frame) < _MIN_TERMS:
-        return None
-    for k, others in ((len(frame) - 1, numbers[:-1]), (0, numbers[1:])):
-        labels = (frame.index[k], *frame.iloc[k : k + 1].to_numpy(object)[0])
-        if holds_sums(numbers[k], others, is_called_total(labels)):
-            label = str(frame.index[k]).strip()
-            warn(
-                f"The {'last' if k else 'first'} row of {name}, {label!r}, holds the "
-                "sums of the columns, so it is neither fitted nor filled. If it is "
-                'data, set the DataFrame\'s attrs["totals"] to False, or pass '
-                "--no-totals."
-            )
-            return k
-    return None
+        return is_summary
+    named = _named_rows(frame)
+    is_other = ~np.isin(np.arange(len(frame)), list(named))
+    edges = [-1, *sorted(named), len(frame)]
+    for before, k, after in zip(edges, edges[1:], edges[2:], strict=False):
+        parts = numbers[before + 1 : k], numbers[k + 1 : after]
+        is_summary[k] = any(_sums_up(numbers[k], x, named[k]) for x in parts) or (
+            _sums_up(numbers[k], numbers[is_other], named[k])
+        )
+    rest = np.flatnonzero(~is_summary)
+    is_summary[rest[_unnamed_totals(numbers[rest])]] = True
+    if is_summary.any():
+        k = int(is_summary.argmax())
+        label = named.get(k, str(frame.index[k])).strip()
+        more = f" So do {is_summary.sum() - 1:,} more." * bool(is_summary.sum() > 1)
+        place = {0: "first row", len(frame) - 1: "last row"}.get(k, f"row {k + 1}")
+        warn(
+            f"The {place} of {name}, {label!r}, holds the sums of the columns or the "
+            f"like, so it is neither fitted nor filled.{more} If it is data, set the "
+            'DataFrame\'s attrs["totals"] to False, or pass --no-totals.'
+        )
+    return is_summary
 
 
-def is_called_total(labels: Iterable[Any]) -> bool:
-    return any(_LABEL.search(str(x)) for x in labels if isinstance(x, str | tuple))
+def is_called_total(labels: Iterable[object]) -> bool:
+    return any(_TOTAL.search(str(x)) for x in labels if isinstance(x, str | tuple))
 
 
 def holds_sums(row: np.ndarray, others: np.ndarray, is_called_so: bool) -> bool:
-    """Most of its cells must fit, since rates and years have no sensible sum."""
+    """Return whether a row holds the sums of the others.
+
+    Only most of its cells must, since rates and years have no sensible sum.
+    """
     sizes = np.nan_to_num(np.abs(others))
     terms, largest = np.sum(sizes > 0, axis=0), sizes.max(axis=0, initial=0)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -64,3 +90,79 @@ def holds_sums(row: np.ndarray, others: np.ndarray, is_called_so: bool) -> bool:
         return bool(2 * fits.sum() >= given > 0 and stands_out)
     is_exact = is_sum & is_large & (terms >= _MIN_TERMS)
     return bool(2 * fits.sum() > given and is_exact.sum() >= _MIN_SUMS)
+
+
+def _named_rows(frame: pd.DataFrame) -> dict[int, str]:
+    """Return the label of each row that is called a total or a statistic."""
+    texts = [frame.iloc[:, k] for k, x in enumerate(frame.dtypes) if x.kind == "O"]
+    named: dict[int, str] = {}
+    for cells in (*texts[::-1], frame.index.to_flat_index()):
+        labels = [x if isinstance(x, str | tuple) else None for x in cells.tolist()]
+        found = {
+            x for x in set(labels) if x and (_TOTAL.search(str(x)) or _statistic(str(x)))
+        }
+        rows = {k: str(x) for k, x in enumerate(labels) if x in found} if found else {}
+        if len(rows) <= min(_MAX_NAMED, _MAX_NAMED_SHARE * len(frame) + 1):
+            named |= rows
+    return named
+
+
+def _statistic(label: str) -> str | None:
+    """Return the key in `_STATISTICS` of the one that a label names."""
+    if not (found := _STATISTIC.search(label)):
+        return None
+    return next(x for x in _STATISTICS if re.fullmatch(x, found[1], re.IGNORECASE))
+
+
+def _sums_up(row: np.ndarray, others: np.ndarray, label: str) -> bool:
+    """Return whether a row is the total or the statistic that its label names."""
+    if _TOTAL.search(label) and holds_sums(row, others, True):
+        return True
+    if (key := _statistic(label)) is None or len(others) < _MIN_TERMS:
+        return False
+    fits = []
+    for value, column in zip(row, others.T, strict=True):
+        known = column[np.isfinite(column)]
+        if np.isfinite(value) and len(known) > 1 and (spread := known.std()) > 0:
+            hidden = 3 * np.sqrt(len(column) - len(known)) / len(column)
+            error = abs(value - _STATISTICS[key](known))  # type: ignore[operator]
+            fits.append(error <= (_STATISTIC_TOL + hidden) * spread + _rounding(value))
+    return bool(2 * sum(fits) > len(fits) > 0)
+
+
+def _rounding(value: float) -> float:
+    """Return half a unit of a value's last decimal."""
+    return 0.5 * 10.0 ** -next((k for k in range(4) if round(value, k) == value), 9)
+
+
+def _unnamed_totals(numbers: np.ndarray) -> np.ndarray:
+    """Return the positions of a first or last total, or of subtotals, by value alone.
+
+    Subtotals must divide the whole table, but for a grand total after them.
+    """
+    found, start, count = [], 0, len(numbers)
+    while (k := _next_subtotal(numbers[start:])) is not None:
+        found.append(start + k)
+        start += k + 1
+    if found and start == count - 1:
+        if holds_sums(numbers[-1], np.delete(numbers[:-1], found, axis=0), True):
+            return np.array([*found, start])
+    elif found and start == count:
+        return np.array(found)
+    for k, others in ((count - 1, numbers[:-1]), (0, numbers[1:])):
+        if len(others) and holds_sums(numbers[k], others, False):
+            return np.array([k])
+    return np.zeros(0, int)
+
+
+def _next_subtotal(numbers: np.ndarray) -> int | None:
+    """Return the first row that holds the sums of those before it, within a limit."""
+    for length in (64, 4096):
+        part = numbers[:length]
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = np.nancumsum(part[:-1], axis=0)
+            is_sum = np.isclose(part[1:], sums, rtol=_RTOL, atol=0) & (sums != 0)
+        for k in np.flatnonzero(is_sum.sum(axis=1) >= _MIN_SUMS)[:20] + 1:
+            if holds_sums(part[k], part[:k], False):
+                return int(k)
+    return None

@@ -1,8 +1,7 @@
-"""Tables of every kind: their entries out, and results back in the same kind."""
+"""A user's table, read and described once: its entries out, and its fills back in."""
 
 import math
-import sys
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,132 +9,262 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host import memory
-from jaxmc._tables.containers import (
+from jaxmc._host.warnings import warn
+from jaxmc._tables import containers
+from jaxmc._tables.codes import refuse_codes
+from jaxmc._tables.columns import (
+    CATEGORY,
+    LABEL,
+    NUMBER,
+    ROLES,
+    Column,
+    find_roles,
+    is_named_as_share,
+)
+from jaxmc._tables.domains import Domain
+from jaxmc._tables.dtypes import (
     as_matrix,
     assembled,
     filled_column,
     has_complex,
-    numeric_columns,
-    warn_of_holes,
+    has_numbers_as_text,
 )
-from jaxmc._tables.entries import (
-    Entries,
-    as_ids,
-    as_values,
-    check_weights,
-    checked_cells,
-    number_entries,
-)
-from jaxmc._tables.summaries import totals_row
+from jaxmc._tables.entries import Entries, as_values, check_weights, checked_cells
+from jaxmc._tables.extremes import trusted
+from jaxmc._tables.ids import as_ids
+from jaxmc._tables.ranges import Bounds, checked_range, find_domain, is_auto
+from jaxmc._tables.summaries import summary_rows
 
 STATUSES = np.array(["undetermined", "filled", "observed"], object)
+# A number without bounds. With the roles, it is what ``columns`` may say in a word.
+REAL = "real"
 # Peak bytes for each cell of a dense result, and for each row and column of a fit.
 # Higher figures refuse jobs that would fit; with lower ones they are killed midway.
 _BYTES_PER_CELL, _BYTES_PER_LINE = 40, 1000
+# The columns that a warning lists, which keeps it to a few lines.
+_MAX_LISTED = 10
+
+
+class Hints(NamedTuple):
+    """What the user says of a table. The first four are the options of `fit`."""
+
+    columns: Mapping[Any, Any] | str | None = None
+    bounds: Bounds = "auto"
+    missing_values: tuple[float, ...] = ()
+    cell_weights: Any = None
+    is_robust: bool = False  # whether wild values have no say in the description
+    is_bare: bool = False  # whether all numbers are quantities, and all rows are data
+
+    @property
+    def by_column(self) -> Mapping[Any, Any]:
+        return self.columns if isinstance(self.columns, Mapping) else {}
+
+    @property
+    def roles(self) -> dict[Any, str]:
+        """Return the role of each column that is named."""
+        for label, x in self.by_column.items():
+            if isinstance(x, str) and x not in (*ROLES, REAL):
+                raise ValueError(
+                    f"columns says {x!r} of {label!r}, but must say one of "
+                    f"{', '.join(map(repr, (*ROLES, REAL)))}, or (low, high)."
+                )
+        return {
+            label: x if isinstance(x, str) and x != REAL else NUMBER
+            for label, x in self.by_column.items()
+        }
 
 
 class Table(NamedTuple):
+    """A table, a sparse matrix or a list of entries, with its description."""
+
     source: Any  # None for a list of entries
-    entries: Entries
-    numeric: np.ndarray  # which of the source's columns the entries come from
-    frame: pd.DataFrame  # the source's columns; none unless it is dense
-    totals: int | None = None  # the source's row that frame and entries leave out
+    frame: pd.DataFrame  # all of a dense source, with NaN in its holes; otherwise empty
+    roles: np.ndarray  # of the source's columns
+    data_rows: np.ndarray  # the rows of the frame that are no totals or the like
+    entries: Entries  # of the numbers in those rows
+    domain: Domain | None = None  # of those numbers; new rows take that of the fit
+
+    @property
+    def is_dense(self) -> bool:
+        return not self.frame.empty
 
     @property
     def other_positions(self) -> list[int]:
-        return np.flatnonzero(~self.numeric).tolist()
+        """Return the positions of the columns that are no numbers."""
+        return np.flatnonzero(self.roles != NUMBER).tolist()
 
     @property
     def text_columns(self) -> tuple:
-        labels = getattr(self.source, "columns", range(len(self.numeric)))
-        return tuple(
-            x for x, keep in zip(labels, self.numeric, strict=True) if not keep
-        )
+        return tuple(self.frame.columns[self.other_positions])
+
+    def column(self, position: int) -> pd.Series:
+        """Return a column's cells in the rows of data."""
+        return self.frame.iloc[self.data_rows, position]
+
+    def described(self, domain: Domain) -> dict[Any, Column]:
+        """Return each column's `Column`, by label. Only dense tables have them."""
+        assert domain.grid is not None
+        ends = np.column_stack([domain.low, domain.high, domain.grid.step])
+        numbers = iter(ends.tolist())
+        return {
+            label: Column(role, *(next(numbers) if role == NUMBER else ()))
+            for label, role in zip(self.frame.columns, self.roles, strict=False)
+        }
 
 
-def as_table(
-    source: Any, categorical: Collection[Any] = (), finds_ids: bool = True
-) -> Table:
-    """Columns with ``categorical`` labels do not count as numeric."""
-    if scipy.sparse.issparse(source):
-        _check_axes(source.shape)
-        if source.format in ("dia", "bsr") and source.nnz > source.count_nonzero():
-            raise ValueError(
-                f"The {source.format} format pads with zeros, which cannot be told "
-                "from observed ones. Build the matrix as a coo_array or a csr_array."
-            )
-        job = "Fitting {:,} x {:,}".format(*source.shape)
-        memory.require(
-            _BYTES_PER_LINE * sum(source.shape), job, "Use jaxmc.fit_entries."
-        )
-        cells = source.tocoo()
-        row_ids, col_ids = map(pd.RangeIndex, source.shape)
-        entries = checked_cells(cells.row, cells.col, cells.data, row_ids, col_ids)
-        return Table(source, entries, np.ones(source.shape[1], bool), pd.DataFrame())
-    if isinstance(source, pd.DataFrame):
-        frame = source
-    else:
-        array = np.asanyarray(source)
-        _check_axes(array.shape)
-        if array.dtype.name == "bfloat16":
-            array = array.astype(float)
-        frame = pd.DataFrame(array)
-    is_frame = frame is source
-    if frame.empty:
+def read_table(source: Any, hints: Hints) -> Table:
+    """Read a dense table or a sparse matrix for a fit, and describe it."""
+    table = _undescribed(source, hints, True)
+    if unknown := [x for x in hints.roles if x not in table.frame.columns]:
         raise ValueError(
-            "The table is empty: it has {:,} rows and {:,} columns.".format(
-                *frame.shape
-            )
+            f"columns or categories names {unknown[0]!r}, which is no column"
+            f"{'' if table.is_dense else ' of a dense table'}."
         )
-    numeric = numeric_columns(frame, categorical, finds_ids and is_frame)
-    if not numeric.any() and frame.columns.isin(list(categorical)).all():
-        raise ValueError("The table needs a numeric column besides its categories.")
-    if not numeric.any() and has_complex(frame):
+    if hints.cell_weights is not None:
+        table = table._replace(entries=_with_weights(table, hints.cell_weights))
+    return _described(table, hints)
+
+
+def table_of_entries(entries: Entries, hints: Hints | None = None) -> Table:
+    """Wrap a list of entries. With ``hints`` it is described, for a fit."""
+    roles = np.full(len(entries.col_ids), NUMBER, object)
+    table = Table(None, pd.DataFrame(), roles, np.arange(entries.shape[0]), entries)
+    if hints is not None and hints.roles:
+        raise ValueError(
+            "Only a table has columns with roles. For entries, see bounds and "
+            'row_features, or pass columns="number" or "real".'
+        )
+    return table if hints is None else _described(table, hints)
+
+
+def read_new_rows(source: Any, hints: Hints, width: int) -> Table:
+    """Read a table for a model with this many numbers, whose roles ``hints`` gives."""
+    if not scipy.sparse.issparse(source):
+        frame, has_labels = containers.as_frame(source)
+        # An array has no labels, and may have been given without its other columns.
+        if not has_labels and frame.shape[1] == width:
+            hints = hints._replace(columns=None)
+    return _undescribed(source, hints, False)
+
+
+def _undescribed(source: Any, hints: Hints, reads_names: bool) -> Table:
+    if scipy.sparse.issparse(source):
+        entries = _sparse_entries(source, hints.missing_values)
+        return table_of_entries(entries)._replace(source=source)
+    frame, has_labels = containers.as_frame(source)
+    if frame.empty:
+        shape = "{:,} rows and {:,} columns".format(*frame.shape)
+        raise ValueError(f"The table is empty: it has {shape}.")
+    has_labels &= not hints.is_bare
+    frame = _without_codes(frame, hints.missing_values)
+    reads_names &= has_labels and not isinstance(hints.columns, str)
+    roles = find_roles(frame, hints.roles, reads_names)
+    if not (is_number := roles == NUMBER).any():
+        _refuse_without_numbers(frame, roles)
+    matrix, rows = as_matrix(frame.iloc[:, is_number]), np.arange(len(frame))
+    if has_labels and (is_summary := summary_rows("the table", frame, matrix)).any():
+        rows, matrix = rows[~is_summary], matrix[~is_summary]
+    observed = ~np.isnan(matrix)
+    ids = as_ids("ids", frame.index[rows]), as_ids("ids", frame.columns[is_number])
+    entries = checked_cells(*np.nonzero(observed), matrix[observed], *ids)
+    return Table(source, frame, roles, rows, entries)
+
+
+def _refuse_without_numbers(frame: pd.DataFrame, roles: np.ndarray) -> None:
+    if has_complex(frame):
         raise ValueError(
             "The table holds complex numbers, and jaxmc works on real numbers only. "
             "Complete its real and its imaginary part as columns of their own."
         )
-    if not numeric.any():
+    if any(x.kind in "fiu" for x in frame.dtypes):
         raise ValueError(
-            "The table has no numbers to complete. Text is never coerced: convert "
-            "columns with pandas.to_numeric, or read the file with its decimal mark."
+            "The table needs a numeric column besides its categories and labels, but "
+            f"{frame.columns[0]!r} is taken for a {roles[0]}, and so on. See columns."
         )
-    matrix = as_matrix(frame.iloc[:, numeric])
-    totals = totals_row("the table", frame, matrix) if is_frame else None
-    if totals is not None:
-        kept = np.arange(len(frame)) != totals
-        frame, matrix = frame.iloc[kept], matrix[kept]
-    observed = ~np.isnan(matrix)
-    ids = as_ids("ids", frame.index), as_ids("ids", frame.columns[numeric])
-    rows, cols = np.nonzero(observed)
-    entries = checked_cells(rows, cols, matrix[observed], *ids)
-    return Table(source, entries, numeric, frame, totals)
+    raise ValueError(
+        "The table has no numbers to complete. Text is never coerced: convert "
+        "columns with pandas.to_numeric, or read the file with its decimal mark."
+    )
 
 
-def with_weights(table: Table, weights: Any) -> Table:
-    """Cell weights in the shape of the table, or of its numeric columns."""
+def _sparse_entries(source: Any, missing_values: tuple[float, ...]) -> Entries:
+    containers.check_axes(source.shape)
+    if source.format in ("dia", "bsr") and source.nnz > source.count_nonzero():
+        raise ValueError(
+            f"The {source.format} format pads with zeros, which cannot be told "
+            "from observed ones. Build the matrix as a coo_array or a csr_array."
+        )
+    job = "Fitting {:,} x {:,}".format(*source.shape)
+    memory.require(_BYTES_PER_LINE * sum(source.shape), job, "Use jaxmc.fit_entries.")
+    cells = source.tocoo(copy=True)
+    cells.sum_duplicates()
+    kept = ~np.isin(cells.data, missing_values)
+    ids = map(pd.RangeIndex, source.shape)
+    return checked_cells(cells.row[kept], cells.col[kept], cells.data[kept], *ids)
+
+
+def _without_codes(frame: pd.DataFrame, codes: tuple[float, ...]) -> pd.DataFrame:
+    if not codes:
+        return frame
+    # A float32 column holds its code rounded.
+    is_code = frame.isin([*codes, *np.float32(codes).tolist()]).to_numpy(bool)
+    is_code = is_code & [x.kind != "b" for x in frame.dtypes]
+    frame = frame.copy()
+    for k in np.flatnonzero(is_code.any(axis=0)).tolist():
+        frame.isetitem(k, frame.iloc[:, k].mask(is_code[:, k]).array)
+    return frame
+
+
+def _described(table: Table, hints: Hints) -> Table:
+    """Add the domain, unless the values seem to hold codes."""
+    ids, is_pooled = table.entries.col_ids, not table.is_dense
+    if isinstance(hints.columns, str) and hints.columns not in (NUMBER, REAL):
+        raise ValueError(
+            f'columns must be a dict, "number" or "real", but is {hints.columns!r}.'
+        )
+    ranges = {
+        label: (None, None) if isinstance(x, str) else checked_range(x)
+        for label, x in hints.by_column.items()
+        if not isinstance(x, str) or x == REAL
+    }
+    bounds = None if hints.columns == REAL and is_auto(hints.bounds) else hints.bounds
+    if ranges and not (is_auto(bounds) or isinstance(bounds, Mapping)):
+        bounds = dict.fromkeys(ids, bounds or (None, None))  # type: ignore[arg-type]
+    if ranges:
+        bounds = {**(bounds if isinstance(bounds, Mapping) else {}), **ranges}
+    named = [label for label, x in hints.by_column.items() if isinstance(x, str)]
+    is_checked = ~ids.isin(named) & (not isinstance(hints.columns, str))
+    refuse_codes(trusted(table.entries, False), is_checked, is_pooled)
+    entries = trusted(table.entries, hints.is_robust)
+    is_share = np.array([table.is_dense and is_named_as_share(x) for x in ids], bool)
+    return table._replace(domain=find_domain(entries, is_pooled, is_share, bounds))
+
+
+def _with_weights(table: Table, weights: Any) -> Entries:
+    """Attach cell weights in the shape of the table, or of its numeric columns."""
     entries = table.entries
-    if isinstance(weights, pd.DataFrame) and isinstance(table.source, pd.DataFrame):
-        weights = _aligned(weights, entries)
-    is_sparse = scipy.sparse.issparse(weights)
-    matrix = scipy.sparse.csr_array(weights) if is_sparse else np.asarray(weights)
-    if table.totals is not None and matrix.shape[:1] == (len(table.source),):
-        matrix = matrix[np.flatnonzero(np.arange(len(table.source)) != table.totals)]
-    if matrix.shape == (entries.shape[0], len(table.numeric)):
-        matrix = matrix[:, np.flatnonzero(table.numeric)]
+    if scipy.sparse.issparse(weights):
+        matrix = scipy.sparse.csr_array(weights)
+    elif isinstance(weights, pd.DataFrame) and isinstance(table.source, pd.DataFrame):
+        matrix = _aligned(weights, entries)
+    else:
+        matrix = np.asarray(weights)
+    if table.is_dense and matrix.shape[:1] == (len(table.frame),):
+        matrix = matrix[table.data_rows]
+    if matrix.shape == (entries.shape[0], len(table.roles)):
+        matrix = matrix[:, np.flatnonzero(table.roles == NUMBER)]
     if matrix.shape != entries.shape:
         raise ValueError(
             f"The cell weights have shape {matrix.shape}, but the table's numbers have "
             f"shape {entries.shape}."
         )
     cells = as_values(matrix[entries.rows, entries.cols], "cell_weights")
-    entries = entries._replace(weights=cells)
-    check_weights(entries)
-    return table._replace(entries=entries)
+    check_weights(entries := entries._replace(weights=cells))
+    return entries
 
 
 def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
-    """By label. Weights that are not there become NaN, which is then refused."""
+    """Match weights by label. Those that are not there become NaN, and are refused."""
     if has_complex(weights):
         raise ValueError("cell_weights must be real numbers, but some are complex.")
     axis: Any
@@ -146,21 +275,6 @@ def _aligned(weights: pd.DataFrame, entries: Entries) -> np.ndarray:
     return weights.to_numpy(float, na_value=np.nan)
 
 
-def as_new_rows(source: Any, col_ids: pd.Index, categorical: Collection[Any]) -> Table:
-    """A table, or a tuple of entries, which then gets at least these columns."""
-    if not isinstance(source, tuple):
-        # An array has no labels, and may have been given without its other columns.
-        is_labelled = isinstance(source, pd.DataFrame)
-        is_bare = not is_labelled and np.shape(source)[1:] == (len(col_ids),)
-        return as_table(source, () if is_bare else categorical, finds_ids=False)
-    if len(source) != 3:
-        raise ValueError(
-            "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
-        )
-    entries = number_entries(*source, known=(None, col_ids), keep_empty=True)
-    return Table(None, entries, np.ones(len(entries.col_ids), bool), pd.DataFrame())
-
-
 def require_dense(shape: tuple[int, int]) -> None:
     memory.require(
         _BYTES_PER_CELL * math.prod(shape),
@@ -169,94 +283,90 @@ def require_dense(shape: tuple[int, int]) -> None:
     )
 
 
-def filled_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) -> Any:
-    """`numbers_like`, with a warning that names the other columns that have holes."""
-    warn_of_holes(table.frame.iloc[:, table.other_positions])
-    return numbers_like(table, estimates, is_discrete)
+def filled_like(
+    table: Table,
+    estimates: np.ndarray,
+    levels: Mapping[int, Any],
+    is_discrete: bool = False,
+) -> Any:
+    """Return the source with its holes filled. The estimates are overwritten.
 
-
-def numbers_like(table: Table, estimates: np.ndarray, is_discrete: bool = False) -> Any:
-    """The source with the holes of its numbers filled. The estimates are overwritten.
-
-    If they are discrete, a frame's integer columns stay so.
+    Args:
+        table: The table as it was read.
+        estimates: One for each cell of its entries' rows and columns.
+        levels: Whole columns of categories, by position, to replace the source's.
+        is_discrete: Whether integer columns stay so where the estimates allow it.
     """
-    source, entries = table.source, table.entries
+    entries, frame = table.entries, table.frame
     estimates[entries.rows, entries.cols] = entries.values
-    if isinstance(source, pd.DataFrame):
-        if table.totals is not None:
-            row = as_matrix(source.iloc[[table.totals], table.numeric])
-            estimates = np.insert(estimates, table.totals, row, axis=0)
-        positions, dtypes = np.flatnonzero(table.numeric), source.dtypes.tolist()
-        typed = {
-            k: filled_column(source.iloc[:, k], new, is_discrete)
-            for k, new in zip(positions.tolist(), estimates.T, strict=True)
-            if dtypes[k] != np.float64
-        }
-        return _frame_like(table, estimates, typed)
-    if source is None or scipy.sparse.issparse(source):
-        return _laid_out(table, estimates)
-    array = np.asanyarray(source)
-    if not table.numeric.all():
-        estimates = _laid_out(table, estimates)
-    elif len(entries.values) == array.size:
-        estimates = np.array(array)
-    if array.dtype.kind == "f" or array.dtype.name == "bfloat16":
-        estimates = estimates.astype(array.dtype)
-    # Whoever has a JAX array has imported JAX. The others need not wait for it.
-    if (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):
-        return jax.device_put(estimates)
-    if np.ma.isMaskedArray(source):
-        return np.ma.array(estimates, mask=pd.isna(estimates))
-    return estimates
+    if not table.is_dense:
+        return _without_frame(table, estimates)
+    positions = np.flatnonzero(table.roles == NUMBER)
+    if len(table.data_rows) < len(frame):
+        whole = as_matrix(frame.iloc[:, positions])
+        whole[table.data_rows], estimates = estimates, whole
+    dtypes = frame.dtypes.tolist()
+    typed = {
+        k: filled_column(frame.iloc[:, k], new, is_discrete)
+        for k, new in zip(positions.tolist(), estimates.T, strict=True)
+        if dtypes[k] != np.float64
+    }
+    has_holes = entries.counts()[1] < len(frame)
+    changed = [*positions[has_holes].tolist(), *levels]
+    return _assembled(table, estimates, {**typed, **levels}, changed)
 
 
-def statuses_like(table: Table, statuses: np.ndarray, filled: pd.DataFrame) -> Any:
-    """The source's labels around these statuses of its numbers. They are overwritten.
+def statuses_like(table: Table, statuses: np.ndarray, levels: Mapping[int, Any]) -> Any:
+    """Return the source's labels around its numbers' statuses, which are overwritten.
 
-    A column of categories gets statuses too, if ``filled`` has levels in its holes.
+    The columns in ``levels``, as `filled_like` takes them, get statuses too.
     """
     statuses[table.entries.rows, table.entries.cols] = "observed"
-    others = {}
-    for k in table.other_positions:
-        before, after = (x.iloc[:, k].notna().to_numpy() for x in (table.frame, filled))
-        if (after > before).any():
-            others[k] = STATUSES[before.astype(int) + after]
-    if table.totals is not None:
-        row = STATUSES[2 * table.source.iloc[table.totals].notna().to_numpy()]
-        statuses = np.insert(statuses, table.totals, row[table.numeric], axis=0)
-        others = {k: np.insert(x, table.totals, row[k]) for k, x in others.items()}
-    if isinstance(table.source, pd.DataFrame):
-        return _frame_like(table, statuses, others)
-    laid_out = _laid_out(table, statuses)
-    for k, column in others.items():
-        laid_out[:, k] = column
-    return laid_out
+    if not table.is_dense:
+        return _without_frame(table, statuses)
+    is_given, positions = table.frame.notna().to_numpy(), table.roles == NUMBER
+    whole = STATUSES[2 * is_given[:, positions]]
+    whole[table.data_rows] = statuses
+    others = {
+        k: STATUSES[is_given[:, k].astype(int) + pd.notna(np.asarray(x, object))]
+        for k, x in levels.items()
+    }
+    changed = [*np.flatnonzero(positions).tolist(), *levels]
+    return _assembled(table, whole, others, changed)
 
 
-def _laid_out(table: Table, cells: np.ndarray) -> Any:
-    """For a source that is no DataFrame: its other columns, around these cells."""
+def warn_of_holes(table: Table, levels: Mapping[int, Any]) -> None:
+    """Name the columns other than numbers that keep holes, given the filled ones."""
+    names = [
+        repr(table.frame.columns[k])
+        for k in table.other_positions
+        if pd.isna(np.asarray(levels.get(k, table.frame.iloc[:, k]), object))[
+            table.data_rows
+        ].any()
+        and not has_numbers_as_text(table.frame.iloc[:, k])
+    ]
+    if names:
+        more = len(names) - _MAX_LISTED
+        warn(
+            f"The holes of column{'s' * (len(names) > 1)} "
+            f"{', '.join(names[:_MAX_LISTED])}{f' and {more:,} more' * (more > 0)} are "
+            f"not filled, since only numbers are, and no {LABEL} or time ever is. To "
+            f'have one filled with its likeliest level, call it a "{CATEGORY}" in '
+            f'columns (--column) when you fit. If it is a quantity, call it a "{NUMBER}".'
+        )
+
+
+def _without_frame(table: Table, cells: np.ndarray) -> Any:
+    """A list of entries gives a DataFrame, and a sparse matrix an array."""
     if table.source is None:
         return pd.DataFrame(cells, table.entries.row_ids, table.entries.col_ids)
-    if table.numeric.all():
-        return cells
-    array = table.frame.to_numpy(object, copy=True)
-    array[:, table.numeric] = cells
-    return array
+    return cells
 
 
-def _frame_like(table: Table, cells: np.ndarray, given: dict[Any, Any]) -> pd.DataFrame:
-    """``cells`` are the numeric columns. Those that are ``given`` take precedence."""
-    source, row = table.source, table.totals
+def _assembled(
+    table: Table, cells: np.ndarray, given: dict[int, Any], changed: list[int]
+) -> Any:
+    """Put the numbers' cells between the other columns. ``given`` ones come first."""
     others = {k: table.frame.iloc[:, k] for k in table.other_positions}
-    if row is not None:
-        for k, column in others.items():
-            cell = source.iloc[[row], k].astype(column.dtype)
-            others[k] = pd.concat([column, cell] if row else [cell, column])
-    frame = assembled(cells, np.flatnonzero(table.numeric), others | given)
-    frame.index, frame.columns, frame.attrs = source.index, source.columns, source.attrs
-    return frame
-
-
-def _check_axes(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2:
-        raise ValueError(f"A table must have two axes, but has shape {shape}.")
+    frame = assembled(cells, np.flatnonzero(table.roles == NUMBER), others | given)
+    return containers.like(table.source, frame, changed)
