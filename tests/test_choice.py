@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array, random_array
 from scipy.special import expit
 
-from jaxmc._methods.base import make_axis
+from jaxmc._methods.axes import make_axis
 from jaxmc._model.state import State
 from jaxmc._ranking import picks as choice
 from jaxmc._ranking import top as ranking

@@ -22,7 +22,7 @@ from jaxmc._host.starts import start_generator
 from jaxmc._methods.convex import selection
 from jaxmc._methods.convex.uncompiled import gap
 from jaxmc._numerics.checks import concrete
-from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.extremes import warn_of_extremes
 from jaxmc._tables.scaling import as_bounds, find_scaling
 from jaxmc._tables.table import as_table
 

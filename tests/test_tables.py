@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._methods.baselines import baseline_estimates
+from jaxmc._methods.scoring import baseline_estimates
 from jaxmc._methods.convex import selection, training
 from jaxmc._observations.sparse import SparseObservations
 from jaxmc._tables.scaling import find_scaling, wants_scaling

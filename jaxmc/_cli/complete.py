@@ -22,12 +22,12 @@ from jaxmc._files.streams import say
 from jaxmc._files.wide import Roles, Wide, read_wide
 from jaxmc._files.writing import check_format, check_outputs, write_all
 from jaxmc._host.warnings import warn, warnings_once
-from jaxmc._methods.base import text_id
+from jaxmc._methods.axes import text_id
 from jaxmc._methods.gaussian.drawing import check_draws, draw_tables
 from jaxmc._methods.options import FitOptions
 from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
 from jaxmc._model.model import Model, load
-from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.extremes import warn_of_extremes
 from jaxmc._tables.dtypes import warn_of_holes
 from jaxmc._tables.scaling import wants_scaling
 from jaxmc._tables.table import require_dense, statuses_like

@@ -18,7 +18,7 @@ from jaxmc._components.variational import (
     swept,
     without_factors,
 )
-from jaxmc._methods.pattern import leading_eigenpairs
+from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 

@@ -1,94 +1,166 @@
-"""What a model knows of its rows, and of its columns."""
+"""What every method gives back from a fit, and so all that the rooms above it know.
 
-import unicodedata
-from typing import Any, NamedTuple
+Cells are given by position. ``i`` and ``j`` are vectors of one length or, for a whole
+table, a column and a row. The position −1 stands for an unknown id.
+"""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-import pandas as pd
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
-from jaxmc._host.warnings import warn
-from jaxmc._model.report import THIN_COUNT
-from jaxmc._tables.entries import Entries, as_ids
+from jaxmc._methods.axes import NO_BLOCK, FittedAxis
+from jaxmc._methods.calibration import Calibration
+from jaxmc._methods.losses import Loss
+from jaxmc._methods.scoring import HeldOutErrors
+from jaxmc._numerics.checks import static_count
+from jaxmc._tables.categories import Categories
+from jaxmc._tables.domains import Domain
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.scaling import ColumnScaling
+from jaxmc._tables.table import Table
 
-NO_BLOCK = -1
-
-
-class FittedAxis(NamedTuple):
-    """Each array has one line more than there are ids: position −1, an unknown id."""
-
-    ids: pd.Index
-    factors: np.ndarray
-    offsets: np.ndarray
-    counts: np.ndarray
-    blocks: np.ndarray  # the connected block, from the largest down; or NO_BLOCK
-
-    def positions(self, name: str, wanted: Any) -> np.ndarray:
-        """The position of each id; −1, with a warning, if it is not there."""
-        ids = as_ids(f"The {name} ids", wanted)
-        if not self.ids.is_unique:
-            raise ValueError(
-                f"The {name} label {self.ids[self.ids.duplicated()][0]!r} is repeated "
-                "in the data, so labels cannot name cells. Fit with distinct ones."
-            )
-        positions = self.ids.get_indexer(ids)
-        if len(unknown := ids[positions < 0]):
-            example = unknown[:1].tolist()[0]
-            message = (
-                f"{len(unknown):,} of {len(ids):,} {name} ids, such as {example!r}, "
-                "were not in the data. Their estimates come from the mean and offsets "
-                "alone."
-            )
-            if str(example) in self.ids.astype(str):
-                message += " Ids match by type too: '7' is not 7."
-            warn(message)
-        return positions
+# Pairs whose factors are gathered at once: memory, for fewer Python calls.
+_CHUNK = 2**15
+NO_ROW_FEATURES = "This model was fitted without row_features. Leave them out."
 
 
-def text_id(label: Any) -> str:
-    """An id as it is matched in files, where an accent can be encoded in two ways."""
-    return unicodedata.normalize("NFC", str(label))
+class NewRows(NamedTuple):
+    """Rows for a fitted method to solve."""
+
+    table: Table
+    entries: Entries  # the table's, in the columns of the fit, and ordered by row
+    features: Any = None  # the option row_features
 
 
-def make_axis(
-    ids: pd.Index, lines: np.ndarray, counts: np.ndarray, blocks: np.ndarray
-) -> FittedAxis:
-    """``lines`` holds the factors and then the offset, and ends with an unknown id."""
-    factors, offsets = np.ascontiguousarray(lines[:, :-1]), lines[:, -1].copy()
-    return FittedAxis(
-        ids, factors, offsets, np.append(counts, 0), np.append(blocks, NO_BLOCK)
-    )
+class Rows(NamedTuple):
+    """What a method makes of some rows."""
+
+    axis: FittedAxis
+    # Each cell's standard deviation, if the method has one. It ends with an unknown row
+    # and column.
+    spreads: np.ndarray | None = None
+    digest: bytes = b""  # of the rows' cells, so that the same ones are solved once
 
 
-def joined(old: FittedAxis, kept: np.ndarray, new: FittedAxis) -> FittedAxis:
-    """The lines of ``old`` at these positions, and then all of ``new``."""
-    arrays = (
-        np.concatenate([a[kept], b]) for a, b in zip(old[1:], new[1:], strict=True)
-    )
-    ids = old.ids[kept].append(new.ids) if len(new.ids) else old.ids[kept]
-    return FittedAxis(as_ids("ids", ids), *arrays)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Fitted(abc.ABC):
+    """A method's model of the columns, which fills any rows."""
+
+    cols: FittedAxis  # their offsets include the mean
+    scaling: ColumnScaling
+    domain: Domain
+    calibration: Calibration
+    loss: Loss = Loss()
+    categories: Categories = Categories()
+
+    @abc.abstractmethod
+    def solve(self, new: NewRows, known: Rows) -> Rows:
+        """Return the factors of new rows. ``known`` are the rows that a model has."""
+
+    @abc.abstractmethod
+    def estimate(self, rows: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Return the cells' estimates within their bounds, but not yet on a grid."""
+
+    @abc.abstractmethod
+    def interval(
+        self, rows: Rows, i: np.ndarray, j: np.ndarray, middle: np.ndarray, level: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ends of an interval around each estimate, whatever its domain."""
+
+    def levels(self, new: NewRows) -> np.ndarray:
+        """Return the code of each row's likeliest level of each of the categories."""
+        return self.categories.codes(new.table)
+
+    @property
+    def orders_rows(self) -> bool:
+        """Whether neighbouring rows are alike, so that new ones must be in order."""
+        return False
+
+    def with_ids(self, respelled: Callable[[Any], Any]) -> Self:
+        """Return the same model, with each id that it holds respelled."""
+        cols = self.cols._replace(ids=self.cols.ids.map(respelled))
+        return dataclasses.replace(self, cols=cols)
+
+    def standardised(self, rows: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """Return the low-rank part plus the offsets."""
+        left, right = rows.axis.factors, self.cols.factors
+        if i.ndim == 2:
+            product = left[i[:, 0]] @ right[j].T
+        else:
+            parts = np.array_split(np.stack([i, j]), len(i) // _CHUNK + 1, axis=1)
+            product = np.concatenate([np.vecdot(left[a], right[b]) for a, b in parts])
+        return product + (rows.axis.offsets[i] + self.cols.offsets[j])
+
+    def on_data_scale(self, standardised: np.ndarray, j: np.ndarray) -> np.ndarray:
+        centre, scale = self.scaling
+        return centre[j] + scale[j] * self.loss.mean(standardised)
+
+    def is_determined(
+        self, rows: Rows, i: np.ndarray, j: np.ndarray, min_count: int = 0
+    ) -> np.ndarray:
+        """Return whether enough observations link each cell's row to its column."""
+        least, own = static_count("min_count", min_count, least=0), rows.axis
+        block = np.where(own.counts[i] >= least, own.blocks[i], NO_BLOCK)
+        is_linked = (block != NO_BLOCK) & (block == self.cols.blocks[j])
+        return is_linked & (self.cols.counts[j] >= least)
+
+    def half_width(
+        self, rows: Rows, i: np.ndarray, j: np.ndarray, level: float, spread: np.ndarray
+    ) -> np.ndarray:
+        """Return the calibrated half-width of an interval, in standardised units."""
+        counts = rows.axis.counts[i], self.cols.counts[j]
+        is_undetermined = ~self.is_determined(rows, i, j)
+        return self.calibration.half_width(level, counts, is_undetermined, spread)
+
+    def placed(self, entries: Entries) -> tuple[Entries, np.ndarray, np.ndarray]:
+        """Return the entries that can inform their rows, and each row's count and block."""
+        entries = entries.subset(self.cols.blocks[entries.cols] != NO_BLOCK)
+        # A row that spans several blocks counts as part of the largest.
+        blocks = np.full(len(entries.row_ids), len(self.cols.blocks))
+        np.minimum.at(blocks, entries.rows, self.cols.blocks[entries.cols])
+        counts = entries.counts()[0]
+        return entries, counts, np.where(counts > 0, blocks, NO_BLOCK)
+
+    def with_held_out_errors(
+        self,
+        rows: Rows,
+        i: np.ndarray,
+        j: np.ndarray,
+        means: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Return draws around these means, from the held-out errors, in the domain."""
+        counts = rows.axis.counts[i], self.cols.counts[j]
+        is_undetermined = ~self.is_determined(rows, i, j)
+        errors, spreads = (
+            self.scaling.scale[j] * x
+            for x in self.calibration.draw(counts, is_undetermined, rng)
+        )
+        return self.domain.for_drawing().drawn(means, spreads, means + errors, j)
 
 
-def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
-    """Number the sets of rows and columns that observations link, largest first."""
-    n_rows, size = len(entries.row_ids), sum(entries.shape)
-    links = np.ones(len(entries.rows), bool), (entries.rows, n_rows + entries.cols)
-    graph = scipy.sparse.coo_array(links, (size, size))
-    labels = connected_components(graph, directed=False)[1]
-    sizes = np.bincount(labels)
-    ranks = np.argsort(np.argsort(-sizes, kind="stable"))
-    blocks = np.where(sizes > 1, ranks, NO_BLOCK)[labels]
-    return blocks[:n_rows], blocks[n_rows:]
+class Replicate(Protocol):
+    """A model whose parameters were drawn from their uncertainty."""
+
+    def draw(
+        self, new: NewRows, rows: Rows, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw each row's cells in all columns and an unknown one, and its levels.
+
+        ``rows`` is what the fitted model itself makes of ``new``.
+        """
 
 
-def pattern_summary(rows: FittedAxis, cols: FittedAxis) -> dict[str, Any]:
-    """The report's empty and thin rows and columns, and its connected blocks."""
-    found, sizes = {}, []
-    for name, axis, other in (("rows", rows, cols), ("columns", cols, rows)):
-        counts = axis.counts[:-1]
-        is_thin = (counts > 0) & (counts < min(THIN_COUNT, len(other.ids)))
-        found[f"empty_{name}"] = tuple(axis.ids[counts == 0])
-        found[f"thin_{name}"] = tuple(axis.ids[is_thin])
-        sizes.append(np.bincount(axis.blocks[axis.counts > 0]).tolist())
-    return found | {"blocks": tuple(zip(*sizes, strict=True))}
+class Fit(NamedTuple):
+    """The result of a method's ``fit(table, options)``."""
+
+    fitted: Fitted
+    rows: Rows
+    is_scaled: bool
+    held_out: HeldOutErrors
+    figures: dict[str, Any]  # the fields of the report that apply to this method
+    replicate: Callable[[np.random.Generator], Replicate]
+    cell_weights: np.ndarray | None = None  # of the entries, as the fit counted them

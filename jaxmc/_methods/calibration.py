@@ -27,8 +27,9 @@ class Calibration(NamedTuple):
         is_undetermined: np.ndarray,
         spread: np.ndarray,
     ) -> np.ndarray:
-        """Undetermined cells get at least the width that the overall mean needs.
+        """Return half the width of an interval at this level, for each cell.
 
+        Undetermined cells get at least the width that the overall mean needs.
         So do those of empty lines, unless such lines were held out. ``spread`` is the
         factor that the loss gives to each cell's standard deviation.
         """
@@ -52,12 +53,30 @@ class Calibration(NamedTuple):
         counts: tuple[np.ndarray, np.ndarray],
         is_undetermined: np.ndarray,
         rng: np.random.Generator,
-    ) -> np.ndarray:
-        """A held-out error for each cell, of either sign, sized as in `half_width`."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a held-out error of either sign for each cell, and its `spread`."""
         order = rng.integers(len(self.scores), size=is_undetermined.shape)
         sizes = self.scores[order] * _difficulty(self.coefficients, *counts)
         sizes = np.maximum(sizes, is_undetermined * self.null_errors[order])
-        return sizes * rng.choice([-1, 1], sizes.shape)
+        spreads = np.maximum(
+            self.spread(counts), is_undetermined * _root_mean_square(self.null_errors)
+        )
+        return sizes * rng.choice([-1, 1], sizes.shape), spreads
+
+    def spread(self, counts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """Return the standard deviation of the errors in lines with these counts."""
+        return _root_mean_square(self.scores) * _difficulty(self.coefficients, *counts)
+
+
+def _root_mean_square(sizes: np.ndarray) -> float:
+    largest = sizes.max(initial=0) or 1.0
+    return float(largest * np.sqrt(np.mean((sizes / largest) ** 2)))
+
+
+def coarsened(null_errors: np.ndarray) -> np.ndarray:
+    """Round sizes up to four bits. Exact ones would give away the values of cells."""
+    fractions, exponents = np.frexp(null_errors)
+    return np.ldexp(np.ceil(16 * fractions) / 16, exponents)
 
 
 def check_level(level: float) -> None:
@@ -71,7 +90,7 @@ def calibrate(
     row_counts: np.ndarray,
     col_counts: np.ndarray,
 ) -> Calibration:
-    """The counts are those of each held-out cell's row and column, while training."""
+    """Calibrate on held-out errors, given their rows' and columns' training counts."""
     sample = np.random.default_rng(0).permutation(len(errors))[:_MAX_SCORES]
     sizes, counts = np.abs(errors[sample]), (row_counts[sample], col_counts[sample])
 
@@ -82,7 +101,8 @@ def calibrate(
 
     best = min(itertools.product(_COEFFICIENT_GRID, _COEFFICIENT_GRID), key=misfit)
     scores = np.sort(sizes / _difficulty(best, *counts))
-    return Calibration(np.array(best), scores, np.sort(np.abs(null_errors[sample])))
+    null_errors = coarsened(np.sort(np.abs(null_errors[sample])))
+    return Calibration(np.array(best), scores, null_errors)
 
 
 def _difficulty(

@@ -1,16 +1,19 @@
 """Which method fits the data, and whether their columns are scaled first."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.base import Fit
+from jaxmc._methods.gaussian.training import fit_gaussian
+from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern_test import pattern_helps
-from jaxmc._methods.shared_unit import shares_unit
-from jaxmc._tables.codes import typical
+from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._tables.entries import Entries
+from jaxmc._tables.extremes import trusted
 from jaxmc._tables.scaling import are_on_one_scale, wants_scaling
+from jaxmc._tables.table import Table
 
 # The Gaussian method's time for a row grows with the cube of its holes, and its memory
 # with the square of the columns. Beyond the first two limits the convex methods are the
@@ -29,50 +32,62 @@ _CONVEX_OPTIONS = (
 )
 
 
-def resolved(entries: Entries, is_table: bool, options: FitOptions) -> FitOptions:
-    """With ``scale`` a bool, and ``method`` "gaussian" if that is the one to use.
-
-    ``is_table``: the entries are those of a dense table.
-    """
-    scale, has_link = options.scale, Loss(options.loss).has_link
-    if scale not in (True, False, "auto"):
-        raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
-    if scale != "auto" and scale and has_link:
-        raise ValueError(
-            f"The {options.loss} loss needs the values as they are. Leave scale out."
-        )
-    is_gaussian = _is_gaussian(entries, is_table, options)
-    if scale == "auto":
-        scale = is_table and _is_scaled(
-            typical(entries, options.loss), is_gaussian, options
-        )
-    method = "gaussian" if is_gaussian else options.method
-    return dataclasses.replace(options, scale=scale, method=method)
+class Choice(NamedTuple):
+    method: str
+    scale: bool
+    reason: str
 
 
-def _is_gaussian(entries: Entries, is_table: bool, options: FitOptions) -> bool:
-    given = [name for name in _CONVEX_OPTIONS if _is_given(name, options)]
+def choose(table: Table, options: FitOptions) -> Choice:
+    """Choose the method and the scaling. This is the whole rule."""
+    entries = trusted(table.entries, options.loss == "huber")
     row_counts, column_counts = (x[x > 0] for x in entries.counts())
+    width, given = len(column_counts), [x for x in _CONVEX_OPTIONS if _is_given(x, options)]
+    density = row_counts.mean() / width
+
+    def chosen(method: str, reason: str) -> Choice:
+        return Choice(method, _is_scaled(table, entries, method, options), reason)
+
     if options.method == "gaussian" or options.named_categories:
-        _check_gaussian(len(row_counts), len(column_counts), given, options)
-        return True
-    if options.method != "auto" or given or not is_table or len(row_counts) < 2:
-        return False
-    holes = len(column_counts) - row_counts
-    density = row_counts.mean() / len(column_counts)
-    return bool(
-        len(column_counts) <= _MAX_COLUMNS
-        and np.mean(holes**3.0) <= _MAX_TYPICAL_HOLES**3
-        and density >= _MIN_DENSITY
-        and not (
-            density < _MAX_PATTERN_DENSITY
-            and are_on_one_scale(entries)
-            and pattern_helps(entries, options.seed)
-        )
-    )
+        _check_gaussian(len(row_counts), width, given, options)
+        asked = "it was asked for" if options.method == "gaussian" else None
+        return chosen("gaussian", asked or "categories were named")
+    if options.method != "auto":
+        return chosen(options.method, "it was asked for")
+    obstacles = {
+        "the data are a list of entries": not table.is_dense,
+        f"{given[0] if given else ''} was given": bool(given),
+        "only one row has values": len(row_counts) < 2,
+        f"the table has over {_MAX_COLUMNS} columns": width > _MAX_COLUMNS,
+        f"under {_MIN_DENSITY:.0%} of the cells are observed": density < _MIN_DENSITY,
+        f"a typical row has over {_MAX_TYPICAL_HOLES} holes": (
+            np.mean((width - row_counts) ** 3.0) > _MAX_TYPICAL_HOLES**3
+        ),
+    }
+    if reason := next((x for x, holds in obstacles.items() if holds), None):
+        weighted = chosen("weighted", f"{reason}, and the pattern does not help")
+        if weighted.scale:
+            return weighted._replace(reason=f"{reason}, and the columns are scaled")
+        if pattern_helps(entries, options.seed):
+            return Choice("pattern", False, f"{reason}, and the pattern helps")
+        return weighted
+    are_sparse_ratings = density < _MAX_PATTERN_DENSITY and are_on_one_scale(entries)
+    if are_sparse_ratings and pattern_helps(entries, options.seed):
+        return chosen("pattern", "the table holds sparse ratings whose pattern helps")
+    return chosen("gaussian", f"the data are a table of up to {_MAX_COLUMNS} columns")
+
+
+def fit_by_method(table: Table, options: FitOptions) -> Fit:
+    """Fit by the method that ``options`` names, whose ``scale`` is a bool."""
+    if options.method == "gaussian":
+        return fit_gaussian(table, options)
+    from jaxmc._methods.convex.training import fit_convex  # here, since it loads JAX
+
+    return fit_convex(table, options)
 
 
 def _is_given(name: str, options: FitOptions) -> bool:
+    """Return whether an option asks for more than the Gaussian method does anyway."""
     value, default = getattr(options, name), getattr(FitOptions, name)
     return not (type(value) is type(default) and value == default)
 
@@ -95,14 +110,19 @@ def _check_gaussian(
         )
 
 
-def _is_scaled(entries: Entries, is_gaussian: bool, options: FitOptions) -> bool:
-    if is_gaussian:
-        return not (are_on_one_scale(entries) or shares_unit(entries, options.seed))
+def _is_scaled(table: Table, entries: Entries, method: str, options: FitOptions) -> bool:
+    scale, has_link = options.scale, Loss(options.loss).has_link
+    if scale not in (True, False, "auto"):
+        raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
+    if scale != "auto" and scale and has_link:
+        raise ValueError(
+            f"The {options.loss} loss needs the values as they are. Leave scale out."
+        )
+    if scale != "auto":
+        return bool(scale)
     # Columns that are in an order share their unit.
-    if Loss(options.loss).has_link or options.ordered == "columns":
+    if not table.is_dense or has_link or options.ordered == "columns":
         return False
-    # A given λ, mix or cap is for the columns as `wants_scaling` alone has them.
-    is_fixed = any(_is_given(name, options) for name in ("lam", "mix", "max_rank"))
-    return wants_scaling(entries) and (
-        is_fixed or not shares_unit(entries, options.seed)
-    )
+    # The Gaussian method estimates a column's spread with the model, so few values do.
+    differ = not are_on_one_scale(entries) if method == "gaussian" else wants_scaling(entries)
+    return differ and not shares_unit(entries, options.seed)

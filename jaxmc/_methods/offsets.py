@@ -1,29 +1,67 @@
-"""Row and column levels of a dense table, by least squares."""
+"""A mean plus an offset for each row and column, by ridge regression on the host."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
-# More sweeps come closer to least squares where the pattern is nearly disconnected.
-_SWEEPS = 20
+from jaxmc._numerics.cells import Cells
+from jaxmc._tables.entries import Entries
+
+# A penalty that only settles what the data leave open.
+FREE = 1e-6, 1e-6
+# Of the conjugate gradients. More would serve patterns that are nearly disconnected.
+_TOL, _MAX_STEPS = 1e-8, 100
 
 
-class Additive(NamedTuple):
-    rows: np.ndarray  # with a mean of zero
+class Offsets(NamedTuple):
+    mean: float
+    rows: np.ndarray
     columns: np.ndarray
-    noise: float  # the residuals' variance
+
+    def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        return self.mean + self.rows[rows] + self.columns[cols]
 
 
-def fit_additive(table: np.ndarray) -> Additive:
-    """Cell = row level + column level."""
-    mask, values = (~np.isnan(table)).astype(float), np.nan_to_num(table)
-    row_counts, column_counts = mask.sum(1), np.maximum(mask.sum(0), 1)
-    row_sums, column_sums, rows = values.sum(1), values.sum(0), np.zeros(len(table))
-    for _ in range(_SWEEPS):
-        columns = (column_sums - rows @ mask) / column_counts
-        rows = (row_sums - mask @ columns) / np.maximum(row_counts, 1)
-        rows -= rows[row_counts > 0].mean() * (row_counts > 0)
-    columns = (column_sums - rows @ mask) / column_counts
-    freedom = mask.sum() - np.count_nonzero(row_counts) - table.shape[1] + 1
-    squares = np.nansum((table - rows[:, None] - columns) ** 2)
-    return Additive(rows, columns, float(squares / max(freedom, 1)))
+def fit_offsets(
+    cells: Cells, values: np.ndarray, ridge: tuple[float, float] = FREE
+) -> Offsets:
+    """Minimise the squared error plus each side's penalty times its squared offsets."""
+    mask, size = cells.matrix(np.ones(len(values))), cells.shape[0]
+    counts = np.concatenate(cells.counts)
+    diagonal = counts + np.repeat(ridge, cells.shape)
+
+    def product(x: np.ndarray) -> np.ndarray:
+        """Multiply by the Hessian, from which the free mean has been eliminated."""
+        coupled = np.concatenate([mask @ x[size:], x[:size] @ mask])
+        return diagonal * x + coupled - counts * (counts @ x / len(values))
+
+    centre = float(values.mean(dtype=float))
+    hessian, inverse = (
+        LinearOperator((len(counts),) * 2, f, dtype=float)
+        for f in (product, lambda x: x / diagonal)
+    )
+    sums = np.concatenate(cells.sums(values - centre))
+    x = cg(hessian, sums, rtol=_TOL, maxiter=_MAX_STEPS, M=inverse)[0]
+    return Offsets(centre - counts @ x / len(values), x[:size], x[size:])
+
+
+def likely_ridge(cells: Cells, values: np.ndarray) -> tuple[float, float]:
+    """Return the noise's variance over that of each side's offsets, as the core does."""
+    fit = fit_offsets(cells, values, (1.0, 1.0))
+    noise = float(np.mean((values - fit.at(cells.rows, cells.cols)) ** 2))
+    if not (noise > 0 and np.ptp(values)):
+        return 1.0, 1.0
+    row, col = (
+        noise / float(np.mean(side**2 + noise / (count + 1), where=count > 0))
+        for side, count in zip(fit[1:], cells.counts, strict=True)
+    )
+    return row, col
+
+
+def offsets_alone(known: Entries, wanted: Entries) -> np.ndarray:
+    """Estimate the wanted cells by offsets with their likely penalties."""
+    cells, unit = Cells(known.rows, known.cols, known.shape), np.abs(known.values).max()
+    values = known.values / (unit or 1)
+    fit = fit_offsets(cells, values, likely_ridge(cells, values))
+    return unit * fit.at(wanted.rows, wanted.cols)

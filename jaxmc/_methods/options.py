@@ -2,15 +2,18 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from jaxmc._tables.scaling import ClipRanges
+from jaxmc._tables.columns import CATEGORY
+from jaxmc._tables.ranges import Bounds
+from jaxmc._tables.table import Hints
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+DEFAULT_TOL = 1e-4
 _CHOICES = {
     "method": ("auto", "gaussian", "weighted", "pattern"),
     "ordered": (None, "rows", "columns"),
@@ -23,6 +26,11 @@ class FitOptions:
     """The keywords of `fit`, `fit_entries` and `complete`.
 
     Args:
+        columns: What columns are, in place of what their cells suggest: a dict of
+            "number", "real" for a number without bounds, ``(low, high)``, "category",
+            "label" or "time". The bare words "number" and "real" hold for all numeric
+            columns. Under either word, a value such as −999 is data.
+        missing_values: A number, or several, that mark holes, such as −999.
         scale: Whether to give each column mean 0 and standard deviation 1 first. With
             "auto" it is done to tables whose columns do not share a unit.
         lam, mix: Fix that parameter.
@@ -32,20 +40,17 @@ class FitOptions:
         folds: Tune by K-fold cross-validation. By default K is 5, and large data
             have only some of those folds held out.
         bounds: ``(low, high)`` for the estimates, where either may be None, or a dict
-            of those by column. By default ratings (at most 21 distinct values) are
-            kept within their range, and counts above zero; None clips nothing.
+            of those by column. By default each column keeps to the domain that its
+            values show; None removes all bounds.
         max_rank: The most that the rank may grow to; 508 by default on sparse data.
-        tol: The relative duality gap to reach.
+        tol: The relative duality gap to reach; 1e-4 by default.
         seed: Draws the held-out entries.
         progress: Whether to show a progress bar.
         method: "gaussian" learns the covariance of a table's columns, and averages it
             with mixtures of Gaussians. The other two are convex and certified:
             "weighted" learns one weight for each row and column from the sampling
             pattern, and "pattern" also describes each row by the columns that it has,
-            and each column by its rows. "auto" takes "gaussian" for tables of up to
-            400 columns, unless an option needs a convex method. Otherwise it takes
-            "pattern" where a test on held-out cells shows that it helps, unless the
-            columns are scaled, or ``lam``, ``mix`` or ``max_rank`` is given.
+            and each column by its rows. With "auto" the report says why one was chosen.
         row_features, col_features: A DataFrame indexed by id, with numbers, categories
             and holes; or an array with a row for each position. An id that has features
             and no observation is estimated from them.
@@ -68,9 +73,9 @@ class FitOptions:
     offsets: bool | float | tuple[float, float] = True
     validation: tuple[Any, Any, Any] | None = None
     folds: int | None = None
-    bounds: ClipRanges = "auto"
+    bounds: Bounds = "auto"
     max_rank: int | None = None
-    tol: float = 1e-4
+    tol: float | None = None
     seed: int = 0
     progress: bool = False
     method: Literal["auto", "gaussian", "weighted", "pattern"] = "auto"
@@ -81,6 +86,8 @@ class FitOptions:
     cell_weights: Any = None
     discrete: bool = False
     categories: Any = True
+    columns: Mapping[Any, Any] | str | None = None
+    missing_values: Any = ()
 
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
@@ -109,17 +116,42 @@ class FitOptions:
 
     @property
     def named_categories(self) -> tuple:
-        if self.categories is None or isinstance(self.categories, bool | np.bool_):
-            return ()
-        is_one = np.isscalar(self.categories)
-        return (self.categories,) if is_one else tuple(self.categories)
+        """The columns that ``categories`` or ``columns`` calls categories."""
+        return tuple(k for k, role in self.hints.roles.items() if role == CATEGORY)
+
+    @property
+    def final_tol(self) -> float:
+        return DEFAULT_TOL if self.tol is None else self.tol
+
+    @property
+    def hints(self) -> Hints:
+        """The options that describe the table."""
+        columns, listed = self.columns, self.categories
+        if not isinstance(columns, Mapping | str | None):
+            raise ValueError(
+                f'columns must be a dict, such as {{"zip": "label"}}, not {columns!r}.'
+            )
+        if listed is None or isinstance(listed, bool | np.bool_):
+            listed = ()
+        named = dict.fromkeys([listed] if np.isscalar(listed) else listed, CATEGORY)
+        codes = () if self.missing_values is None else self.missing_values
+        if np.asarray(codes).dtype.kind not in "fiu":
+            raise ValueError(f"missing_values must be numbers, but is {codes!r}.")
+        return Hints(
+            {**named, **(columns if isinstance(columns, Mapping) else {})},
+            columns if isinstance(columns, str) else None,
+            self.bounds,
+            tuple(np.ravel(codes).astype(float).tolist()),
+            None if isinstance(self.cell_weights, str) else self.cell_weights,
+            self.loss == "huber",
+        )
 
     @property
     def ordered_axis(self) -> int | None:
         return None if self.ordered is None else ("rows", "columns").index(self.ordered)
 
     def updated(self, caller: str, keywords: dict[str, Any]) -> "FitOptions":
-        """With the keywords that a user gave to the function named ``caller``."""
+        """Return these options with the keywords that a user gave to ``caller``."""
         if unknown := [name for name in keywords if name not in OPTION_NAMES]:
             raise TypeError(
                 f"{caller}() got an unexpected keyword argument {unknown[0]!r}"

@@ -7,6 +7,7 @@ import scipy.linalg
 from scipy.sparse import csr_array
 
 from jaxmc._host.starts import start_generator
+from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._tables.entries import Entries
 
 # The components that describe a line of the short side. Dense features this narrow are
@@ -41,13 +42,3 @@ def pattern_basis(entries: Entries, axis: int) -> np.ndarray | None:
     return vectors[:, -_COMPONENTS:].astype(float)
 
 
-def leading_eigenpairs(
-    product: Callable[[np.ndarray], np.ndarray], size: int, rank: int, steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of a positive semidefinite matrix, ascending, by seeded subspace iteration."""
-    image = start_generator().standard_normal((size, rank), np.float32)
-    for _ in range(steps + 1):
-        basis = scipy.linalg.qr(image, mode="economic")[0]
-        image = product(basis)
-    values, rotation = scipy.linalg.eigh(basis.T @ image)
-    return values, basis @ rotation

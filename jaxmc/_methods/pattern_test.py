@@ -7,6 +7,8 @@ So a held-out residual should correlate with those of similar rows in its column
 import numpy as np
 from scipy.sparse import csr_array
 
+from jaxmc._methods.offsets import fit_offsets
+from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 
 # In standard errors. A lower threshold would catch weaker patterns, and pay more often
@@ -17,8 +19,6 @@ _THRESHOLD = 3.0
 _MAX_ROWS, _MIN_ROWS, _MAX_PRODUCTS = 2000, 200, 2e9
 # Similarities held at once: memory, for fewer Python calls.
 _CHUNK = 2**22
-# More sweeps leave less of the offsets in the residuals.
-_SWEEPS = 10
 
 
 def pattern_helps(entries: Entries, seed: int) -> bool:
@@ -39,14 +39,13 @@ def pattern_helps(entries: Entries, seed: int) -> bool:
 
 
 def _without_offsets(entries: Entries, is_known: np.ndarray) -> np.ndarray:
-    """Less the row and column means of the known entries; zero where there are none."""
+    """Return the residuals from the known entries' offsets; zero in lines without any."""
     residuals = entries.values / max(np.abs(entries.values).max(), np.finfo(float).tiny)
-    counts = entries.subset(is_known).counts()
-    for _ in range(_SWEEPS):
-        for lines, count in zip(entries[:2], counts, strict=True):
-            sums = np.bincount(lines, residuals * is_known, len(count))
-            residuals = residuals - (sums / np.maximum(count, 1))[lines]
-    is_real = np.abs(residuals) > 1e-9
+    if not is_known.any():
+        return 0 * residuals
+    cells = Cells(entries.rows[is_known], entries.cols[is_known], entries.shape)
+    residuals -= fit_offsets(cells, residuals[is_known]).at(entries.rows, entries.cols)
+    is_real, counts = np.abs(residuals) > 1e-5, cells.counts
     return (
         residuals
         * is_real

@@ -13,7 +13,7 @@ from jaxmc._methods.gaussian.drawing import Replicate, Replicates
 from jaxmc._methods.gaussian.training import train_table
 from jaxmc._methods.options import FitOptions
 from jaxmc._model.model import Model
-from jaxmc._tables.codes import warn_of_extremes
+from jaxmc._tables.extremes import warn_of_extremes
 from jaxmc._tables.domains import find_grid
 from jaxmc._tables.entries import Entries, number_entries
 from jaxmc._tables.scaling import as_bounds, is_auto

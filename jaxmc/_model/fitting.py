@@ -15,7 +15,7 @@ from jaxmc._model.dispatch import fit_by_method, not_empty
 from jaxmc._model.filling import filled_table, solve_table
 from jaxmc._model.model import Model
 from jaxmc._numerics.checks import static_count
-from jaxmc._tables.codes import warn_if_all_equal
+from jaxmc._tables.extremes import warn_if_all_equal
 from jaxmc._tables.entries import as_ids, number_entries
 from jaxmc._tables.features import as_feature_table, positions_in
 from jaxmc._tables.table import (

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._components.principal import Components, labelled
-from jaxmc._methods.base import joined, text_id
+from jaxmc._methods.axes import joined, text_id
 from jaxmc._methods.gaussian.model import SolvedRows
 from jaxmc._model import storage
 from jaxmc._model.filling import filled_table, solve_table, status_table

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
-from jaxmc._methods.base import NO_BLOCK, FittedAxis
+from jaxmc._methods.axes import NO_BLOCK, FittedAxis
 from jaxmc._methods.calibration import Calibration
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.losses import Loss
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.gaussian.categories import Categories
 from jaxmc._methods.gaussian.model import SolvedRows, TableModel

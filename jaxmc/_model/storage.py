@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.atomic import replacing
-from jaxmc._methods.base import FittedAxis
+from jaxmc._methods.axes import FittedAxis
 from jaxmc._methods.calibration import Calibration
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.losses import Loss
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._methods.gaussian.categories import Categories
 from jaxmc._methods.gaussian.ensemble import Ensemble

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse import csr_array, diags_array
 
-from jaxmc._methods.pattern import leading_eigenpairs
+from jaxmc._numerics.subspace import leading_eigenpairs
 
 # The longest short side whose Gram matrix is formed (16 MiB): exactness, for time that
 # grows with its cube.

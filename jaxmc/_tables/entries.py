@@ -175,3 +175,7 @@ def _number(ids: pd.Index, known: pd.Index | None) -> tuple[np.ndarray, pd.Index
     return codes[len(both) - len(ids) :].astype(np.int64), distinct
 
 
+def not_empty(entries: Entries) -> Entries:
+    if not len(entries.values):
+        raise ValueError("There are no observations: every value is missing.")
+    return entries

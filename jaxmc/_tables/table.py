@@ -46,18 +46,15 @@ _MAX_LISTED = 10
 
 
 class Hints(NamedTuple):
-    """What the user says of a table. The first four are the options of `fit`."""
+    """What the user says of a table, through the options of `fit`."""
 
-    columns: Mapping[Any, Any] | str | None = None
+    by_column: Mapping[Any, Any] = {}  # the option columns, with the named categories
+    of_all: str | None = None  # that option, if it is one word for all the numbers
     bounds: Bounds = "auto"
     missing_values: tuple[float, ...] = ()
     cell_weights: Any = None
     is_robust: bool = False  # whether wild values have no say in the description
     is_bare: bool = False  # whether all numbers are quantities, and all rows are data
-
-    @property
-    def by_column(self) -> Mapping[Any, Any]:
-        return self.columns if isinstance(self.columns, Mapping) else {}
 
     @property
     def roles(self) -> dict[Any, str]:
@@ -143,7 +140,7 @@ def read_new_rows(source: Any, hints: Hints, width: int) -> Table:
         frame, has_labels = containers.as_frame(source)
         # An array has no labels, and may have been given without its other columns.
         if not has_labels and frame.shape[1] == width:
-            hints = hints._replace(columns=None)
+            hints = hints._replace(by_column={})
     return _undescribed(source, hints, False)
 
 
@@ -157,7 +154,7 @@ def _undescribed(source: Any, hints: Hints, reads_names: bool) -> Table:
         raise ValueError(f"The table is empty: it has {shape}.")
     has_labels &= not hints.is_bare
     frame = _without_codes(frame, hints.missing_values)
-    reads_names &= has_labels and not isinstance(hints.columns, str)
+    reads_names &= has_labels and hints.of_all is None
     roles = find_roles(frame, hints.roles, reads_names)
     if not (is_number := roles == NUMBER).any():
         _refuse_without_numbers(frame, roles)
@@ -218,22 +215,22 @@ def _without_codes(frame: pd.DataFrame, codes: tuple[float, ...]) -> pd.DataFram
 def _described(table: Table, hints: Hints) -> Table:
     """Add the domain, unless the values seem to hold codes."""
     ids, is_pooled = table.entries.col_ids, not table.is_dense
-    if isinstance(hints.columns, str) and hints.columns not in (NUMBER, REAL):
+    if hints.of_all not in (None, NUMBER, REAL):
         raise ValueError(
-            f'columns must be a dict, "number" or "real", but is {hints.columns!r}.'
+            f'columns must be a dict, "number" or "real", but is {hints.of_all!r}.'
         )
     ranges = {
         label: (None, None) if isinstance(x, str) else checked_range(x)
         for label, x in hints.by_column.items()
         if not isinstance(x, str) or x == REAL
     }
-    bounds = None if hints.columns == REAL and is_auto(hints.bounds) else hints.bounds
+    bounds = None if hints.of_all == REAL and is_auto(hints.bounds) else hints.bounds
     if ranges and not (is_auto(bounds) or isinstance(bounds, Mapping)):
         bounds = dict.fromkeys(ids, bounds or (None, None))  # type: ignore[arg-type]
     if ranges:
         bounds = {**(bounds if isinstance(bounds, Mapping) else {}), **ranges}
     named = [label for label, x in hints.by_column.items() if isinstance(x, str)]
-    is_checked = ~ids.isin(named) & (not isinstance(hints.columns, str))
+    is_checked = ~ids.isin(named) & (hints.of_all is None)
     refuse_codes(trusted(table.entries, False), is_checked, is_pooled)
     entries = trusted(table.entries, hints.is_robust)
     is_share = np.array([table.is_dense and is_named_as_share(x) for x in ids], bool)

@@ -15,10 +15,9 @@ from jax.tree_util import Partial
 
 from jaxmc import features
 from jaxmc._methods.convex.encoding import Encoded
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern import pattern_basis
-from jaxmc._methods.pattern_test import pattern_helps
 from jaxmc._numerics.arrays import as_float, divide, root
 from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
@@ -82,16 +81,10 @@ class Design(NamedTuple):
 
 
 def make_design(standard: Entries, options: FitOptions) -> Design:
-    """The options' feature tables have been checked, and ``scale`` is a bool."""
+    """Gather the loss and the features, whose tables have been checked."""
     row = _description("row_features", options.row_features, standard.row_ids)
     col = _description("col_features", options.col_features, standard.col_ids)
-    is_open = options.lam is None and options.mix is None and options.max_rank is None
-    uses_pattern = options.method == "pattern" or (
-        options.method == "auto"
-        and is_open
-        and not options.scale
-        and pattern_helps(standard, options.seed)
-    )
+    uses_pattern = options.method == "pattern"
     bases: Any = tuple(
         pattern_basis(standard, axis) if uses_pattern else None for axis in (0, 1)
     )

@@ -11,7 +11,7 @@ from jaxmc._methods.convex import thin
 from jaxmc._methods.convex.design import Design, search_start, tuning_terms
 from jaxmc._methods.convex.encoding import MAX_UNCOMPILED_ENTRIES, Encoded
 from jaxmc._methods.convex.holdout import held_out_masks
-from jaxmc._methods.convex.scoring import Scored, entry_losses
+from jaxmc._methods.convex.held_out_errors import Scored, entry_losses
 from jaxmc._methods.convex.uncompiled.engine import Uncompiled
 from jaxmc._methods.convex.uncompiled.sample import Sample
 from jaxmc._methods.options import FitOptions
@@ -54,7 +54,7 @@ class _Task(NamedTuple):
             {"lam": lam, "mix": mix, "offsets": self.options.offsets},
             self.tuner,
             start=self.start,
-            tol=self.options.tol,
+            tol=self.options.final_tol,
             progress=self.options.progress,
         )
 
@@ -70,7 +70,7 @@ def select_fit(
 
     ``full_weights`` replace the weights of ``data`` in the tuned fit.
     """
-    check_number("tol", options.tol)
+    check_number("tol", options.final_tol)
     if validation is not None and options.folds is not None:
         raise ValueError("Give validation or folds, but not both.")
     is_compiled, is_thin = _is_compiled(data, design), thin.is_thin(data.entries)
@@ -95,7 +95,7 @@ def select_fit(
         masks, rescored, splits = [None], [], [(obs, part(validation))]
     loose = _SEARCH_TOL if is_compiled else _UNCOMPILED_SEARCH_TOL
     tuner = Tuner(
-        tol=max(options.tol, loose * (design.has_features or is_thin)),
+        tol=max(options.final_tol, loose * (design.has_features or is_thin)),
         max_rank=options.max_rank,
         terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
@@ -126,7 +126,7 @@ def _fully_weighted(
     """The refit by the compiled solver, which alone relaxes very heavy cells."""
     data = dataclasses.replace(data, entries=data.entries._replace(weights=weights))
     tuner = dataclasses.replace(task.tuner, terms=tuning_terms(design, data, False))
-    return refit(Compiled(), tuner, tuned.params, data.obs, None, task.options.tol)
+    return refit(Compiled(), tuner, tuned.params, data.obs, None, task.options.final_tol)
 
 
 def _offsets_alone(
@@ -151,7 +151,7 @@ def _offsets_alone(
         return None
     lam = _ABOVE_LAMBDA_MAX * engine.lambda_max(tuner, tuned.params, task.obs) or 1.0
     params = tuned.params | {"lam": lam}
-    sol = refit(engine, tuner, params, task.obs, tuned.solution, task.options.tol)
+    sol = refit(engine, tuner, params, task.obs, tuned.solution, task.options.final_tol)
     return dataclasses.replace(tuned, lam=lam, params=params, solution=sol), null
 
 

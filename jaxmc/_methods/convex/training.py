@@ -1,6 +1,7 @@
 """From numbered entries to a tuned, calibrated model."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -8,30 +9,27 @@ import numpy as np
 
 from jaxmc._host import memory
 from jaxmc._host.threads import one_thread
-from jaxmc._methods.base import (
-    NO_BLOCK,
-    FittedAxis,
-    find_blocks,
-    make_axis,
-    pattern_summary,
-)
+from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
+from jaxmc._methods.base import Fit, Rows
 from jaxmc._methods.convex.design import Design, make_design
 from jaxmc._methods.convex.encoding import Encoded, encode, precision_for
 from jaxmc._methods.convex.fitted_priors import side_prior
+from jaxmc._methods.convex.held_out_errors import held_out_errors
 from jaxmc._methods.convex.held_out_lines import empty_axes
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.convex.model import Convex, ConvexReplicate, RowPenalty
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities
-from jaxmc._methods.convex.scoring import score
 from jaxmc._methods.convex.selection import select_fit
+from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
-from jaxmc._model.model import Model
-from jaxmc._model.report import Report
-from jaxmc._model.state import RowPenalty, State
 from jaxmc._numerics.checks import check_number
-from jaxmc._tables.codes import typical
-from jaxmc._tables.entries import Entries
-from jaxmc._tables.scaling import choose_scaling
+from jaxmc._numerics.settings import core_settings
+from jaxmc._tables.domains import Domain
+from jaxmc._tables.entries import Entries, not_empty, number_entries
+from jaxmc._tables.extremes import trusted
+from jaxmc._tables.ranges import is_auto
+from jaxmc._tables.scaling import ColumnScaling, find_scaling
+from jaxmc._tables.table import Table
 from jaxmc._tuning.tune import Tuned
 from jaxmc._tuning.validation import Params
 
@@ -43,30 +41,29 @@ _BYTES_PER_ENTRY = 150
 _MAX_SEARCH_WEIGHT = 30
 
 
-def train(
-    entries: Entries,
-    validation: Entries | None,
-    text_columns: tuple | None,
-    options: FitOptions,
-) -> Model:
-    """``text_columns`` is None for a list of entries. ``options.scale`` is a bool."""
+@core_settings
+def fit_convex(table: Table, options: FitOptions) -> Fit:
+    """Tune, fit and calibrate. ``options`` names the method, and ``scale`` is a bool."""
+    entries, loss = table.entries, Loss(options.loss)
     job = f"Fitting {len(entries.values):,} entries"
     memory.require(_BYTES_PER_ENTRY * len(entries.values), job, "Fit a sample of rows.")
     if options.lam is not None:
         check_number("lam", options.lam, positive=True)
-    if validation is not None:
-        entries = entries._replace(
-            row_ids=validation.row_ids, col_ids=validation.col_ids
-        )
-    loss = Loss(options.loss)
+    if (validation := _validation(entries, options)) is not None:
+        entries = entries._replace(row_ids=validation.row_ids, col_ids=validation.col_ids)
     for part in filter(None, (entries, validation)):
         loss.check(part)
     entries, full_weights = _weighted(entries, options)
+    domain = _domain(table, entries, loss, options)
     centred = options.offsets not in (False, None)
-    scaling, is_scaled = choose_scaling(
-        typical(entries, loss.name), bool(options.scale), centred, options.bounds, loss
+    scaling, is_scaled = find_scaling(
+        trusted(entries, loss.name == "huber"),
+        bool(options.scale),
+        centred and not loss.has_link,
     )
     standard = scaling.standardised(entries)
+    if full_weights is not None:
+        full_weights = full_weights[scaling.scale[entries.cols] > 0]
     if centred and loss.is_at_a_limit(entries):
         # No finite logit or log rate fits them, and squares fit them exactly.
         options, loss = dataclasses.replace(options, loss="squared"), Loss()
@@ -81,42 +78,96 @@ def train(
         if validation is not None:
             held_out = encode(scaling.standardised(validation), standard, loss.has_link)
         tuned, fits = select_fit(data, held_out, design, options, full_weights)
-        is_table = text_columns is not None
-        errors, calibration, liking = score(
-            fits, data, held_out, scaling, is_table, loss
-        )
+        errors, calibration = held_out_errors(fits, data, held_out, loss)
 
     values, blocks = _values(tuned, data.unit), find_blocks(entries)
     (rows, prior), (cols, _) = (
         _fitted_axis(axis, entries, blocks[axis], data, design, tuned)
         for axis in (0, 1)
     )
+    rows, cols = _linked(rows, cols, scaling, design)
     covers_empty = validation is None and bool(empty_axes(design, data))
-    state = State(
-        rows,
-        cols._replace(offsets=cols.offsets + float(tuned.solution.mean) * data.unit),
-        scaling,
-        _row_penalty(values, standard),
-        calibration._replace(covers_empty=covers_empty),
-        observed=entries.rows * len(cols.ids) + entries.cols,
+    model = Convex(
+        cols=cols._replace(offsets=cols.offsets + float(tuned.solution.mean) * data.unit),
+        scaling=scaling,
+        domain=domain,
+        calibration=calibration._replace(covers_empty=covers_empty),
         loss=loss._replace(delta=values.get("delta", loss.delta)),
+        penalty=_row_penalty(values, standard),
         prior=prior,
-        liking=liking,
-        cell_weights=entries.weights,
     )
-    report = _report(state, tuned, data.unit, errors, is_scaled, text_columns or ())
-    return Model(report, _linked(state, design))
+    figures = _figures(tuned, data.unit, rows.factors.shape[1])
+    weighted = table._replace(entries=table.entries._replace(weights=entries.weights))
+    replicate = functools.partial(_replicate, weighted, options, model, figures)
+    return Fit(model, Rows(rows), is_scaled, errors, figures, replicate, entries.weights)
+
+
+def _replicate(
+    table: Table,
+    options: FitOptions,
+    model: Convex,
+    figures: dict[str, Any],
+    rng: np.random.Generator,
+) -> ConvexReplicate:
+    entries = table.entries
+    weights = rng.exponential(size=len(entries.values))
+    weights *= 1 if entries.weights is None else entries.weights
+    options = dataclasses.replace(
+        options,
+        cell_weights=None,
+        progress=False,
+        lam=figures["lam"],
+        mix=figures["mix"],
+        offsets=figures["offsets"] or False,
+    )
+    fit = fit_convex(table._replace(entries=entries._replace(weights=weights)), options)
+    assert isinstance(fit.fitted, Convex)
+    refit = dataclasses.replace(fit.fitted, calibration=model.calibration)
+    return ConvexReplicate(refit, fit.rows)
+
+
+def _validation(entries: Entries, options: FitOptions) -> Entries | None:
+    """Return the user's validation entries, with any new ids after those of the data."""
+    if options.validation is None:
+        return None
+    known, axis = (entries.row_ids, entries.col_ids), options.ordered_axis
+    if not (known[0].is_unique and known[1].is_unique):
+        raise ValueError("A validation set needs a table with distinct labels.")
+    row_ids, col_ids, values = options.validation
+    codes = options.hints.missing_values
+    validation = number_entries(row_ids, col_ids, values, known, missing_values=codes)
+    if axis is not None and validation.shape[axis] > entries.shape[axis]:
+        raise ValueError(
+            f"The validation entries lie in {options.ordered} that have no place "
+            "in the order. Add those to the data, with missing values."
+        )
+    return not_empty(validation)
+
+
+def _domain(table: Table, entries: Entries, loss: Loss, options: FitOptions) -> Domain:
+    """Return the table's domain, with a validation set's columns and a loss's limits."""
+    assert table.domain is not None
+    positions = np.arange(entries.shape[1] + 1)
+    domain = table.domain.take(np.minimum(positions, table.entries.shape[1]))
+    if not loss.has_link:
+        return domain
+    # The link keeps the estimates within its limits, and needs no guess.
+    ends = np.array(domain[:2]) if not is_auto(options.bounds) else None
+    if ends is None:
+        ends = np.outer([-np.inf, np.inf], np.ones(len(positions)))
+    low, high = np.clip(ends, *loss.limits)
+    return Domain(low, high, np.zeros_like(domain.is_soft), domain.grid)
 
 
 def _weighted(
     entries: Entries, options: FitOptions
 ) -> tuple[Entries, np.ndarray | None]:
-    """With the search's weights, of mean 1, and the full ones if those are capped."""
+    """Return the entries with the search's weights, and the full ones if they differ."""
     if isinstance(options.cell_weights, str):
         return entries._replace(weights=inverse_propensities(entries)), None
     if entries.weights is None:
         return entries, None
-    ratios = entries.weights / np.median(entries.weights[entries.weights > 0])
+    ratios = entries.weights / np.median(entries.weights)
     # Rounded, so that their unit cannot change the last bits, and so the search.
     full = ratios.clip(max=np.finfo(np.float32).max).astype(np.float32).astype(float)
     capped = full.clip(max=_MAX_SEARCH_WEIGHT)
@@ -125,7 +176,7 @@ def _weighted(
 
 
 def _values(tuned: Tuned, unit: float) -> dict[str, Any]:
-    """The hyperparameters, out of the core's unit."""
+    """Return the hyperparameters, out of the core's unit."""
     return {
         name: x
         if name == "offsets"
@@ -142,7 +193,7 @@ def _fitted_axis(
     design: Design,
     tuned: Tuned,
 ) -> tuple[FittedAxis, RowPrior]:
-    """One side of the solution by id, and out of the core's unit."""
+    """Return one side of the solution by id, out of the core's unit, and its prior."""
     sol, unit = tuned.solution, data.unit
     rank = np.count_nonzero(sol.singular_values)
 
@@ -169,47 +220,31 @@ def _row_penalty(values: dict[str, Any], standard: Entries) -> RowPenalty:
     )
 
 
-def _linked(state: State, design: Design) -> State:
-    """Side information joins all the lines that it or an observation reaches."""
+def _linked(
+    rows: FittedAxis, cols: FittedAxis, scaling: ColumnScaling, design: Design
+) -> tuple[FittedAxis, FittedAxis]:
+    """Join in one block all the lines that side information or an observation reaches."""
     if not design.has_side_information:
-        return state
+        return rows, cols
 
-    def joined(axis: int, side: FittedAxis, is_fitted: Any) -> FittedAxis:
+    def joined(axis: int, side: FittedAxis, is_fitted: np.ndarray | bool) -> FittedAxis:
         is_described = np.append(design.is_described(axis, len(side.ids)), False)
         is_known = (side.counts > 0) | (is_described & is_fitted)
         return side._replace(blocks=np.where(is_known, 0, NO_BLOCK))
 
     # An empty column has no unit if the columns are scaled.
-    cols = joined(1, state.cols, state.scaling.scale > 0)
-    return state._replace(rows=joined(0, state.rows, True), cols=cols)
+    return joined(0, rows, True), joined(1, cols, scaling.scale > 0)
 
 
-def _report(
-    state: State,
-    tuned: Tuned,
-    unit: float,
-    errors: dict[str, float],
-    is_scaled: bool,
-    text_columns: tuple,
-) -> Report:
-    rows, cols, sol = state.rows, state.cols, tuned.solution
-    values = _values(tuned, unit)
-    return Report(
-        shape=(len(rows.ids), len(cols.ids)),
-        count=len(state.observed),
-        scaled=is_scaled,
-        lam=tuned.lam * unit,
-        mix=tuned.mix,
-        offsets=tuned.offsets,
-        rank=rows.factors.shape[1],
-        sigma=float(sol.sigma) * unit,
-        gap=float(sol.gap),
-        converged=bool(sol.converged),
-        held_out_rmse=errors["fit"],
-        baselines={name: error for name, error in errors.items() if name != "fit"},
-        text_columns=text_columns,
-        **pattern_summary(rows, cols),
-        method="weighted" if state.prior.pattern is None else "pattern",
-        loss=state.loss.name,
-        hyperparameters={k: x for k, x in values.items() if k not in Params._fields},
-    )
+def _figures(tuned: Tuned, unit: float, rank: int) -> dict[str, Any]:
+    sol, values = tuned.solution, _values(tuned, unit)
+    return {
+        "lam": tuned.lam * unit,
+        "mix": tuned.mix,
+        "offsets": tuned.offsets,
+        "rank": rank,
+        "sigma": float(sol.sigma) * unit,
+        "gap": float(sol.gap),
+        "converged": bool(sol.converged),
+        "hyperparameters": {k: x for k, x in values.items() if k not in Params._fields},
+    }

@@ -47,6 +47,7 @@ class Conditional(NamedTuple):
     distances: np.ndarray  # of the observed cells: squared, by Mahalanobis
     log_determinants: np.ndarray  # of the observed cells' covariance
     covariance_sums: np.ndarray | None
+    drawn: np.ndarray  # with a joint draw in the holes, or else as ``filled``
 
 
 def paired(values: np.ndarray, components: np.ndarray) -> Rows:
@@ -85,7 +86,7 @@ def condition(
     sums: tuple[np.ndarray, np.ndarray, int] | None = None,
     rng: np.random.Generator | None = None,
 ) -> Conditional:
-    """With ``rng``, the holes get a joint draw in place of their means.
+    """Condition each row's holes on its other cells. With ``rng``, also draw them.
 
     ``sums`` has a weight and a group for each row, and the number of groups. It asks
     for the weighted sum of the conditional covariances in each group.
@@ -96,7 +97,7 @@ def condition(
     padded[:, :-1, :-1], log_determinants = precisions(gaussians)
     log_determinants = log_determinants[components]
     means, is_hole = gaussians.means[components], np.isnan(rows.values)
-    residuals, slopes, variances = np.zeros((3, count, size))
+    residuals, slopes, variances, noise = np.zeros((4, count, size))
     np.subtract(rows.values, means, out=residuals[:, :-1], where=~is_hole)
     for k, part in runs(components, len(padded)):
         slopes[part] = residuals[part] @ padded[k]
@@ -112,19 +113,21 @@ def condition(
         distances[i] -= np.vecdot(white, white)[:, 0]
         log_determinants[i] -= 2 * np.log(np.linalg.diagonal(roots)).sum(1)
         if rng is not None:
-            white += rng.standard_normal(white.shape)
+            noise[i[:, None], j] = (rng.standard_normal(white.shape) @ roots)[:, 0]
         residuals[i[:, None], j] = -(white @ roots)[:, 0]
         variances[i[:, None], j] = np.einsum("nab,nab->nb", roots, roots)
         if sums:
             cells += sums[1][i, None, None] * size**2
             covariances = roots.mT @ (roots * sums[0][i, None, None])
             np.add.at(totals, cells.ravel(), covariances.ravel())
+    filled = np.where(is_hole, means + residuals[:, :-1], rows.values)
     return Conditional(
-        np.where(is_hole, means + residuals[:, :-1], rows.values),
+        filled,
         variances[:, :-1],
         np.maximum(distances, 0),
         log_determinants,
         totals.reshape(-1, size, size)[:, :-1, :-1] if sums else None,
+        filled if rng is None else filled + noise[:, :-1],
     )
 
 

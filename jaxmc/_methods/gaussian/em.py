@@ -27,6 +27,8 @@ SHRINKAGES = 4.0 ** np.array([1, 0, -1, -2, -3, -4, -5, -6, -8, -10, -13, -16])
 # The moves are taken to shrink by at least this share in a step. Less would follow slow
 # convergence further, in more steps.
 _MIN_FALL = 0.05
+# Where units differ, nothing is known of the means. A smaller share would cost digits.
+_MEAN_SHARE = 1e-3
 
 
 class Prior(NamedTuple):
@@ -39,6 +41,11 @@ class Prior(NamedTuple):
     mean_weight: float
     # Whether only its correlations hold, while the variances rise with the fit's.
     is_scale_free: bool
+
+
+def unrelated(width: int) -> Prior:
+    """Return the prior of columns in different units, of which nothing is known."""
+    return Prior(np.zeros(width), np.eye(width), _MEAN_SHARE, _MEAN_SHARE, True)
 
 
 class Data(NamedTuple):

@@ -9,7 +9,7 @@ from jaxmc._tables.entries import Entries
 
 # The least columns, and holes in a typical row. Below either, the other models are fast
 # too, and lower limits would add the search to the time of more tables that it fails.
-_MIN_COLUMNS, _MIN_HOLES = 40, 14
+MIN_COLUMNS, _MIN_HOLES = 40, 14
 # The rows that are searched, for each column. More would show weaker components, in
 # more time.
 _ROWS_PER_COLUMN = 10
@@ -25,7 +25,7 @@ def first_factors(table: np.ndarray, rng: np.random.Generator) -> Factors | None
     """
     table, width = table[~np.isnan(table).all(1)], table.shape[1]
     holes = np.isnan(table).sum() / max(len(table), 1)
-    if width < _MIN_COLUMNS or holes < _MIN_HOLES:
+    if width < MIN_COLUMNS or holes < _MIN_HOLES:
         return None
     table = table[rng.permutation(len(table))[: _ROWS_PER_COLUMN * width]]
     if np.isnan(table).all(0).any():

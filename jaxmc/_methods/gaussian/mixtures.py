@@ -104,15 +104,19 @@ def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
 
 
 def sample(mixture: Mixture, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The table with a joint draw in the holes of each row."""
-    drawn, step = np.empty_like(table), max(_CHUNK // table.shape[1], 1)
+    """Return the table with a joint draw in the holes of each row.
+
+    Also return the means and the variances of the component that each row drew.
+    """
+    drawn, step = np.empty((3, *table.shape)), max(_CHUNK // table.shape[1], 1)
     for start in range(0, len(table), step):
         part = table[start : start + step]
         rows, _, chances, given = _responsibilities(mixture, part, rng)
         by_row = np.argsort(rows, kind="stable").reshape(len(part), -1)
         is_past = chances[by_row].cumsum(1)[:, :-1] < rng.random((len(part), 1))
         chosen = by_row[np.arange(len(part)), is_past.sum(1)]
-        drawn[start : start + step] = given.filled[chosen]
+        found = given.drawn, given.filled, given.variances
+        drawn[:, start : start + step] = [x[chosen] for x in found]
     return drawn
 
 

@@ -1,5 +1,9 @@
 """From a table's entries to a model by the Gaussian method."""
 
+import dataclasses
+import functools
+from typing import Any
+
 import numpy as np
 import scipy.linalg
 
@@ -7,31 +11,33 @@ from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
-from jaxmc._methods.base import NO_BLOCK, FittedAxis, find_blocks, make_axis
-from jaxmc._methods.convex.losses import Loss
+from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
+from jaxmc._methods.base import Fit, NewRows, Rows
+from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.gaussian import em
-from jaxmc._methods.gaussian.categories import Categories
+from jaxmc._methods.gaussian.drawing import GaussianReplicate
 from jaxmc._methods.gaussian.factor_selection import select_factors
-from jaxmc._methods.gaussian.factor_start import first_factors
+from jaxmc._methods.gaussian.factor_start import MIN_COLUMNS, first_factors
+from jaxmc._methods.gaussian.held_out_errors import calibrated, held_out_errors
 from jaxmc._methods.gaussian.leverage import fit_leverage
-from jaxmc._methods.gaussian.model import TableModel, WorkingUnits, with_unknown_row
+from jaxmc._methods.gaussian.model import Gaussian, digest, with_unknown_row
 from jaxmc._methods.gaussian.posterior import FactorPosterior, Posterior, posterior_of
-from jaxmc._methods.gaussian.scoring import calibrated, table_report
+from jaxmc._methods.gaussian.predictors import find_predictors, indicators
+from jaxmc._methods.gaussian.relations import Relations, find_relations
 from jaxmc._methods.gaussian.selection import Selection, select
+from jaxmc._methods.gaussian.shared_unit import exchangeable_prior
+from jaxmc._methods.gaussian.skewness import choose_warps
+from jaxmc._methods.gaussian.units import Warps, WorkingUnits, working_units
 from jaxmc._methods.options import FitOptions
-from jaxmc._methods.shared_unit import exchangeable_prior
-from jaxmc._model.model import Model
-from jaxmc._model.state import RowPenalty, State
 from jaxmc._numerics.checks import static_count
+from jaxmc._tables.categories import Categories, find_categories
 from jaxmc._tables.entries import Entries
-from jaxmc._tables.scaling import ROUNDING, ColumnScaling, choose_scaling
+from jaxmc._tables.scaling import ROUNDING, ColumnScaling, find_scaling
+from jaxmc._tables.table import Table
 
 # The peak memory of a fit. A higher figure refuses jobs that would fit; with a lower
 # one they are killed midway.
 _BYTES_PER_CELL = 200
-# No value lies more working units from its column's centre. A higher limit would give a
-# column of rare events more sway over the others.
-_MAX_DEVIATION = 4
 # In a table of one unit, a column with this many equal values is constant. With fewer,
 # ratings that agree by chance would be.
 _MIN_COUNT_OF_CONSTANT = 20
@@ -45,40 +51,99 @@ _MAX_LEVERAGE_ROWS = 3.0
 # The degrees of freedom that the other columns then lend to one's variance. More narrow
 # a thin column's intervals.
 _SHARED_FREEDOM = 5
-# Where units differ, nothing is known of the means. A smaller share would cost digits.
-_MEAN_SHARE = 1e-3
+# The rows on which a category's two kinds of chances compete. More decide more surely.
+_MAX_TESTED_ROWS = 200
 
 
-def train_table(
-    entries: Entries,
-    categories: Categories,
-    indicators: np.ndarray,
-    text_columns: tuple | None,
-    options: FitOptions,
-) -> tuple[Model, Posterior | FactorPosterior]:
-    """``options.scale`` is a bool. ``text_columns`` is None for a list of entries."""
-    cells = entries.shape[0] * (entries.shape[1] + indicators.shape[1])
+@one_thread()
+def fit_gaussian(table: Table, options: FitOptions) -> Fit:
+    """Fit, average and calibrate the Gaussian models. ``options.scale`` is a bool."""
+    entries, categories = table.entries, Categories()
+    if options.uses_categories or options.named_categories:
+        categories = find_categories(table, options.named_categories)
+    cells = entries.shape[0] * (entries.shape[1] + sum(map(len, categories.levels)))
     job = "Fitting a table of {:,} x {:,}".format(*entries.shape)
     memory.require(_BYTES_PER_CELL * cells, job, "Fit a sample of rows.")
+    scaling, is_scaled = find_scaling(entries, bool(options.scale), True)
+    if not options.scale:
+        scaling = _with_constants(scaling, entries)
+    standard, domain = scaling.standardised(entries), table.domain
+    assert domain is not None
+    columns = np.flatnonzero(standard.counts()[1])
+    numbers, count = standard.to_matrix()[:, columns], len(columns)
+    rng = np.random.default_rng(options.seed % 2**32)
+    own_rng = np.random.default_rng([options.seed % 2**32, 1])
+
+    # Warps of their own would take from columns in one unit what they have in common.
+    warps = Warps.none(count)
+    if is_scaled:
+        bounds = domain.take(columns).standardised(*(x[columns] for x in scaling))
+        warps = choose_warps(numbers, bounds, own_rng)
+    warped = warps.forward(numbers, np.arange(count))
+    uses = is_scaled and count < MIN_COLUMNS, options.uses_categories
+    predictors, others = find_predictors(table, categories, warped, uses, own_rng)
+    codes = categories.codes(table)
+    others = np.hstack([indicators(categories, codes), others])
+    units = working_units(columns, warped, others, is_scaled)
+    working = units.working(warped, others)
+
+    prior = _prior(working, units, is_scaled)
+    selection = _selected(working, count, prior, options, rng)
+    estimates = with_unknown_row(selection.ensemble, working)
+    known = _known_without_data(prior, selection, len(working))
+    model = Gaussian(
+        cols=_columns(entries, units, selection, is_scaled),
+        scaling=scaling,
+        domain=domain,
+        calibration=Calibration(*np.zeros((3, 2))),
+        categories=categories,
+        units=units,
+        warps=warps,
+        ensemble=selection.ensemble,
+        leverage=fit_leverage(estimates[0][:-1], ~np.isnan(working), known),
+        relations=_relations(numbers, units, warps, selection, is_scaled),
+        predictors=predictors,
+        error_ratios=np.ones(count),
+        is_discriminated=np.zeros(len(categories.labels), bool),
+    )
+    freedom = standard.counts()[1][columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
+    ratios, calibration = calibrated(model, selection, estimates[0], freedom)
+    model = dataclasses.replace(
+        model,
+        cols=_with_means(model, estimates, is_scaled),
+        calibration=calibration,
+        error_ratios=ratios,
+        is_discriminated=_are_discriminated(model, working, codes, own_rng),
+    )
+    new = NewRows(table, entries)
+    rows = model.as_rows(new, working, *model.factors(working, estimates), digest(working))
+    if predictors.labels:  # a row is filled from its whole group, and not from half
+        rows = model.solve(new, rows)
+    errors, by_family = held_out_errors(model, selection, standard)
+    figures = _figures(model, rows, standard, selection) | {"candidates": by_family}
+    replicate = functools.partial(_replicate, model, posterior_of(working, prior, selection))
+    return Fit(model, rows, is_scaled, errors, figures, replicate)
+
+
+def _replicate(
+    model: Gaussian, posterior: Posterior | FactorPosterior, rng: np.random.Generator
+) -> GaussianReplicate:
+    return GaussianReplicate(model, posterior.replicate(rng))
+
+
+def _selected(
+    working: np.ndarray,
+    count: int,
+    prior: em.Prior,
+    options: FitOptions,
+    rng: np.random.Generator,
+) -> Selection:
+    """Return a factor model if one suffices, and else the average of the candidates."""
     folds = options.folds
     if folds is not None:
         folds = static_count("folds", folds, least=2)
-    scaling, is_scaled = choose_scaling(
-        entries, bool(options.scale), True, options.bounds, Loss()
-    )
-    if not options.scale:
-        scaling = _with_constants(scaling, entries)
-    standard = scaling.standardised(entries)
-    units = _working_units(standard, indicators, is_scaled)
-    working, count = units.matrix(standard, indicators), len(units.columns)
-    prior = _prior(working, units, is_scaled)
-    rng = np.random.default_rng(options.seed % 2**32)
-    with (
-        one_thread(),
-        progress_bar(
-            options.progress, bar_format="{desc} [{elapsed}]", leave=False
-        ) as bar,
-    ):
+    form = "{desc} [{elapsed}]"
+    with progress_bar(options.progress, bar_format=form, leave=False) as bar:
 
         def on_stage(name: str) -> None:
             bar.set_description_str(f"Fitting {name}")
@@ -86,57 +151,24 @@ def train_table(
         selection = _by_factors(working, count, folds, rng.spawn(1)[0]) or select(
             working, count, prior, folds, rng, on_stage
         )
-        estimates = with_unknown_row(selection.ensemble, working)
-        known = _known_without_data(prior, selection, len(working))
-        leverage = fit_leverage(estimates[0][:-1], ~np.isnan(working), known)
-        freedom = (
-            standard.counts()[1][units.columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
-        )
-        ratios, calibration, liking = calibrated(
-            selection, leverage, estimates[0], units, freedom
-        )
-        model = TableModel(units, selection.ensemble, leverage, categories, ratios)
-        blocks = find_blocks(entries)
-        cols = _columns(
-            entries, blocks[1], model, selection.rank, estimates[1][-1], is_scaled
-        )
-        factors, solved = model.solve(working, cols, estimates)
     if not selection.is_settled:
         warn(
             "The Gaussian model's fills were still moving when EM stopped. There may "
             'be too few observations for it: try method="weighted".'
         )
-    rows = make_axis(
-        entries.row_ids,
-        np.column_stack([factors, np.zeros(len(factors))]),
-        entries.counts()[0],
-        model.blocks(working, blocks[0]),
-    )
-    state = State(
-        rows,
-        cols,
-        scaling,
-        RowPenalty(0, 0, 0),
-        calibration,
-        observed=entries.rows * len(cols.ids) + entries.cols,
-        liking=liking,
-        table_model=model,
-        solved=solved,
-    )
-    report = table_report(state, standard, selection, is_scaled, text_columns)
-    return Model(report, state), posterior_of(working, prior, selection)
+    return selection
 
 
 def _by_factors(
     working: np.ndarray, count: int, folds: int | None, rng: np.random.Generator
 ) -> Selection | None:
-    """Not with categories, whose indicators exclude each other."""
+    """Try a factor model, unless there are predictors, whose noise is not independent."""
     start = first_factors(working, rng) if count == working.shape[1] else None
     return None if start is None else select_factors(working, start, folds, rng)
 
 
 def _with_constants(scaling: ColumnScaling, entries: Entries) -> ColumnScaling:
-    """In a table of one unit too, a constant column is not fitted, unless all are."""
+    """Leave the constant columns of a table of one unit unfitted, unless all are."""
     table = entries.to_matrix()
     low, high = np.fmin.reduce(table), np.fmax.reduce(table)
     is_constant = high - low <= ROUNDING * np.abs(high)
@@ -150,29 +182,10 @@ def _with_constants(scaling: ColumnScaling, entries: Entries) -> ColumnScaling:
     )
 
 
-def _working_units(
-    standard: Entries, indicators: np.ndarray, is_scaled: bool
-) -> WorkingUnits:
-    columns = np.flatnonzero(standard.counts()[1])
-    table = np.hstack([standard.to_matrix()[:, columns], indicators])
-    centre = np.nanmean(table, 0)
-    deviations = np.abs(table - centre)
-    largest = np.nanmax(deviations, 0)
-    if not is_scaled:
-        largest[: len(columns)] = largest[: len(columns)].max()
-    # In units of the largest, squares cannot overflow.
-    largest = np.where(largest > 0, largest, 1)
-    squares = (deviations / largest) ** 2
-    shares = np.maximum(np.sqrt(np.nanmean(squares, 0)), 1 / _MAX_DEVIATION)
-    if not is_scaled:
-        shares[: len(columns)] = np.sqrt(np.nanmean(squares[:, : len(columns)])) or 1
-    return WorkingUnits(columns, centre, largest * shares)
-
-
 def _prior(working: np.ndarray, units: WorkingUnits, is_scaled: bool) -> em.Prior:
     width, count = working.shape[1], len(units.columns)
     if is_scaled or count < 2 or not np.nanmax(np.abs(working[:, :count])):
-        return em.Prior(np.zeros(width), np.eye(width), _MEAN_SHARE, _MEAN_SHARE, True)
+        return em.unrelated(width)
     levels = (units.centre / units.unit)[:count]
     prior = exchangeable_prior(working[:, :count], levels)
     return prior._replace(
@@ -182,7 +195,7 @@ def _prior(working: np.ndarray, units: WorkingUnits, is_scaled: bool) -> em.Prio
 
 
 def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.ndarray:
-    """As second moments of a row and 1."""
+    """Return what the prior says of the leverage, as second moments of a row and 1."""
     count = _LEVERAGE_ROWS
     if not prior.is_scale_free and selection.factors is None:
         count = float(
@@ -191,25 +204,98 @@ def _known_without_data(prior: em.Prior, selection: Selection, rows: int) -> np.
     return em.prior_moments(prior, np.array([count]), prior.covariance)[0]
 
 
-def _columns(
-    entries: Entries,
-    blocks: np.ndarray,
-    model: TableModel,
-    rank: int | None,
-    means: np.ndarray,
+def _relations(
+    numbers: np.ndarray,
+    units: WorkingUnits,
+    warps: Warps,
+    selection: Selection,
     is_scaled: bool,
+) -> Relations:
+    """Return the exact relations between the columns that have no warp."""
+    plain = np.flatnonzero(~warps.is_used)
+    if selection.factors is not None:
+        return Relations.none(numbers.shape[1])
+    unit = np.ones(len(plain)) if is_scaled else units.unit[plain]
+    covariance = selection.ensemble.covariances[0][np.ix_(plain, plain)]
+    found = find_relations(numbers[:, plain] / unit, covariance)
+    normals = np.zeros((len(found.targets), numbers.shape[1]))
+    normals[:, plain] = found.normals
+    # Columns that are not scaled have one unit, which the targets take back.
+    return Relations(normals, found.targets * unit.max(initial=0))
+
+
+def _columns(
+    entries: Entries, units: WorkingUnits, selection: Selection, is_scaled: bool
 ) -> FittedAxis:
-    """Their factors are the principal axes: all of them, unless the rank is exact.
+    """Return the principal axes as factors: all of them, unless the rank is exact.
 
     In a table of one unit, an empty or unknown column is the mean of the others.
     """
-    count = len(model.units.columns)
-    unit = model.units.unit[:count] / model.units.unit[:count].max()
-    values, vectors = np.linalg.eigh(model.ensemble.covariances[0, :count, :count])
-    roots = (unit[:, None] * vectors * np.sqrt(np.abs(values)))[:, ::-1][:, :rank]
-    basis = np.linalg.svd(roots, full_matrices=False)[0]
-    own = np.column_stack([basis, model.units.split(means[None])[0][0]])
-    lines = np.zeros((len(blocks) + 1, own.shape[1]))
-    lines[np.append(blocks, NO_BLOCK) == NO_BLOCK] = 0 if is_scaled else own.mean(0)
-    lines[model.units.columns] = own
+    count, blocks = len(units.columns), find_blocks(entries)[1]
+    unit = units.unit[:count] / units.unit[:count].max()
+    values, vectors = np.linalg.eigh(selection.ensemble.covariances[0, :count, :count])
+    roots = unit[:, None] * vectors * np.sqrt(np.abs(values))
+    basis = np.linalg.svd(roots[:, ::-1][:, : selection.rank], full_matrices=False)[0]
+    lines = np.zeros((len(blocks) + 1, basis.shape[1] + 1))
+    lines[np.append(blocks, NO_BLOCK) == NO_BLOCK, :-1] = basis.mean(0) * (not is_scaled)
+    lines[units.columns, :-1] = basis
     return make_axis(entries.col_ids, lines, entries.counts()[1], blocks)
+
+
+def _with_means(
+    model: Gaussian, estimates: tuple[np.ndarray, ...], is_scaled: bool
+) -> FittedAxis:
+    """Return the columns, with the estimates of an unknown row as their offsets."""
+    units, (_, means, variances) = model.units, estimates
+    cols = np.arange(len(units.columns))
+    spreads = np.sqrt(variances[-1, cols]) * units.unit[cols]
+    own = model.unwarped(units.split(means[-1:])[0][0], spreads, cols)
+    offsets = (model.cols.blocks == NO_BLOCK) * own.mean() * (not is_scaled)
+    offsets[units.columns] = own
+    return model.cols._replace(offsets=offsets)
+
+
+def _are_discriminated(
+    model: Gaussian, working: np.ndarray, codes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return for each category whether discriminant analysis finds more of its levels.
+
+    With two levels, neither can lie between others.
+    """
+    found = np.zeros(codes.shape[1], bool)
+    for k, levels in enumerate(model.categories.levels):
+        rows = rng.permutation(np.flatnonzero(codes[:, k] >= 0))[:_MAX_TESTED_ROWS]
+        if len(levels) > 2:
+            hidden, (part, _) = working[rows], model.indicators_of(k)
+            hidden[:, part] = np.nan
+            is_level = codes[rows, k, None] == np.arange(len(levels))
+            own, rival = (
+                np.sum((model.chances(k, hidden, x) - is_level) ** 2)
+                for x in (None, model.means)
+            )
+            found[k] = own < rival
+    return found
+
+
+def _figures(
+    model: Gaussian, rows: Rows, standard: Entries, selection: Selection
+) -> dict[str, Any]:
+    cells = selection.held_out
+    by_column = np.bincount(cells.columns, cells.importance, len(model.units.unit))
+    shares: dict[str, float] = {}
+    for candidate, weights in zip(selection.candidates, selection.weights, strict=True):
+        share = float(weights @ by_column / by_column.sum())
+        shares[candidate.family] = share + shares.get(candidate.family, 0)
+    i, j = np.arange(standard.shape[0])[:, None], np.arange(standard.shape[1])
+    residuals = model.standardised(rows, i, j)[standard[:2]] - standard.values
+    largest = float(np.abs(residuals).max()) or 1.0
+    tuned = "shrinkage" if selection.factors is None else "factors"
+    return {
+        "rank": selection.rank,
+        "sigma": largest * float(np.sqrt(np.mean((residuals / largest) ** 2))),
+        "gap": np.nan,
+        "converged": selection.is_settled,
+        "hyperparameters": {tuned: selection.candidates[0].parameter},
+        "shares": shares,
+        "skewed_columns": tuple(standard.col_ids[model.units.columns[model.warps.is_used]]),
+    }

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxmc._methods.convex.uncompiled import adjoint, solver
-from jaxmc._methods.convex.uncompiled.offsets import Offsets, likely_ridge
+from jaxmc._methods.convex.uncompiled.offsets import Offsets
+from jaxmc._methods.offsets import likely_ridge
 from jaxmc._methods.convex.uncompiled.problem import Problem
 from jaxmc._methods.convex.uncompiled.sample import Sample
 from jaxmc._solvers.solution import Solution

@@ -13,7 +13,7 @@ from jaxmc._methods.convex.uncompiled.side import Features, Side
 from jaxmc._numerics.cells import Cells
 
 # The share of the dtype's digits to which the offsets alone are fitted. More would take
-# more steps, for a fit that is only a start or a baseline.
+# more steps, for a fit that is only a start.
 _DIGITS = 0.7
 
 
@@ -117,15 +117,3 @@ class NoOffsets:
     precondition = fit = adjoint
 
 
-def likely_ridge(cells: Cells, values: np.ndarray) -> tuple[float, float]:
-    """As `_terms.offsets.likely_ridge`."""
-    term = Offsets(cells, np.ones_like(values), (1.0, 1.0))
-    x = term.fit(values)
-    noise = float(np.mean((values - term.at_cells(x)) ** 2, dtype=float))
-    if not (noise > 0 and np.ptp(values)):
-        return 1.0, 1.0
-    row, col = (
-        noise / float(np.mean(side[:, 0] ** 2 + noise / (count + 1), where=count > 0))
-        for side, count in zip(term.expand(x), cells.counts, strict=True)
-    )
-    return row, col

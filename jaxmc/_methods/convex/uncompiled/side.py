@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxmc._methods.pattern import leading_eigenpairs
+from jaxmc._numerics.subspace import leading_eigenpairs
 
 # The components of the features that the preconditioner holds, and the power steps that
 # find them. More take correlations out of the condition number, and longer to set up.

@@ -1,12 +1,15 @@
 """Whether a table's columns share a unit, and what they then have in common."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.gaussian import soft_impute
 from jaxmc._methods.gaussian.em import Prior
 from jaxmc._methods.gaussian.factor_start import first_factors
-from jaxmc._methods.offsets import fit_additive
+from jaxmc._methods.offsets import fit_offsets
+from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ROUNDING
 
@@ -32,6 +35,25 @@ _MAX_LINES = 400
 _MAX_MEAN_WEIGHT = 10.0
 # Keeps the prior's covariance regular, at the cost of a slight misfit to it.
 _MAX_CORRELATION = 0.999
+
+
+class _Additive(NamedTuple):
+    rows: np.ndarray  # with a mean of zero
+    columns: np.ndarray
+    noise: float  # the residuals' variance
+
+
+def _additive(table: np.ndarray) -> _Additive:
+    """Fit each cell as its row's level plus its column's, by least squares."""
+    rows, cols = np.nonzero(~np.isnan(table))
+    cells = Cells(rows, cols, (len(table), table.shape[1]))
+    values, is_seen = table[cells.rows, cells.cols], cells.counts[0] > 0
+    fit = fit_offsets(cells, values)
+    shift = fit.rows[is_seen].mean()
+    freedom = len(values) - is_seen.sum() - table.shape[1] + 1
+    squares = np.sum((values - fit.at(cells.rows, cells.cols)) ** 2)
+    columns = fit.mean + shift + fit.columns
+    return _Additive(fit.rows - shift * is_seen, columns, squares / max(freedom, 1))
 
 
 @one_thread()
@@ -66,7 +88,7 @@ def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
 
     ``table`` is centred on the columns' ``levels``, and has a variance near 1.
     """
-    additive, counts = fit_additive(table), np.sum(~np.isnan(table), 0)
+    additive, counts = _additive(table), np.sum(~np.isnan(table), 0)
     row_counts = np.sum(~np.isnan(table), 1)
     is_seen = row_counts > 0
     shared = additive.rows[is_seen].var() - additive.noise * np.mean(
@@ -84,7 +106,7 @@ def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
 
 def _look_alike(table: np.ndarray) -> bool:
     """Each column against the levels of the rows that it is observed in."""
-    additive, is_observed = fit_additive(table), ~np.isnan(table)
+    additive, is_observed = _additive(table), ~np.isnan(table)
     counts, variances = is_observed.sum(0), np.nanvar(table, axis=0)
     levels = np.where(is_observed, additive.rows[:, None], np.nan)
     expected = np.nanvar(levels, axis=0) + additive.noise * (1 - 1 / counts)

@@ -1,17 +1,57 @@
-"""The simple estimates that a fit has to beat."""
+"""A fit's error on held-out cells, beside those of the simple estimates to beat."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxmc._methods.losses import Loss
+from jaxmc._methods.offsets import offsets_alone
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ColumnScaling
+
+
+class HeldOutErrors(NamedTuple):
+    """What a method estimated for cells that it had not seen. All is standardised."""
+
+    # The cells in parts, each after the entries that a baseline may know for it.
+    parts: list[tuple[Entries, Entries]]
+    estimates: np.ndarray  # of the parts' cells in turn, before any link of the loss
+    importance: np.ndarray  # of each of those, with a mean of 1
+    # If the method saw those cells' rows with further holes: such rows, and the cells.
+    # Baselines that read a cell's row get the same.
+    in_rows: tuple[Entries, Entries] | None = None
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.concatenate([wanted.values for _, wanted in self.parts])
+
+    def rmse(self, estimates: np.ndarray) -> float:
+        """Return the root mean square error of other estimates of the same cells."""
+        errors = estimates - self.values
+        largest = np.abs(errors).max() or 1.0  # lest the squares overflow
+        return float(largest * np.sqrt(np.mean(self.importance * (errors / largest) ** 2)))
+
+
+def score(
+    held_out: HeldOutErrors, loss: Loss, scaling: ColumnScaling, is_table: bool
+) -> tuple[float, dict[str, float]]:
+    """Return the fit's held-out RMSE, and each baseline's by its name."""
+    parts = [baseline_estimates(*part, scaling, is_table) for part in held_out.parts]
+    found = {name: np.concatenate([x[name] for x in parts]) for name in parts[0]}
+    if held_out.in_rows is not None and len(held_out.in_rows[0].values):
+        again = baseline_estimates(*held_out.in_rows, scaling, is_table)
+        found |= {name: x for name, x in again.items() if "column" not in name}
+    baselines = {name: held_out.rmse(x) for name, x in found.items()}
+    return held_out.rmse(loss.mean(held_out.estimates)), baselines
 
 
 def baseline_estimates(
     train: Entries, wanted: Entries, scaling: ColumnScaling, is_table: bool
 ) -> dict[str, np.ndarray]:
-    """Each baseline's estimate of the wanted cells. All values are standardised."""
+    """Return each baseline's estimate of the wanted cells, in standardised units."""
     estimates = {
+        "offsets alone": offsets_alone(train, wanted),
         "column means": _means(train.cols, train.values, wanted.cols),
         "row means": _means(train.rows, train.values, wanted.rows),
     }

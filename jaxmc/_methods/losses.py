@@ -59,10 +59,8 @@ class Loss(NamedTuple):
         return variance, x + (values - mean) / variance if self.has_link else values
 
     def is_at_a_limit(self, entries: Entries) -> bool:
-        """Whether all the values that have a weight equal one of the `limits`."""
-        weights = entries.weights
-        values = entries.values if weights is None else entries.values[weights > 0]
-        return any((values == limit).all() for limit in self.limits)
+        """Return whether all the values equal one of the `limits`."""
+        return any((entries.values == limit).all() for limit in self.limits)
 
     def check(self, entries: Entries) -> None:
         low, high = self.limits

@@ -1,0 +1,162 @@
+"""A model by the convex method, and new rows solved against its columns' factors.
+
+At the optimum, λ‖RXC‖* is ½λ(‖RA‖² + ‖CB‖²) with X = ABᵀ. So each row of A, with its
+offset, solves a ridge regression on B, around the mean that its features give it. A
+training row gets its own fit back.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxmc._host.threads import one_thread
+from jaxmc._host.warnings import warn
+from jaxmc._methods.axes import NO_BLOCK, make_axis
+from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
+from jaxmc._methods.convex.priors import RowPrior
+from jaxmc._methods.convex.regression import Regression
+from jaxmc._methods.pattern import pattern_features
+from jaxmc._tables.entries import Entries
+
+# Reweighting ends at a smaller move, in logits, log rates or Huber's δ. That loss gains
+# a digit in a few steps, and the others converge quadratically.
+_TOL, _MAX_STEPS = 1e-7, 500
+# A logit or a log rate moves at most this far in a step. More would reach large counts
+# sooner, but can overshoot without end.
+_MAX_MOVE = 1.5
+# Entries whose factors are gathered at once: memory, for fewer Python calls.
+_CHUNK = 2**15
+
+
+class RowPenalty(NamedTuple):
+    """A row with c entries has λR² = intercept + slope · c."""
+
+    intercept: float
+    slope: float
+    offset_variance: float  # 1 / γ; zero where there are no offsets
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Convex(Fitted):
+    penalty: RowPenalty
+    prior: RowPrior = RowPrior()
+
+    @one_thread()
+    def solve(self, new: NewRows, known: Rows) -> Rows:
+        prior, ids = self.prior, new.entries.row_ids
+        if new.features is not None and prior.table is None:
+            raise ValueError(NO_ROW_FEATURES)
+        self.loss.check(new.entries)
+        entries, counts, blocks = self.placed(new.entries)
+        standard = self.scaling.standardised(entries)
+
+        unknown = np.append(known.axis.factors[-1], known.axis.offsets[-1])
+        means = np.tile(unknown, (len(ids), 1))
+        is_described = np.full(len(ids), prior.order is not None and counts.any())
+        if prior.table is not None:
+            from_table = prior.table.of(ids, new.features)
+            is_described |= ~np.isnan(from_table[:, -1])
+            means += np.nan_to_num(from_table)
+        if prior.pattern is not None:
+            means += pattern_features(standard, 0) @ prior.pattern
+        solved = _reweighted(standard, self, means) if len(standard.values) else means
+        blocks = np.where(is_described & (blocks == NO_BLOCK), 0, blocks)
+        return Rows(make_axis(ids, np.vstack([solved, unknown]), counts, blocks))
+
+    def estimate(self, rows: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        means = self.on_data_scale(self.standardised(rows, i, j), j)
+        if not self.domain.is_soft.any():
+            return self.domain.clip(means, j)
+        spreads = self.calibration.spread((rows.axis.counts[i], self.cols.counts[j]))
+        return self.domain.bent(means, self.scaling.scale[j] * spreads, j)
+
+    def interval(
+        self, rows: Rows, i: np.ndarray, j: np.ndarray, middle: np.ndarray, level: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        width = self.half_width(rows, i, j, level, np.sqrt(self.loss.variance(middle)))
+        width = width * np.where(self.scaling.scale[j] > 0, self.scaling.scale[j], 1)
+        return middle - width, middle + width
+
+    @property
+    def orders_rows(self) -> bool:
+        return self.prior.order is not None
+
+    def with_ids(self, respelled: Callable[[Any], Any]) -> Self:
+        model = super().with_ids(respelled)
+        if (table := self.prior.table) is None:
+            return model
+        table = table._replace(ids=table.ids.map(respelled))
+        return dataclasses.replace(model, prior=self.prior._replace(table=table))
+
+
+class ConvexReplicate(NamedTuple):
+    """A refit under the weights of a Bayesian bootstrap, with the fit's calibration."""
+
+    model: Convex
+    rows: Rows
+
+    def draw(
+        self, new: NewRows, rows: Rows, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add the loss's noise if it is a likelihood, and else held-out errors."""
+        model, rows = self.model, self.model.solve(new, self.rows)
+        i, j = np.arange(len(rows.axis.ids))[:, None], np.arange(len(model.cols.counts))
+        means, no_levels = np.nan_to_num(model.estimate(rows, i, j)), model.levels(new)
+        if model.loss.name == "logistic":
+            return (rng.random(means.shape) < means).astype(float), no_levels
+        if model.loss.name == "poisson":
+            return rng.poisson(means).astype(float), no_levels
+        return model.with_held_out_errors(rows, i, j, means, rng), no_levels
+
+
+def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarray:
+    """Iteratively reweighted least squares, whose first step is exact for squares."""
+    loss, cols = model.loss, model.cols
+    design = np.column_stack([cols.factors, np.ones(len(cols.factors))])
+
+    def products(x: np.ndarray) -> np.ndarray:
+        parts = np.array_split(
+            np.stack(entries[:2]), len(entries.rows) // _CHUNK + 1, 1
+        )
+        return np.concatenate([np.vecdot(x[i], design[j]) for i, j in parts])
+
+    estimates = at_means = products(means) + cols.offsets[entries.cols]
+    given, x = 1 if entries.weights is None else entries.weights, means
+    unit = 1 if loss.has_link else loss.delta
+    for _ in range(_MAX_STEPS):
+        weights, targets = loss.linearised(estimates, entries.values)
+        working = entries._replace(values=targets - at_means, weights=given * weights)
+        step = means + _regressed(working, design, model) - x
+        if loss.name == "squared":
+            return x + step
+        moves, largest = products(step), np.zeros(len(x))
+        np.maximum.at(largest, entries.rows, np.abs(moves))
+        share = _MAX_MOVE / np.maximum(largest * loss.has_link, _MAX_MOVE)
+        x, estimates = (
+            x + share[:, None] * step,
+            estimates + share[entries.rows] * moves,
+        )
+        if largest.max() <= _TOL * unit:
+            return x
+    if largest.max() > _TOL**0.5 * unit:
+        warn("Some new rows did not settle under the loss. Check them for wild values.")
+    return x
+
+
+def _regressed(entries: Entries, design: np.ndarray, model: Convex) -> np.ndarray:
+    penalty, order, counts = model.penalty, model.prior.order, entries.counts()[0]
+    ridges = np.where(counts > 0, penalty.intercept + penalty.slope * counts, np.inf)
+    is_factor = np.arange(design.shape[1]) < design.shape[1] - 1
+    variances = np.where(is_factor, 1 / ridges[:, None], penalty.offset_variance)
+    regression = Regression(entries, design, np.sqrt(variances))
+    if order is None:
+        return regression.row_by_row()
+    from jaxmc._terms.blocks import cosine_amplitudes  # here, since it loads JAX
+
+    amplitudes = cosine_amplitudes(
+        len(counts), order.length, order.scale, order.smoothness
+    )
+    std = np.sqrt(np.where(is_factor, 1 / order.lam, penalty.offset_variance))
+    return regression.jointly(amplitudes[:, None] * std)

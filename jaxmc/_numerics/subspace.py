@@ -1,0 +1,20 @@
+"""The leading eigenpairs of a matrix that is known by its products, on the host."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from jaxmc._host.starts import start_generator
+
+
+def leading_eigenpairs(
+    product: Callable[[np.ndarray], np.ndarray], size: int, rank: int, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of a positive semidefinite matrix, ascending, by subspace iteration."""
+    image = start_generator().standard_normal((size, rank), np.float32)
+    for _ in range(steps + 1):
+        basis = scipy.linalg.qr(image, mode="economic")[0]
+        image = product(basis)
+    values, rotation = scipy.linalg.eigh(basis.T @ image)
+    return values, basis @ rotation
