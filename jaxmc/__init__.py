@@ -37,6 +37,7 @@ if typing.TYPE_CHECKING:
         sigma_update,
     )
     from jaxmc._solvers.solution import Solution, Status
+    from jaxmc._tables.columns import Column
     from jaxmc._terms.features import Features
     from jaxmc._terms.prox import svt, weighted_prox
     from jaxmc._tuning.history import History
@@ -50,6 +51,7 @@ if typing.TYPE_CHECKING:
     from jaxmc.theory import hoeffding_samples
 
 __all__ = [
+    "Column",
     "Components",
     "CrossValidation",
     "DerivativeStatus",
@@ -146,6 +148,7 @@ _NAMES = {
         "sigma_update",
     ),
     "_solvers.solution": ("Solution", "Status"),
+    "_tables.columns": ("Column",),
     "_terms.features": ("Features",),
     "_terms.prox": ("svt", "weighted_prox"),
     "_tuning.history": ("History",),

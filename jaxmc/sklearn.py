@@ -11,7 +11,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxmc._methods.options import FitOptions
-from jaxmc._model.fitting import fit_table, read_table
+from jaxmc._model.fitting import fit_table
+from jaxmc._tables.table import read_table
 
 __all__ = ["LowRankImputer"]
 
@@ -31,7 +32,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     ``random_state`` draws the held-out cells. ``missing_values``, ``add_indicator``,
     ``keep_empty_features`` and ``copy`` mean what they do in scikit-learn's imputers.
-    But a column without values is kept by default, and filled from the others' means.
+    Every column counts as a number, unless it is named as a category.
 
     With ``sample_posterior``, `fit` draws the model's parameters from their
     uncertainty, and each `transform` draws the holes from that model. For multiple
@@ -60,17 +61,18 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bounds: Any = "auto",
         folds: int | None = None,
         max_rank: int | None = None,
-        tol: float = 1e-4,
+        tol: float | None = None,
         random_state: Any = 0,
         method: str = "auto",
         loss: str = "squared",
         ordered: str | None = None,
         discrete: bool = False,
         categories: Any = True,
+        columns: Any = None,
         sample_posterior: bool = False,
         missing_values: Any = np.nan,
         add_indicator: bool = False,
-        keep_empty_features: bool = True,
+        keep_empty_features: bool = False,
         copy: bool = True,
     ) -> None:
         self.lam = lam
@@ -87,6 +89,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.ordered = ordered
         self.discrete = discrete
         self.categories = categories
+        self.columns = columns
         self.sample_posterior = sample_posterior
         self.missing_values = missing_values
         self.add_indicator = add_indicator
@@ -96,7 +99,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         array = self._marked(self._checked(X, reset=True, ensure_min_samples=2))
         is_empty = np.isnan(array).all(axis=0)
-        self._kept = ~is_empty | is_empty.all() | bool(self.keep_empty_features)
+        self._fitted = ~is_empty | is_empty.all()
+        self._kept = self._fitted | bool(self.keep_empty_features)
         self.indicator_ = None
         if self.add_indicator:
             indicator = MissingIndicator(error_on_new=False)
@@ -106,9 +110,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         settings = FitOptions(seed=int(seed), **options)
-        self.model_, replicates = fit_table(
-            read_table(self._frame(array), settings), settings
-        )
+        table = read_table(self._frame(array), settings.hints._replace(is_bare=True))
+        self.model_, replicates = fit_table(table, settings)
         self._rng = np.random.default_rng(settings.seed % 2**32).spawn(1)[0]
         self._replicate = replicates(self._rng) if self.sample_posterior else None
         return self
@@ -117,11 +120,15 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         given = self._checked(X, reset=False)
         frame = self._frame(array := self._marked(given))
+        solved = self.model_._solved(frame, None, is_bare=True)
         if self._replicate is None:
-            filled = self.model_.transform(frame)
+            filled = solved.filled(0)
         else:
-            filled = self._replicate.draw(self.model_._new_rows(frame), self._rng)
-        result = filled.to_numpy(array.dtype, copy=True)
+            filled = solved.drawn(self._replicate, self._rng)
+        # A column that was empty in the fit has 0 in its holes, if it is kept.
+        result = np.where(np.isnan(array), 0, array)
+        result[:, self._fitted] = filled.to_numpy(array.dtype)
+        result = result if self._kept.all() else result[:, self._kept]
         holes = [] if self.indicator_ is None else [self.indicator_.transform(array)]
         if not self.copy and given.flags.writeable and self._kept.all():
             given[...] = result
@@ -139,8 +146,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _frame(self, array: np.ndarray) -> pd.DataFrame:
         frame = pd.DataFrame(array, columns=getattr(self, "feature_names_in_", None))
-        frame.attrs["totals"] = False  # every row is a sample
-        return frame if self._kept.all() else frame.iloc[:, self._kept]
+        return frame if self._fitted.all() else frame.iloc[:, self._fitted]
 
     def _marked(self, array: np.ndarray) -> np.ndarray:
         """With NaN in the holes."""

@@ -22,15 +22,19 @@ from jaxmc._files.streams import say
 from jaxmc._files.wide import Roles, Wide, read_wide
 from jaxmc._files.writing import check_format, check_outputs, write_all
 from jaxmc._host.warnings import warn, warnings_once
-from jaxmc._methods.axes import text_id
-from jaxmc._methods.gaussian.drawing import check_draws, draw_tables
 from jaxmc._methods.options import FitOptions
-from jaxmc._model.fitting import fit, fit_entries, fit_table, read_table
+from jaxmc._model.fitting import check_draws, draw_tables, fit, fit_entries, fit_table
 from jaxmc._model.model import Model, load
 from jaxmc._tables.extremes import warn_of_extremes
-from jaxmc._tables.dtypes import warn_of_holes
+from jaxmc._tables.ids import text_id
 from jaxmc._tables.scaling import wants_scaling
-from jaxmc._tables.table import require_dense, statuses_like
+from jaxmc._tables.table import (
+    Hints,
+    read_table,
+    require_dense,
+    statuses_like,
+    warn_of_holes,
+)
 
 # The model, unless none was needed, and what to write where.
 Outcome = tuple[Model | None, dict[Path | None, Sheet]]
@@ -59,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
 def _entries_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
     dialect = _dialect(args)._replace(header=args.header)
     ordered = FitOptions(ordered=args.ordered).ordered_axis
-    ordered = 0 if saved and saved._state.prior.order else ordered
+    ordered = 0 if saved and saved._state.fitted.orders_rows else ordered
     entries: Any = [], [], []
     if args.file:
         entries = read_entries(
@@ -137,7 +141,7 @@ def _read_table(
     roles = Roles(args.labels, [] if has_features else listed)
     if saved:
         # An array's columns count from 0, and those of a file from 1.
-        named = saved._state.categories.named
+        named = saved._state.fitted.categories.named
         roles = Roles(
             args.labels,
             [str(x + 1 if isinstance(x, int) else x) for x in named],
@@ -172,11 +176,11 @@ def _has_nothing_to_fill(args: argparse.Namespace, wide: Wide, categories: Any) 
 
 def _as_it_is(args: argparse.Namespace, wide: Wide) -> list[pd.DataFrame]:
     """The results for a table without holes."""
-    table = read_table(wide.table, FitOptions())
+    table = read_table(wide.table, Hints())
     # This names a value that seems to mark the missing cells.
     warn_of_extremes(table.entries, wants_scaling(table.entries), "huber")
-    warn_of_holes(table.frame.iloc[:, table.other_positions])
-    status = statuses_like(table, np.empty(table.entries.shape, object), table.frame)
+    warn_of_holes(table, {})
+    status = statuses_like(table, np.empty(table.entries.shape, object), {})
     names = ["", *_extras(args), *[""] * (args.draws or 0)]
     return [status if name == "status" else wide.table for name in names]
 
@@ -186,10 +190,12 @@ def _fit_and_draw(
 ) -> tuple[Model, list]:
     if args.draws is None:
         return fit(frame, **given), []
-    table = read_table(frame, options := FitOptions(**given))
+    table = read_table(frame, (options := FitOptions(**given)).hints)
     check_draws(args.draws, table.entries.shape)
     model, replicates = fit_table(table, options)
-    return model, draw_tables(table, replicates, args.draws, options, args.min_count)
+    return model, draw_tables(
+        table, model, replicates, args.draws, options, args.min_count
+    )
 
 
 def _table_sheets(args: argparse.Namespace, wide: Wide, results: list) -> dict:

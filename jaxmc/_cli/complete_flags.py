@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmc._cli import complete
 from jaxmc._files.entries import PROPENSITY
-from jaxmc._methods.options import FitOptions
+from jaxmc._methods.options import DEFAULT_TOL
 
 
 def add_to(commands: Any) -> None:
@@ -113,7 +113,7 @@ def add_to(commands: Any) -> None:
         "each column that has its own; by default ratings stay within their range",
     )
     add("--max-rank", type=int, help="the most that the rank may grow to")
-    add("--tol", type=float, help=f"the duality gap (default: {FitOptions.tol:g})")
+    add("--tol", type=float, help=f"the duality gap (default: {DEFAULT_TOL:g})")
     add("--seed", type=int, help="draws the held-out entries, and --draws")
 
     add = parser.add_argument_group("side information").add_argument

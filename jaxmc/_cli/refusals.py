@@ -10,7 +10,11 @@ from jaxmc._methods.options import OPTION_NAMES
 from jaxmc._numerics.checks import static_count
 
 # The options that a flag of their name passes on.
-_OPTIONS = tuple(x for x in OPTION_NAMES if x not in ("progress", "categories"))
+_OPTIONS = tuple(
+    x
+    for x in OPTION_NAMES
+    if x not in ("progress", "categories", "columns", "missing_values")
+)
 # This catches a mistyped number before it writes that many files.
 _MAX_DRAWS = 1000
 

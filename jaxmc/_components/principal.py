@@ -1,6 +1,7 @@
 """The principal components that stand above the noise, by position and by id."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,54 @@ import pandas as pd
 
 from jaxmc._components.search import quick_limit, separate
 from jaxmc._host.threads import one_thread
-from jaxmc._model.report import LazySignal, Signal
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ColumnScaling
+
+
+class Signal(NamedTuple):
+    """The noise level and the principal components, in standardised units.
+
+    The arrays have a line for each row or column of the fit, NaN if it took no part.
+    """
+
+    noise: float
+    ids: pd.Index  # of the rows of the fit, which `Model.with_rows` leaves as they are
+    scores: np.ndarray
+    loadings: np.ndarray
+    means: np.ndarray
+    column_noise: np.ndarray  # each in the unit of its data
+    spread: float  # the root of the columns' summed variances
+    is_cut: bool  # whether the search ended early, so that the noise is only a bound
+    variances: np.ndarray | None = None  # of the scores, if those have been dropped
+
+    def without_rows(self) -> "Signal":
+        """Drop the rows' ids and scores, and keep the scores' variances."""
+        if self.variances is not None:
+            return self
+        variances = np.nanvar(self.scores, axis=0)
+        return self._replace(
+            ids=self.ids[:0], scores=self.scores[:0], variances=variances
+        )
+
+
+class LazySignal:
+    """A `Signal` or the reason why there is none, found when it is first wanted."""
+
+    def __init__(self, source: Signal | str | Callable[[bool], Signal | str]) -> None:
+        self._source = source
+
+    def get(self, is_quick: bool = False) -> Signal | str:
+        """Return the signal. A quick search may end early, and is then not kept."""
+        if not callable(source := self._source):
+            return source
+        found = source(is_quick)
+        if not is_quick or isinstance(found, str) or not found.is_cut:
+            self._source = found
+        return found
+
+    def __reduce__(self) -> tuple:
+        """Pickle the result, and not the data."""
+        return LazySignal, (self.get(),)
 
 
 class Components(NamedTuple):
@@ -47,7 +93,7 @@ class Components(NamedTuple):
 def lazy_signal(
     entries: Entries, scaling: ColumnScaling, scaled: bool, loss: str
 ) -> LazySignal:
-    """The entries' weights count as inverse variances.
+    """Prepare the search for the components. Weights count as inverse variances.
 
     Columns that are ``scaled`` have no unit in common, so each has its own noise level.
     """
@@ -61,8 +107,6 @@ def _signal(
     entries: Entries, scaling: ColumnScaling, scaled: bool, is_quick: bool
 ) -> Signal | str:
     used = scaling.standardised(entries)
-    if used.weights is not None:
-        used = used.subset(used.weights > 0)
     has_row, has_col = (counts > 0 for counts in used.counts())
     found = len(used.values) and separate(
         used._replace(
@@ -102,14 +146,19 @@ def _signal(
 
 
 def labelled(signal: Signal, columns: pd.Index, scaling: ColumnScaling) -> Components:
+    """Return a signal by id, with its means in the units of the data."""
     names = pd.RangeIndex(1, signal.scores.shape[1] + 1, name="component")
     scores = pd.DataFrame(signal.scores, signal.ids, names, copy=True)
     centre, scale = scaling.centre[:-1], scaling.scale[:-1]
+    variances, shares = scores.var(ddof=0), (scores / signal.spread).var(ddof=0)
+    if signal.variances is not None:
+        variances = pd.Series(signal.variances, names)
+        shares = variances / signal.spread**2
     return Components(
         scores,
         pd.DataFrame(signal.loadings, columns, names, copy=True),
-        scores.var(ddof=0),
-        (scores / signal.spread).var(ddof=0),
+        variances,
+        shares,
         pd.Series(centre + scale * signal.means, columns),
         pd.Series(scale, columns, copy=True),
         pd.Series(signal.column_noise, columns, copy=True),

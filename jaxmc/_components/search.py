@@ -18,8 +18,8 @@ from jaxmc._components.variational import (
     swept,
     without_factors,
 )
-from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._numerics.cells import Cells
+from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._tables.entries import Entries
 
 # Weaker components are dropped. A lower limit would keep more of them out of the noise

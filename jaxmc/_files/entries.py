@@ -15,7 +15,7 @@ from jaxmc._files.locating import locate_table
 from jaxmc._files.numbers import numbers
 from jaxmc._files.sheets import Head, Sheet, as_text, naming_sheets, read_sheet, reading
 from jaxmc._host.warnings import warn
-from jaxmc._methods.axes import text_id
+from jaxmc._tables.ids import text_id
 from jaxmc._tables.summaries import holds_sums, is_called_total
 
 PROPENSITY = "propensity"

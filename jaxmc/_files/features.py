@@ -21,8 +21,8 @@ from jaxmc._files.numbers import (
 )
 from jaxmc._files.sheets import Head, Sheet, as_text, lacks_corner, read_sheet
 from jaxmc._host.warnings import warn
-from jaxmc._methods.axes import text_id
 from jaxmc._tables.features import TAG_SEPARATOR
+from jaxmc._tables.ids import text_id
 
 _HEADER_ADVICE = "Give the file a header, with a word as the name of some column."
 

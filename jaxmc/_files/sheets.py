@@ -11,7 +11,7 @@ import pandas as pd
 from jaxmc._files import grids
 from jaxmc._files.grids import Dialect, format_of
 from jaxmc._host.warnings import warn
-from jaxmc._methods.axes import text_id
+from jaxmc._tables.ids import text_id
 
 # The first records that hold anything, as text, by their line.
 Head = dict[int, list[str]]

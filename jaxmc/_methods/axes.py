@@ -1,6 +1,5 @@
 """What a model knows of its rows, and of its columns."""
 
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,5 +80,3 @@ def find_blocks(entries: Entries) -> tuple[np.ndarray, np.ndarray]:
     ranks = np.argsort(np.argsort(-sizes, kind="stable"))
     blocks = np.where(sizes > 1, ranks, NO_BLOCK)[labels]
     return blocks[:n_rows], blocks[n_rows:]
-
-

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._methods.base import Fit
+from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._methods.gaussian.training import fit_gaussian
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern_test import pattern_helps
-from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.extremes import trusted
 from jaxmc._tables.scaling import are_on_one_scale, wants_scaling
@@ -42,7 +42,10 @@ def choose(table: Table, options: FitOptions) -> Choice:
     """Choose the method and the scaling. This is the whole rule."""
     entries = trusted(table.entries, options.loss == "huber")
     row_counts, column_counts = (x[x > 0] for x in entries.counts())
-    width, given = len(column_counts), [x for x in _CONVEX_OPTIONS if _is_given(x, options)]
+    width, given = (
+        len(column_counts),
+        [x for x in _CONVEX_OPTIONS if _is_given(x, options)],
+    )
     density = row_counts.mean() / width
 
     def chosen(method: str, reason: str) -> Choice:
@@ -110,7 +113,9 @@ def _check_gaussian(
         )
 
 
-def _is_scaled(table: Table, entries: Entries, method: str, options: FitOptions) -> bool:
+def _is_scaled(
+    table: Table, entries: Entries, method: str, options: FitOptions
+) -> bool:
     scale, has_link = options.scale, Loss(options.loss).has_link
     if scale not in (True, False, "auto"):
         raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
@@ -124,5 +129,9 @@ def _is_scaled(table: Table, entries: Entries, method: str, options: FitOptions)
     if not table.is_dense or has_link or options.ordered == "columns":
         return False
     # The Gaussian method estimates a column's spread with the model, so few values do.
-    differ = not are_on_one_scale(entries) if method == "gaussian" else wants_scaling(entries)
+    differ = (
+        not are_on_one_scale(entries)
+        if method == "gaussian"
+        else wants_scaling(entries)
+    )
     return differ and not shares_unit(entries, options.seed)

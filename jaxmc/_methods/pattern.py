@@ -1,12 +1,8 @@
 """The leading components of the sampling pattern, on the host."""
 
-from collections.abc import Callable
-
 import numpy as np
-import scipy.linalg
 from scipy.sparse import csr_array
 
-from jaxmc._host.starts import start_generator
 from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._tables.entries import Entries
 
@@ -40,5 +36,3 @@ def pattern_basis(entries: Entries, axis: int) -> np.ndarray | None:
         lambda thin: matrix.T @ (matrix @ thin), size, width, _POWER_STEPS
     )
     return vectors[:, -_COMPONENTS:].astype(float)
-
-

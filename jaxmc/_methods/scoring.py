@@ -30,7 +30,9 @@ class HeldOutErrors(NamedTuple):
         """Return the root mean square error of other estimates of the same cells."""
         errors = estimates - self.values
         largest = np.abs(errors).max() or 1.0  # lest the squares overflow
-        return float(largest * np.sqrt(np.mean(self.importance * (errors / largest) ** 2)))
+        return float(
+            largest * np.sqrt(np.mean(self.importance * (errors / largest) ** 2))
+        )
 
 
 def score(

@@ -1,1 +1,1 @@
-"""Fitting on the host: ids of any type in, a model and a report out."""
+"""The calls that users make, the model that they get, its report and its file."""

@@ -1,31 +1,44 @@
 """`fit`, `fit_entries`, `complete` and `impute`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from jaxmc._components.principal import lazy_signal
+from jaxmc._host import memory
+from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warnings_once
+from jaxmc._methods.base import Fit, Replicate
+from jaxmc._methods.choosing import Choice, choose, fit_by_method
 from jaxmc._methods.convex.priors import labelled_features
-from jaxmc._methods.gaussian.drawing import Replicates, check_draws, draw_tables
 from jaxmc._methods.options import FitOptions, shows_options
-from jaxmc._model.dispatch import fit_by_method, not_empty
-from jaxmc._model.filling import filled_table, solve_table
+from jaxmc._methods.scoring import score
 from jaxmc._model.model import Model
+from jaxmc._model.report import Report, pattern_summary
+from jaxmc._model.state import State
 from jaxmc._numerics.checks import static_count
-from jaxmc._tables.extremes import warn_if_all_equal
-from jaxmc._tables.entries import as_ids, number_entries
+from jaxmc._ranking.liking import fit_liking
+from jaxmc._tables.columns import CATEGORY
+from jaxmc._tables.entries import not_empty, number_entries
+from jaxmc._tables.extremes import trusted, warn_if_all_equal, warn_of_extremes
 from jaxmc._tables.features import as_feature_table, positions_in
+from jaxmc._tables.ids import as_ids
+from jaxmc._tables.ranges import as_bounds, is_auto
 from jaxmc._tables.table import (
     Table,
-    as_table,
     filled_like,
+    read_table,
     require_dense,
-    with_weights,
+    table_of_entries,
+    warn_of_holes,
 )
 from jaxmc._tables.times import in_order
+
+Replicates = Callable[[np.random.Generator], Replicate]
 
 _TABLE_DEFAULTS, _ENTRY_DEFAULTS = FitOptions(), FitOptions(scale=False)
 
@@ -46,13 +59,10 @@ def complete(table: Any, *, min_count: int = 0, **options: Any) -> Any:
     """
     settings = _TABLE_DEFAULTS.updated("complete", options)
     read = _read_to_fill(table, settings, min_count)
-    if _is_whole(read, settings):
-        return filled_like(read, np.empty(read.entries.shape))
-    model, _ = fit_table(read, settings)
+    if is_whole(read, settings, settings.discrete):
+        return _as_it_is(read)
     # Solved anew, the rows are exactly those of `Model.transform` and the command line.
-    state, columns = solve_table(model._state, read, None)
-    cells = np.arange(len(state.rows.ids))[:, None], columns
-    return filled_table(read, state, state.estimate(*cells, min_count), min_count)
+    return fit_table(read, settings)[0]._state.solved(read).filled(min_count)
 
 
 @warnings_once()
@@ -79,36 +89,56 @@ def impute(
     settings = _TABLE_DEFAULTS.updated("impute", options | {"seed": seed})
     read = _read_to_fill(table, settings, min_count)
     check_draws(draws, read.entries.shape)
-    if _is_whole(read, settings):
-        return [filled_like(read, np.empty(read.entries.shape)) for _ in range(draws)]
-    return draw_tables(read, fit_table(read, settings)[1], draws, settings, min_count)
+    if is_whole(read, settings, True):
+        return [_as_it_is(read) for _ in range(draws)]
+    return draw_tables(read, *fit_table(read, settings), draws, settings, min_count)
 
 
-def read_table(source: Any, options: FitOptions) -> Table:
-    if options.named_categories and scipy.sparse.issparse(source):
-        raise ValueError("categories needs a dense table, with NaN in its holes.")
-    table = as_table(source, options.named_categories)
-    if unknown := [x for x in options.named_categories if x not in table.text_columns]:
-        raise ValueError(f"categories names {unknown[0]!r}, which is no column.")
-    return table
+def check_draws(draws: int, shape: tuple[int, int]) -> None:
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise ValueError(f"draws must be a whole number from 1, but is {draws!r}.")
+    size = 8 * draws * shape[0] * shape[1]
+    memory.require(2 * size, f"Drawing {draws:,} tables", "Draw fewer at a time.")
+
+
+@warnings_once()
+def draw_tables(
+    table: Table,
+    model: Model,
+    replicates: Replicates,
+    draws: int,
+    options: FitOptions,
+    min_count: int,
+) -> list[Any]:
+    """Draw tables, each from its own random numbers, so that more begin alike."""
+    solved = model._state.solved(table)
+    generators = np.random.default_rng(options.seed % 2**32).spawn(draws)
+    with progress_bar(
+        options.progress, iterable=generators, desc="Drawing", leave=False
+    ) as bar:
+        return [solved.drawn(replicates(rng), rng, min_count) for rng in bar]
 
 
 def _read_to_fill(source: Any, options: FitOptions, min_count: int) -> Table:
     static_count("min_count", min_count, least=0)
     if scipy.sparse.issparse(source):
         require_dense(source.shape)
-    return read_table(source, options)
+    return read_table(source, options.hints)
 
 
-def _is_whole(table: Table, options: FitOptions) -> bool:
-    """Whether there is nothing to fill."""
-    others = table.frame.iloc[:, table.other_positions]
-    if not options.discrete:
-        others = others.loc[:, others.columns.isin(options.named_categories)]
+def is_whole(table: Table, options: FitOptions, fills_categories: bool) -> bool:
+    """Return whether there is nothing to fill."""
+    is_named = table.frame.columns.isin(options.named_categories)
+    categories = np.flatnonzero(table.roles == CATEGORY).tolist()
+    wanted = (table.column(k) for k in categories if fills_categories or is_named[k])
     rows, columns = table.entries.shape
-    return len(table.entries.values) == rows * columns and not others.isna().any(
-        axis=None
-    )
+    has_holes = any(column.isna().any() for column in wanted)
+    return len(table.entries.values) == rows * columns and not has_holes
+
+
+def _as_it_is(table: Table) -> Any:
+    warn_of_holes(table, {})
+    return filled_like(table, np.empty(table.entries.shape), {})
 
 
 @shows_options(_TABLE_DEFAULTS)
@@ -117,10 +147,10 @@ def fit(table: Any, **options: Any) -> Model:
     """Fit a model to a table. The ids are its labels.
 
     Args:
-        table: A DataFrame, or a NumPy, JAX or masked array, with NaN, NA or a mask
-            on the holes; or a scipy sparse matrix, whose stored cells, zeros
-            included, are the observed ones. Columns that are not numeric are passed
-            through, though categories may inform the numbers.
+        table: A data frame of pandas, polars or Arrow, or an array of NumPy, JAX or
+            xarray, with NaN, nulls or a mask on the holes; or a scipy sparse matrix,
+            whose stored cells, zeros included, are the observed ones. Columns that
+            are no numbers are passed through, though they may inform the numbers.
         {options}
 
     Example:
@@ -129,7 +159,7 @@ def fit(table: Any, **options: Any) -> Model:
         ('gaussian', 1)
     """
     settings = _TABLE_DEFAULTS.updated("fit", options)
-    return fit_table(read_table(table, settings), settings)[0]
+    return fit_table(read_table(table, settings.hints), settings)[0]
 
 
 @shows_options(_ENTRY_DEFAULTS)
@@ -154,14 +184,15 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
         [4.]
     """
     settings = _ENTRY_DEFAULTS.updated("fit_entries", options)
-    row_ids, weights = as_ids("row_ids", row_ids), settings.cell_weights
+    row_ids, hints = as_ids("row_ids", row_ids), settings.hints
     entries = number_entries(
         row_ids,
         col_ids,
         np.ones(len(row_ids)) if values is None else values,
         # A line without a value has its place in an order.
         keep_empty=settings.ordered is not None,
-        weights=None if isinstance(weights, str) else weights,
+        weights=hints.cell_weights,
+        missing_values=hints.missing_values,
     )
     if values is not None:
         warn_if_all_equal(entries.values)
@@ -173,11 +204,11 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
     settings = dataclasses.replace(settings, row_features=row, col_features=col)
     if settings.named_categories:
         raise ValueError("categories is for tables. For entries, see row_features.")
-    return fit_by_method(not_empty(entries), None, settings)[0]
+    return _fitted(table_of_entries(not_empty(entries), hints), settings)[0]
 
 
 def _with_listed(name: str, source: Any, ids: pd.Index) -> tuple[Any, pd.Index]:
-    """The checked features, and the ids followed by those that only they list."""
+    """Return the checked features, and the ids followed by those that only they list."""
     if source is None:
         return None, ids
     table = as_feature_table(name, source)
@@ -194,20 +225,71 @@ def _with_listed(name: str, source: Any, ids: pd.Index) -> tuple[Any, pd.Index]:
 
 
 def fit_table(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
-    if not isinstance(options.cell_weights, str | None):
-        table = with_weights(table, options.cell_weights)
-    entries, is_wide = (
-        not_empty(table.entries),
-        not scipy.sparse.issparse(table.source),
-    )
-    if not is_wide:
+    """Fit a table that was read under these options' hints."""
+    entries = not_empty(table.entries)
+    if not table.is_dense:
         warn_if_all_equal(entries.values)
-    for name, ids in (
-        ("row_features", entries.row_ids),
-        ("col_features", entries.col_ids),
-    ):
-        if (source := getattr(options, name)) is not None:
-            options = options.updated(
-                "fit", {name: labelled_features(name, source, ids)}
-            )
-    return fit_by_method(entries, table if is_wide else None, options)
+    sides = {"row_features": entries.row_ids, "col_features": entries.col_ids}
+    features = {
+        name: labelled_features(name, source, ids)
+        for name, ids in sides.items()
+        if (source := getattr(options, name)) is not None
+    }
+    return _fitted(table, options.updated("fit", features))
+
+
+def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
+    """Choose a method, fit by it, and report. Cells of weight zero take no part."""
+    entries, domain = table.entries, table.domain
+    assert domain is not None
+    choice = choose(table, options)
+    warn_of_extremes(entries, choice.scale, options.loss)
+    used = table._replace(
+        entries=trusted(entries, False),
+        domain=domain if options.discrete else domain._replace(grid=None),
+    )
+    chosen = {"method": choice.method, "scale": choice.scale}
+    fit = fit_by_method(used, options.updated("fit", chosen))
+    if (weights := fit.cell_weights) is not None and entries.weights is not None:
+        weights = np.zeros(len(entries.values))
+        weights[entries.weights > 0] = fit.cell_weights
+    state = State(
+        fit.fitted,
+        fit.rows,
+        entries.rows.astype(np.int64) * len(fit.fitted.cols.ids) + entries.cols,
+        fit_liking(fit.held_out.estimates, fit.held_out.values),
+        weights,
+        options.hints.missing_values,
+        table.is_dense,
+    )
+    return Model(_report(table, used, fit, choice, options), state), fit.replicate
+
+
+def _report(
+    table: Table, used: Table, fit: Fit, choice: Choice, options: FitOptions
+) -> Report:
+    fitted, rows = fit.fitted, fit.rows.axis
+    assert table.domain is not None
+    # A validation set can add ids. Estimated propensities say nothing of the noise.
+    entries = used.entries._replace(row_ids=rows.ids, col_ids=fitted.cols.ids)
+    if entries.weights is not None:
+        entries = entries._replace(weights=fit.cell_weights)
+    error, baselines = score(fit.held_out, fitted.loss, fitted.scaling, table.is_dense)
+    return Report(
+        shape=entries.shape,
+        count=len(entries.values),
+        columns=table.described(fitted.domain._replace(grid=table.domain.grid)),
+        text_columns=table.text_columns,
+        categories=fitted.categories.labels,
+        scaled=fit.is_scaled,
+        bounds=as_bounds(fitted.domain, fitted.cols.ids),
+        assumed=tuple(x for x in ("scale", "bounds") if is_auto(getattr(options, x))),
+        method=choice.method,
+        reason=choice.reason,
+        loss=fitted.loss.name,
+        held_out_rmse=error,
+        baselines=baselines,
+        **fit.figures,
+        **pattern_summary(rows, fitted.cols),
+        _signal=lazy_signal(entries, fitted.scaling, fit.is_scaled, fitted.loss.name),
+    )

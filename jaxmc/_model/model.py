@@ -8,27 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._components.principal import Components, labelled
-from jaxmc._methods.axes import joined, text_id
-from jaxmc._methods.gaussian.model import SolvedRows
+from jaxmc._components.principal import Components, LazySignal, labelled
+from jaxmc._methods.axes import FittedAxis, joined
+from jaxmc._methods.base import Rows
 from jaxmc._model import storage
-from jaxmc._model.filling import filled_table, solve_table, status_table
 from jaxmc._model.report import Report
-from jaxmc._model.state import State
-from jaxmc._ranking import top as ranking
-from jaxmc._tables.entries import as_ids
+from jaxmc._model.state import Solved, State
+from jaxmc._ranking import top
+from jaxmc._tables.columns import LABEL
 from jaxmc._tables.features import as_feature_table
-from jaxmc._tables.table import (
-    Table,
-    as_new_rows,
-    numbers_like,
-    require_dense,
-)
+from jaxmc._tables.ids import as_ids, text_id
+from jaxmc._tables.table import Hints, Table, read_new_rows, require_dense
 from jaxmc._tables.times import in_order
 
 
 class Factors(NamedTuple):
-    """A model's parts, by id. Before clipping, the estimate of cell (i, j) is
+    """A model's parts, by id. Away from its bounds, the estimate of cell (i, j) is
 
     ``rows.loc[i] @ columns.loc[j] + column_offsets[j] + scales[j] * row_offsets[i]``.
 
@@ -81,7 +76,7 @@ class Model:
 
     report: Report
     _state: State
-    _choice: ranking.LazyChoice = dataclasses.field(default_factory=ranking.LazyChoice)
+    _choice: top.LazyChoice = dataclasses.field(default_factory=top.LazyChoice)
 
     def __repr__(self) -> str:
         return f"jaxmc.Model\n{self.report}"
@@ -89,7 +84,8 @@ class Model:
     @property
     def factors(self) -> Factors:
         """The `Factors`, as pandas objects."""
-        rows, cols, scaling = self._state.rows, self._state.cols, self._state.scaling
+        fitted = self._state.fitted
+        rows, cols, scaling = self._state.rows.axis, fitted.cols, fitted.scaling
         return Factors(
             pd.DataFrame(rows.factors[:-1], rows.ids, copy=True),
             pd.DataFrame((cols.factors * scaling.scale[:, None])[:-1], cols.ids),
@@ -109,7 +105,7 @@ class Model:
                 f"The components need the noise level, which is undefined: {signal}. "
                 "Model.factors has the parts of the fit."
             )
-        return labelled(signal, self._state.cols.ids, self._state.scaling)
+        return labelled(signal, self._state.fitted.cols.ids, self._state.fitted.scaling)
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
         """The estimate for each pair, also where it was observed."""
@@ -134,8 +130,7 @@ class Model:
 
         Entries give a DataFrame, and a sparse matrix an array.
         """
-        table, state, cells = self._whole(new_rows, row_features)
-        return filled_table(table, state, state.estimate(*cells, min_count), min_count)
+        return self._solved(new_rows, row_features).filled(min_count)
 
     def transform_interval(
         self,
@@ -146,46 +141,30 @@ class Model:
         row_features: Any = None,
     ) -> tuple[Any, Any]:
         """`predict_interval` as two tables. Observed cells stay as they are."""
-        table, state, cells = self._whole(new_rows, row_features)
-        low, high = state.interval(*cells, level, min_count)
-        return numbers_like(table, low), numbers_like(table, high)
+        return self._solved(new_rows, row_features).intervals(level, min_count)
 
     def transform_status(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
     ) -> Any:
         """`predict_status` as a table."""
-        table, state, cells = self._whole(new_rows, row_features)
-        return status_table(table, state, state.status(*cells, min_count), min_count)
+        return self._solved(new_rows, row_features).statuses(min_count)
 
     def with_rows(self, new_rows: Any, *, row_features: Any = None) -> "Model":
         """A model with these rows too, in place of any namesakes, with no refit.
 
         New ids in a DataFrame of ``row_features`` are added even if they have no entry.
         """
-        old, width = self._state, len(self._state.cols.ids)
-        table = self._new_rows(new_rows)
+        old, table = self._state, self._new_rows(new_rows)
         if isinstance(row_features, pd.DataFrame | pd.Series):
-            listed, ids = (
-                as_feature_table("row_features", row_features).index,
-                table.entries.row_ids,
-            )
-            if len(others := listed[~listed.isin(ids) & ~listed.isin(old.rows.ids)]):
+            listed = as_feature_table("row_features", row_features).index
+            ids, known = table.entries.row_ids, old.rows.axis.ids
+            if len(others := listed[~listed.isin(ids) & ~listed.isin(known)]):
                 ids = as_ids("ids", ids.append(others) if len(ids) else others)
                 table = table._replace(entries=table.entries._replace(row_ids=ids))
-        new, _ = solve_table(self._state, table, row_features)
-        is_kept = ~old.rows.ids.isin(new.rows.ids)
-        i, j = np.divmod(old.observed, width)
-        renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
-        observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
-        rows = joined(old.rows, np.flatnonzero(is_kept), new.rows)
-        weights = old.cell_weights
-        if weights is not None:
-            weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
-        state = old._replace(rows=rows, observed=observed, cell_weights=weights)
-        if old.solved is not None and new.solved is not None:
-            spreads = np.vstack([old.solved.spreads[:-1][is_kept], new.solved.spreads])
-            state = state._replace(solved=SolvedRows(spreads))
-        return Model(self.report, state, self._choice.of(old))
+        new = old.solved(table, row_features).state
+        is_kept = ~old.rows.axis.ids.isin(new.rows.axis.ids)
+        state = _joined(old, is_kept, new)
+        return Model(self.report, state, self._choice.of(top.Ranked(*old[:4])))
 
     def top_k(
         self, row_ids: Any, k: int = 10, *, min_count: int = 1, by: str = "estimate"
@@ -202,44 +181,81 @@ class Model:
         """
         if by not in ("estimate", "choice"):
             raise ValueError(f'by must be "estimate" or "choice", but is {by!r}.')
-        choice = self._choice.of(self._state).fitted if by == "choice" else None
-        return ranking.top_k(self._state, row_ids, k, min_count, choice)
+        ranked = top.Ranked(*self._state[:4])
+        choice = self._choice.of(ranked).fitted if by == "choice" else None
+        return top.top_k(ranked, row_ids, k, min_count, choice)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one versioned file, atomically. `load` reads it."""
-        storage.write(Path(path), self.report, self._state)
+    def save(self, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
+        """Write one versioned file, atomically. `load` reads it.
+
+        Args:
+            path: The file.
+            rows: Whether to keep the rows' ids and factors, from which their values
+                can be worked out. Only ``predict`` and ``top_k`` need them. By default
+                a model of entries keeps them, and a model of a table does not.
+        """
+        report, state = self.report, self._state
+        if state.is_table if rows is None else not rows:
+            signal = report._signal.get()
+            signal = signal if isinstance(signal, str) else signal.without_rows()
+            report = dataclasses.replace(report, _signal=LazySignal(signal))
+            state = _without_rows(state)
+        storage.write(Path(path), report, state)
 
     def _with_text_ids(self) -> "Model":
-        """For ids that come from a file."""
-        rows, cols = (x._replace(ids=x.ids.map(text_id)) for x in self._state[:2])
-        prior = self._state.prior
-        if (table := prior.table) is not None:
-            prior = prior._replace(table=table._replace(ids=table.ids.map(text_id)))
-        return Model(
-            self.report, self._state._replace(rows=rows, cols=cols, prior=prior)
-        )
+        """Return the model with its ids spelled as those from a file are."""
+        fitted, rows = self._state[:2]
+        rows = rows._replace(axis=rows.axis._replace(ids=rows.axis.ids.map(text_id)))
+        state = self._state._replace(fitted=fitted.with_ids(text_id), rows=rows)
+        return Model(self.report, state)
 
     def _pairs(self, row_ids: Any, col_ids: Any) -> tuple[np.ndarray, np.ndarray]:
-        i = self._state.rows.positions("row", row_ids)
-        j = self._state.cols.positions("column", col_ids)
+        i = self._state.rows.axis.positions("row", row_ids)
+        j = self._state.fitted.cols.positions("column", col_ids)
         if len(i) != len(j) and 1 not in (len(i), len(j)):
             raise ValueError(f"There are {len(i)} row ids, but {len(j)} column ids.")
         i, j = np.broadcast_arrays(i, j)
         return i, j
 
-    def _new_rows(self, source: Any) -> Table:
-        table = as_new_rows(source, self._state.cols.ids, self.report.text_columns)
-        if table.source is None and self._state.prior.order is not None:
+    def _new_rows(self, source: Any, is_bare: bool = False) -> Table:
+        """Read rows whose columns have the roles that they had in the fit."""
+        fitted, report = self._state.fitted, self.report
+        roles = dict.fromkeys(report.text_columns, LABEL)
+        codes = self._state.missing_values
+        hints = Hints(roles, missing_values=codes, is_bare=is_bare)
+        table = read_new_rows(source, hints, fitted.cols.ids)
+        if table.source is None and fitted.orders_rows:
             return table._replace(entries=in_order(table.entries, 0))
         return table
 
-    def _whole(
-        self, new_rows: Any, row_features: Any
-    ) -> tuple[Table, State, tuple[Any, Any]]:
-        table = self._new_rows(new_rows)
+    def _solved(self, source: Any, row_features: Any, is_bare: bool = False) -> Solved:
+        table = self._new_rows(source, is_bare)
         require_dense(table.entries.shape)
-        state, j = solve_table(self._state, table, row_features)
-        return table, state, (np.arange(len(state.rows.ids))[:, None], j)
+        return self._state.solved(table, row_features)
+
+
+def _joined(old: State, is_kept: np.ndarray, new: State) -> State:
+    """Return a state with the kept rows of ``old``, and then all of ``new``."""
+    width = len(old.fitted.cols.ids)
+    i, j = np.divmod(old.observed, width)
+    renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
+    observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
+    if (weights := old.cell_weights) is not None:
+        weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
+    if (spreads := old.rows.spreads) is not None and new.rows.spreads is not None:
+        spreads = np.vstack([spreads[:-1][is_kept], new.rows.spreads])
+    axis = joined(old.rows.axis, np.flatnonzero(is_kept), new.rows.axis)
+    return old._replace(
+        rows=Rows(axis, spreads), observed=observed, cell_weights=weights
+    )
+
+
+def _without_rows(state: State) -> State:
+    """Keep only the line of an unknown row."""
+    (ids, *arrays), spreads = state.rows[:2]
+    axis = FittedAxis(ids[:0], *(x[-1:] for x in arrays))
+    rows = Rows(axis, None if spreads is None else spreads[-1:])
+    return state._replace(rows=rows, observed=state.observed[:0], cell_weights=None)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

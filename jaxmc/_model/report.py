@@ -2,61 +2,30 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from jaxmc._components.principal import LazySignal, Signal
+from jaxmc._methods.axes import FittedAxis
+from jaxmc._tables.columns import NUMBER, Column, described_range
+
 # A row or column with fewer observations is reported as thin. A higher count would
 # flag more of the unreliable estimates, and more of the sound ones.
-THIN_COUNT = 3
+_THIN_COUNT = 3
 # The ids that the summary lists of each kind, which keeps it to one line.
 _MAX_LISTED = 5
+# The descriptions of columns that it lists, each on a line.
+_MAX_KINDS = 12
 # A noise level above the held-out error by this factor is marked as too high. A lower
 # one would mark more that are so by chance.
 _MAX_NOISE_RATIO = 1.1
 
 
-class Signal(NamedTuple):
-    """The noise level and the principal components, in standardised units.
-
-    The arrays have a line for each row or column of the fit, NaN if it took no part.
-    """
-
-    noise: float
-    ids: Any  # of the rows of the fit, which `Model.with_rows` leaves as they are
-    scores: np.ndarray
-    loadings: np.ndarray
-    means: np.ndarray
-    column_noise: np.ndarray  # each in the unit of its data
-    spread: float  # the root of the columns' summed variances
-    is_cut: bool  # whether the search ended early, so that the noise is only a bound
-
-
-class LazySignal:
-    """A `Signal` or the reason why there is none, found when it is first wanted."""
-
-    def __init__(self, source: Signal | str | Callable[[bool], Signal | str]) -> None:
-        self._source = source
-
-    def get(self, is_quick: bool = False) -> Signal | str:
-        """A quick search may end early, and is then not kept."""
-        if not callable(source := self._source):
-            return source
-        found = source(is_quick)
-        if not is_quick or isinstance(found, str) or not found.is_cut:
-            self._source = found
-        return found
-
-    def __reduce__(self) -> tuple:
-        """A pickle holds the result, and not the data."""
-        return LazySignal, (self.get(),)
-
-
 _NOT_STORED = LazySignal("the model was saved without it, so fit it again")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Report:
     """The figures of a fit. ``print`` it for a summary.
 
@@ -65,9 +34,11 @@ class Report:
 
     Attributes:
         shape, count: The numbers of rows and numeric columns, and of observed cells.
-        lam, mix, offsets: The hyperparameters of the final fit. By the Gaussian method,
-            those of its "weighted" candidate; ``lam`` is NaN under a factor model.
-        rank: That of the low-rank part.
+        columns: For a table, the `Column` that each one was taken for, by its label.
+        method, reason: "gaussian", "weighted" or "pattern", and why it was chosen.
+        lam, mix, offsets: The hyperparameters of a convex fit; otherwise None.
+        rank: That of the low-rank part. By the Gaussian method it is None, unless the
+            table has a low rank exactly.
         sigma: σ̂, the root mean square residual on the observed cells. It is not
             the noise level: see ``noise``.
         gap, converged: The relative duality gap, and whether it is within ``tol``. The
@@ -76,11 +47,10 @@ class Report:
         held_out_rmse: The error on cells held out while tuning. The parameters were
             chosen on those cells, so it is slightly optimistic.
         baselines: The error there of each simple estimate, by name.
-        text_columns: Those that were passed through.
+        text_columns: Those that are no numbers, and were passed through.
         empty_rows, empty_columns: The ids without an observation.
         thin_rows, thin_columns: Those with holes, and one or two observations.
         blocks: The shapes of the parts that share no row or column, largest first.
-        method: "gaussian", "weighted" or "pattern": see `fit`.
         loss: The name of the loss.
         hyperparameters: The others that were tuned, by name: the scales of the
             features, such as ``row_pattern``; the length and smoothness of an order;
@@ -88,7 +58,8 @@ class Report:
         candidates: By the Gaussian method, the held-out error of each kind of model.
         shares: Their shares in the average that fills the table.
         categories: The columns of categories that informed it.
-        bounds: What the estimates are clipped to, in the form that `fit` takes.
+        skewed_columns: Those that it modelled by their logarithms.
+        bounds: What the estimates are kept within, in the form that `fit` takes.
         assumed: Those of "scale" and "bounds" that the data decided, and not the
             caller.
         noise: The standard deviation of what the components leave unexplained. If the
@@ -108,10 +79,10 @@ class Report:
     shape: tuple[int, int]
     count: int
     scaled: bool
-    lam: float
-    mix: float
-    offsets: tuple[float, float] | None
-    rank: int
+    lam: float | None = None
+    mix: float | None = None
+    offsets: tuple[float, float] | None = None
+    rank: int | None = None
     sigma: float
     gap: float
     converged: bool
@@ -131,6 +102,9 @@ class Report:
     categories: tuple = ()
     bounds: tuple | dict[Any, tuple] | None = None
     assumed: tuple[str, ...] = ()
+    columns: dict[Any, Column] = dataclasses.field(default_factory=dict)
+    reason: str = ""
+    skewed_columns: tuple = ()
     _signal: LazySignal = _NOT_STORED
 
     @property
@@ -151,7 +125,7 @@ class Report:
             vars(x)
             | {
                 "gap": repr(float(x.gap)),
-                "lam": repr(float(x.lam)),
+                "lam": repr(x.lam and float(x.lam)),
                 "_signal": repr(x.noise),
             }
             for x in (self, other)
@@ -164,7 +138,7 @@ class Report:
             "data": "{:,} entries in {:,} x {:,}".format(self.count, *self.shape)
             + (", columns scaled" if self.scaled else ""),
             **self._assumption_lines(),
-            **(self._gaussian_lines() if self.candidates else self._convex_lines()),
+            **self._method_lines(),
             "noise": self._noise_line(),
             "held-out RMSE": f"{self.held_out_rmse:.4g}{unit}",
         }
@@ -174,8 +148,8 @@ class Report:
             note = "  (better than the fit)" if error < self.held_out_rmse else ""
             lines["held-out RMSE"] += f"\n{'':<15}{error:.4g} by {name}{note}"
         for name in (
-            "text_columns",
-            "categories",
+            *(() if self.columns else ("text_columns", "categories")),
+            "skewed_columns",
             "empty_rows",
             "empty_columns",
             "thin_rows",
@@ -183,15 +157,13 @@ class Report:
         ):
             if ids := getattr(self, name):
                 lines[name.replace("_", " ")] = _abridged(ids)
-        if self.text_columns:
-            lines["text columns"] += "  (taken as labels, not as numbers)"
         if len(self.blocks) > 1:
             shapes = tuple("{:,} x {:,}".format(*shape) for shape in self.blocks)
             lines["disconnected"] = f"blocks of {_abridged(shapes)}"
         return "\n".join(f"{name:<15}{text}" for name, text in lines.items())
 
     def _level(self, signal: Signal) -> float:
-        """In the unit of the data. Constant and empty columns take no part."""
+        """Return the noise level in the data's unit, without any constant column."""
         levels = signal.column_noise[signal.column_noise > 0]
         return float(np.median(levels) if self.scaled and len(levels) else signal.noise)
 
@@ -200,13 +172,29 @@ class Report:
         if "scale" in self.assumed:
             units = "different units" if self.scaled else "one unit"
             lines["scaling"] = f"the columns are in {units}  (assumed: see scale)"
-        if isinstance(self.bounds, dict):
-            ranges = (f"{label} {_range(*x)}" for label, x in self.bounds.items())
+        if self.columns:
+            lines["columns"] = self._column_lines()
+        elif isinstance(self.bounds, dict):
+            ranges = (
+                f"{label} {described_range(*x)}" for label, x in self.bounds.items()
+            )
             lines["clipping"] = _abridged(tuple(ranges))
         elif self.bounds is not None:
             note = "  (assumed: see bounds)" * ("bounds" in self.assumed)
-            lines["clipping"] = _range(*self.bounds) + note
+            lines["clipping"] = described_range(*self.bounds) + note
         return lines
+
+    def _column_lines(self) -> str:
+        """List the columns by their description, those that are no numbers first."""
+        groups: dict[str, list] = {}
+        for label, x in sorted(self.columns.items(), key=lambda x: x[1].role == NUMBER):
+            groups.setdefault(str(x), []).append(label)
+        lines = [f"{name}: {_abridged(tuple(x))}" for name, x in groups.items()]
+        more = [f"and {len(lines) - _MAX_KINDS:,} more kinds"] * (
+            len(lines) > _MAX_KINDS
+        )
+        note = "(assumed: see columns)"
+        return f"\n{'':<15}".join([*lines[:_MAX_KINDS], *more, note])
 
     def _noise_line(self) -> str:
         if isinstance(signal := self._signal.get(is_quick=True), str):
@@ -233,37 +221,41 @@ class Report:
             )
         return line
 
-    def _gaussian_lines(self) -> dict[str, str]:
+    def _method_lines(self) -> dict[str, str]:
+        """Give a line to each figure that applies."""
         shares = ", ".join(f"{x:.0%} {k}" for k, x in self.shares.items() if x >= 0.005)
-        return {
-            "method": f"gaussian, averaging {shares}",
-            **{name: f"{x:.2g}" for name, x in self.hyperparameters.items()},
-            "rank": f"{self.rank}",
-            "sigma": f"{self.sigma:.4g}",
-            "gap": "none: the method is not convex"
-            + ("" if self.converged else " (NOT converged)"),
-        }
-
-    def _convex_lines(self) -> dict[str, str]:
+        tuned = ", ".join(f"{name} {x:.3g}" for name, x in self.hyperparameters.items())
         penalties = "penalties {:.3g} (rows), {:.3g} (columns)"
         verdict = "certified" if self.converged else "NOT converged"
-        tuned = ", ".join(f"{name} {x:.3g}" for name, x in self.hyperparameters.items())
-        return {
-            "method": self.method + f", {self.loss} loss" * (self.loss != "squared"),
-            "lambda": f"{self.lam:.4g}",
-            "mix": f"{self.mix:.2f}",
-            "offsets": penalties.format(*self.offsets) if self.offsets else "none",
-            **({"also tuned": tuned} if tuned else {}),
-            "rank": f"{self.rank}",
+        no_gap = "none: the method is not convex" + " (NOT converged)" * (
+            not self.converged
+        )
+        lines = {
+            "method": self.method
+            + f", {self.loss} loss" * (self.loss != "squared")
+            + f", averaging {shares}" * bool(shares),
+            "chosen since": self.reason,
+            "lambda": self.lam is not None and f"{self.lam:.4g}",
+            "mix": self.mix is not None and f"{self.mix:.2f}",
+            "offsets": self.offsets and penalties.format(*self.offsets),
+            "also tuned" if self.lam else "tuned": tuned,
+            "rank": self.rank is not None and f"{self.rank}",
             "sigma": f"{self.sigma:.4g}",
-            "gap": f"{self.gap:.1e} ({verdict})",
+            "gap": no_gap if math.isnan(self.gap) else f"{self.gap:.1e} ({verdict})",
         }
+        return {name: text for name, text in lines.items() if text}
 
 
-def _range(low: float | None, high: float | None) -> str:
-    if low is None:
-        return f"at most {high:g}"
-    return f"at least {low:g}" if high is None else f"from {low:g} to {high:g}"
+def pattern_summary(rows: FittedAxis, cols: FittedAxis) -> dict[str, Any]:
+    """Return the report's empty and thin rows and columns, and its connected blocks."""
+    found, sizes = {}, []
+    for name, axis, other in (("rows", rows, cols), ("columns", cols, rows)):
+        counts = axis.counts[:-1]
+        is_thin = (counts > 0) & (counts < min(_THIN_COUNT, len(other.ids)))
+        found[f"empty_{name}"] = tuple(axis.ids[counts == 0])
+        found[f"thin_{name}"] = tuple(axis.ids[is_thin])
+        sizes.append(np.bincount(axis.blocks[axis.counts > 0]).tolist())
+    return found | {"blocks": tuple(zip(*sizes, strict=True))}
 
 
 def _abridged(items: tuple) -> str:

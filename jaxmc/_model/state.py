@@ -1,131 +1,72 @@
-"""All that a model holds, and what follows from it for cells given by position.
+"""All that a model holds, and what follows from it for cells and for whole tables.
 
-``i`` and ``j`` are vectors of one length or, for a whole table, a column and a row.
+Cells are given by position, as in `_methods.base`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxmc._host.warnings import warn
-from jaxmc._methods.axes import NO_BLOCK, FittedAxis
-from jaxmc._methods.calibration import Calibration
-from jaxmc._methods.losses import Loss
-from jaxmc._methods.convex.priors import RowPrior
-from jaxmc._methods.gaussian.categories import Categories
-from jaxmc._methods.gaussian.model import SolvedRows, TableModel
-from jaxmc._numerics.checks import static_count
+from jaxmc._methods.base import Fitted, NewRows, Replicate, Rows
 from jaxmc._ranking.liking import Liking
-from jaxmc._tables.domains import Grid
-from jaxmc._tables.scaling import ColumnScaling
-
-# Pairs whose factors are gathered at once: memory, for fewer Python calls.
-_CHUNK = 2**15
-_STATUSES = np.array(["undetermined", "filled", "observed"], object)
-
-
-class RowPenalty(NamedTuple):
-    """A row with c entries has λR² = intercept + slope · c."""
-
-    intercept: float
-    slope: float
-    offset_variance: float  # 1 / γ; zero where there are no offsets
+from jaxmc._tables.codes import refuse_codes_outside
+from jaxmc._tables.table import (
+    STATUSES,
+    Table,
+    filled_like,
+    statuses_like,
+    warn_of_holes,
+)
 
 
 class State(NamedTuple):
-    rows: FittedAxis
-    cols: FittedAxis  # their offsets include the mean
-    scaling: ColumnScaling
-    penalty: RowPenalty
-    calibration: Calibration
+    fitted: Fitted
+    rows: Rows
     observed: np.ndarray  # the observed cells, as ascending `keys`
-    loss: Loss = Loss()
-    prior: RowPrior = RowPrior()
     liking: Liking | None = None  # files of version 1 have none
     cell_weights: np.ndarray | None = None  # of the observed cells
-    grid: Grid | None = None  # if the fills are to be discrete
-    # Of the Gaussian method:
-    table_model: TableModel | None = None
-    solved: SolvedRows | None = None
-
-    @property
-    def categories(self) -> Categories:
-        return Categories() if self.table_model is None else self.table_model.categories
+    missing_values: tuple[float, ...] = ()
+    is_table: bool = False  # whether the rows are those of a dense table
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return i.astype(np.int64) * len(self.cols.ids) + j
-
-    def standardised(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """The low-rank part plus the offsets."""
-        left, right = self.rows.factors, self.cols.factors
-        if i.ndim == 2:
-            product = left[i[:, 0]] @ right[j].T
-        else:
-            parts = np.array_split(np.stack([i, j]), len(i) // _CHUNK + 1, axis=1)
-            product = np.concatenate([np.vecdot(left[a], right[b]) for a, b in parts])
-        return product + (self.rows.offsets[i] + self.cols.offsets[j])
-
-    def unclipped(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self.on_data_scale(self.standardised(i, j), j)
-
-    def on_data_scale(self, standardised: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self.scaling.centre[j] + self.scaling.scale[j] * self.loss.mean(
-            standardised
-        )
+        return i.astype(np.int64) * len(self.fitted.cols.ids) + j
 
     def is_observed(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         keys = np.where((i >= 0) & (j >= 0), self.keys(i, j), -1)
         first = np.searchsorted(self.observed, keys)
         return np.searchsorted(self.observed, keys, "right") > first
 
-    def is_determined(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
-        least = static_count("min_count", min_count, least=0)
-        block = np.where(self.rows.counts[i] >= least, self.rows.blocks[i], NO_BLOCK)
-        is_linked = (block != NO_BLOCK) & (block == self.cols.blocks[j])
-        return is_linked & (self.cols.counts[j] >= least)
-
     def status(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
-        is_filled = self.is_determined(i, j, min_count)
-        return _STATUSES[np.where(self.is_observed(i, j), 2, is_filled)]
+        is_filled = self.fitted.is_determined(self.rows, i, j, min_count)
+        return STATUSES[np.where(self.is_observed(i, j), 2, is_filled)]
 
     def estimate(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
-        """Undetermined cells are NaN or, if ``min_count`` is 0, bring a warning."""
-        return self.checked(self.valid(self.continuous(i, j, min_count), j), i, j)
-
-    def checked(self, values: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """The values, after a warning of any negative fill that is not expected."""
-        floor = self.scaling.floor
-        if floor is None or not (is_low := values < floor[j]).any():
-            return values
-        i, j = (np.broadcast_to(x, values.shape)[is_low] for x in (i, j))
-        if (is_fill := ~self.is_observed(i, j) & (j >= 0)).any():
-            lows, j = values[is_low][is_fill], j[is_fill]
-            label = self.cols.ids[j[lows.argmin()] :][:1].tolist()[0]
-            more = len(np.unique(j)) - 1
-            warn(
-                f"Column {label!r} was never negative, but gets fills as low as "
-                f"{lows.min():.3g}{f' ({more:,} more get some too)' * (more > 0)}. "
-                f"bounds={{{label!r}: (0, None)}} or --bounds rules them out, and "
-                "bounds=None accepts them.",
-                kind="negative fills",
-            )
-        return values
-
-    def valid(self, values: np.ndarray, j: np.ndarray) -> np.ndarray:
-        values = self.scaling.clip(values, j)
-        return values if self.grid is None else self.grid.nearest(values, j)
+        """Return the cells' estimates, each a valid value of its column."""
+        return self.fitted.domain.valid(self.continuous(i, j, min_count), j)
 
     def continuous(self, i: np.ndarray, j: np.ndarray, min_count: int) -> np.ndarray:
-        estimates = self.scaling.clip(self.unclipped(i, j), j)
-        undetermined = ~self.is_determined(i, j, min_count)
+        """Return the estimates before any rounding.
+
+        Undetermined cells are NaN or, if ``min_count`` is 0, bring a warning.
+        """
+        estimates = self.fitted.estimate(self.rows, i, j)
+        undetermined = ~self.fitted.is_determined(self.rows, i, j, min_count)
         if min_count > 0:
             estimates[undetermined] = np.nan
+            return estimates
         # Unknown ids have had a warning of their own.
-        elif (cells := undetermined & (i >= 0) & (j >= 0)).any():
-            row, col = (
-                axis.ids[np.broadcast_to(at, cells.shape).flat[cells.argmax()]]
-                for axis, at in ((self.rows, i), (self.cols, j))
+        cells, is_empty = undetermined & (i >= 0) & (j >= 0), np.isnan(estimates)
+        if (cells & is_empty).any():
+            _, column = self._first(cells & is_empty, i, j)
+            more = len(np.unique(np.broadcast_to(j, cells.shape)[cells & is_empty])) - 1
+            warn(
+                f"Column {column!r}{f' and {more:,} more' * (more > 0)}: there is no "
+                "value, and no other column has its unit, so it stays empty. If all "
+                "columns share a unit, pass scale=False (--no-scale)."
             )
+        if (cells := cells & ~is_empty).any():
+            row, col = self._first(cells, i, j)
             warn(
                 f"{cells.sum():,} cells, such as ({row}, {col}), are undetermined: "
                 "their row or column is empty, or the two lie in disconnected blocks. "
@@ -137,22 +78,121 @@ class State(NamedTuple):
     def interval(
         self, i: np.ndarray, j: np.ndarray, level: float, min_count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        counts, scale = (
-            (self.rows.counts[i], self.cols.counts[j]),
-            self.scaling.scale[j],
-        )
-        is_undetermined = ~self.is_determined(i, j, 0)
-        middle = self.continuous(i, j, min_count)
-        spread = np.sqrt(self.loss.variance(middle))
-        if self.solved is not None:
-            spread = self.solved.spreads[i, j]
-        width = self.calibration.half_width(level, counts, is_undetermined, spread)
+        fitted, middle = self.fitted, self.continuous(i, j, min_count)
+        low, high = fitted.interval(self.rows, i, j, middle, level)
         # A column without spread is its own calibration set, if it is long enough.
-        constant = np.where(counts[1] >= level * (counts[1] + 1), 0, np.inf)
-        width = np.where(scale > 0, width * np.where(scale > 0, scale, 1), constant)
-        low, high = (self.scaling.clip(middle + x, j) for x in (-width, width))
-        return (
-            (low, high)
-            if self.grid is None
-            else self.grid.interval(low, middle, high, j)
+        counts, is_constant = fitted.cols.counts[j], fitted.scaling.scale[j] == 0
+        width = np.where(counts >= level * (counts + 1), 0, np.inf)
+        low = np.where(is_constant, middle - width, low)
+        high = np.where(is_constant, middle + width, high)
+        return fitted.domain.valid_interval(low, middle, high, j)
+
+    def solved(self, table: Table, row_features: Any = None) -> "Solved":
+        """Return a table's rows as this model makes them out."""
+        fitted, j = self.fitted, _column_positions(table, self.fitted)
+        entries = table.entries._replace(cols=j[table.entries.cols], weights=None)
+        entries = entries._replace(col_ids=fitted.cols.ids).subset(entries.cols >= 0)
+        keys = self.keys(entries.rows, entries.cols)
+        # The table of the fit keeps its cell weights. Other rows have weights of 1.
+        is_own = entries.row_ids.equals(self.rows.axis.ids)
+        if (
+            self.cell_weights is not None
+            and is_own
+            and np.array_equal(keys, self.observed)
+        ):
+            entries = entries._replace(weights=self.cell_weights)
+            entries = entries.subset(self.cell_weights > 0)
+        refuse_codes_outside(entries, fitted.domain)
+        if (fitted.scaling.scale != 1).any():
+            entries = fitted.scaling.in_reach(entries)
+        new = NewRows(table, entries, row_features)
+        rows = fitted.solve(new, self.rows)
+        state = self._replace(rows=rows, observed=np.sort(keys), cell_weights=None)
+        return Solved(state, new, j)
+
+    def _first(self, cells: np.ndarray, i: np.ndarray, j: np.ndarray) -> list[Any]:
+        """Return the row's and the column's id of the first of these cells."""
+        return [
+            axis.ids[[np.broadcast_to(at, cells.shape).flat[cells.argmax()]]].tolist()[
+                0
+            ]
+            for axis, at in ((self.rows.axis, i), (self.fitted.cols, j))
+        ]
+
+
+class Solved(NamedTuple):
+    """A table against a model. Its results come in the container that came in."""
+
+    state: State  # with the table's rows for its own
+    new: NewRows
+    columns: np.ndarray  # the position in the model of each of the table's numbers
+
+    @property
+    def cells(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self.state.rows.axis.ids))[:, None], self.columns
+
+    def filled(self, min_count: int) -> Any:
+        estimates = self.state.estimate(*self.cells, min_count)
+        return self._with_all(estimates, self._levels(min_count))
+
+    def intervals(self, level: float, min_count: int) -> tuple[Any, Any]:
+        low, high = self.state.interval(*self.cells, level, min_count)
+        return filled_like(self.new.table, low, {}), filled_like(
+            self.new.table, high, {}
         )
+
+    def statuses(self, min_count: int) -> Any:
+        statuses = self.state.status(*self.cells, min_count)
+        return statuses_like(self.new.table, statuses, self._levels(min_count))
+
+    def drawn(
+        self, replicate: Replicate, rng: np.random.Generator, min_count: int = 0
+    ) -> Any:
+        """Return the table with a random draw in each hole, its categories' too."""
+        is_empty = np.isnan(self.state.continuous(*self.cells, min_count))
+        values, codes = replicate.draw(self.new, self.state.rows, rng)
+        values = np.where(is_empty, np.nan, values[:, self.columns])
+        values = self.state.fitted.domain.valid(values, self.columns)
+        return self._with_all(values, self._levels(min_count, codes))
+
+    def _levels(
+        self, min_count: int, codes: np.ndarray | None = None
+    ) -> dict[int, Any]:
+        """Return the categories to fill, with these codes or else the likeliest."""
+        fitted, table = self.state.fitted, self.new.table
+        fills_all = codes is not None or fitted.domain.grid is not None
+        if not (wanted := fitted.categories.wanted(table, fills_all)):
+            return {}
+        codes = fitted.levels(self.new) if codes is None else codes
+        codes = np.where(self.state.rows.axis.counts[:-1, None] >= min_count, codes, -1)
+        return fitted.categories.filled(table, wanted, codes)
+
+    def _with_all(self, numbers: np.ndarray, levels: dict[int, Any]) -> Any:
+        warn_of_holes(self.new.table, levels)
+        is_discrete = self.state.fitted.domain.grid is not None
+        return filled_like(self.new.table, numbers, levels, is_discrete)
+
+
+def _column_positions(table: Table, fitted: Fitted) -> np.ndarray:
+    """Match a table's numbers with the model's: by label, or else by position."""
+    ids, known = table.entries.col_ids, fitted.cols.ids
+    if lost := [x for x in table.text_columns if x in known]:
+        raise ValueError(
+            f"Column {lost[0]!r} was numeric in the fit, but is not now. Convert it "
+            "with pandas.to_numeric."
+        )
+    if table.has_labels:
+        if ids.equals(known):
+            return np.arange(len(ids))
+        if not ids.isin(known).any():
+            raise ValueError(
+                f"None of the columns, such as {ids[0]!r}, is among the model's, such "
+                f"as {known[0]!r}. Rename them, or pass an array."
+            )
+        return fitted.cols.positions("column", ids)
+    if len(ids) != len(known):
+        raise ValueError(
+            f"The new rows have {len(ids)} columns, but the model has {len(known)}. "
+            "If it was fitted to a DataFrame with other columns too, pass one."
+        )
+    return np.arange(len(ids))

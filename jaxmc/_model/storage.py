@@ -1,83 +1,93 @@
 """A model's file: a NumPy archive with a JSON header, and no pickle."""
 
+import dataclasses
 import datetime
 import decimal
-import functools
 import json
 import textwrap
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
+from jaxmc._components.principal import LazySignal, Signal
 from jaxmc._host.atomic import replacing
 from jaxmc._methods.axes import FittedAxis
+from jaxmc._methods.base import Rows
 from jaxmc._methods.calibration import Calibration
-from jaxmc._methods.losses import Loss
+from jaxmc._methods.convex.model import Convex, RowPenalty
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
-from jaxmc._methods.gaussian.categories import Categories
 from jaxmc._methods.gaussian.ensemble import Ensemble
 from jaxmc._methods.gaussian.leverage import Leverage
-from jaxmc._methods.gaussian.model import SolvedRows, TableModel, WorkingUnits
-from jaxmc._model.report import LazySignal, Report, Signal
-from jaxmc._model.state import RowPenalty, State
+from jaxmc._methods.gaussian.model import Gaussian
+from jaxmc._methods.gaussian.predictors import Predictors
+from jaxmc._methods.gaussian.relations import Relations
+from jaxmc._methods.gaussian.units import Warps, WorkingUnits
+from jaxmc._methods.losses import Loss
+from jaxmc._model.report import Report
+from jaxmc._model.state import State
 from jaxmc._ranking.liking import Liking
-from jaxmc._tables.domains import Grid
-from jaxmc._tables.entries import as_ids
+from jaxmc._tables.categories import Categories
+from jaxmc._tables.columns import Column
+from jaxmc._tables.domains import Domain, Grid
 from jaxmc._tables.features import Encoding
-from jaxmc._tables.scaling import ColumnScaling, as_bounds
+from jaxmc._tables.ids import as_ids
+from jaxmc._tables.ranges import as_bounds
+from jaxmc._tables.scaling import ColumnScaling
 
-FORMAT, VERSION = "jaxmc-model", 3
+FORMAT, VERSION = "jaxmc-model", 4
 # The characters of a library's message that an error quotes, to keep it to a line.
 _MAX_CAUSE = 100
 
-# Each part of a `State`: its type, and the prefix of its keys in the file.
+# A model is a tree of parts. This gives each part's field, its type, and the prefix of
+# its own fields' keys. The format fixes the keys.
 _PARTS: dict[str, tuple[Any, str]] = {
-    "rows": (FittedAxis, "rows"),
-    "cols": (FittedAxis, "cols"),
-    "scaling": (ColumnScaling, "units"),
-    "penalty": (RowPenalty, "penalty"),
-    "calibration": (Calibration, "calibration"),
-    "loss": (Loss, "loss"),
-    "liking": (Liking, "liking"),
-    "grid": (Grid, "grid"),
+    "rows": (Rows, ""),
+    "axis": (FittedAxis, "rows."),
+    "cols": (FittedAxis, "cols."),
+    "scaling": (ColumnScaling, "units."),
+    "domain": (Domain, "units."),
+    "grid": (Grid, "grid."),
+    "calibration": (Calibration, "calibration."),
+    "loss": (Loss, "loss."),
+    "categories": (Categories, "categories."),
+    "liking": (Liking, "liking."),
+    "penalty": (RowPenalty, "penalty."),
+    "prior": (RowPrior, ""),
+    "table": (TablePrior, "features."),
+    "order": (OrderPrior, "order."),
+    "units": (WorkingUnits, "working."),
+    "warps": (Warps, "warps."),
+    "ensemble": (Ensemble, "ensemble."),
+    "leverage": (Leverage, "leverage."),
+    "relations": (Relations, "relations."),
+    "predictors": (Predictors, "predictors."),
 }
-_TABLE_PARTS: dict[str, tuple[Any, str]] = {
-    "units": (WorkingUnits, "working"),
-    "ensemble": (Ensemble, "ensemble"),
-    "leverage": (Leverage, "leverage"),
-    "categories": (Categories, "categories"),
+_METHODS = {"weighted": Convex, "pattern": Convex, "gaussian": Gaussian}
+# These fields are stored under other names than their own, or not at all.
+_STORED_AS = {
+    "observed": "seen",
+    "penalty.intercept": "penalty.flat",
+    "penalty.offset_variance": "penalty.offset",
+    "calibration.coefficients": "calibration.thinness",
+    "calibration.null_errors": "calibration.blind",
+    "digest": "",
 }
-_SIGNAL_PARTS: dict[str, tuple[Any, str]] = {"signal": (Signal, "signal")}
-_PRIORS: dict[str, tuple[Any, str]] = {
-    "table": (TablePrior, "features"),
-    "order": (OrderPrior, "order"),
-}
-# Fields that the header holds: to plain values, and back.
-_IN_HEADER: dict[str, tuple[Any, Any]] = {
+_NO_SIGNAL_KEY = "signal.undefined"
+# Fields that JSON cannot hold as they are: to plain values, and back.
+_CONVERTED: dict[str, tuple[Any, Any]] = {
     "ids": (
         lambda ids: [_encode(x) for x in ids],
         lambda ids: as_ids("ids", [_decode(x) for x in ids]),
     ),
-    "name": (str, str),
-    **dict.fromkeys(Categories._fields, (lambda x: _encode(x), lambda x: _decode(x))),
     "encoding": (
         lambda x: _encode(x.to_plain()),
         lambda x: Encoding.from_plain(_decode(x)),
     ),
 }
-# The format fixes the keys. These fields are stored under other names than their own.
-_STORED_AS = {
-    "penalty.intercept": "penalty.flat",
-    "penalty.offset_variance": "penalty.offset",
-    "calibration.coefficients": "calibration.thinness",
-    "calibration.null_errors": "calibration.blind",
-}
-_OBSERVED_KEY, _WEIGHTS_KEY, _PATTERN_KEY = "seen", "cell_weights", "pattern"
-_SPREADS_KEY, _RATIOS_KEY = "spreads", "error_ratios"
-_NO_SIGNAL_KEY = "signal.undefined"
 
 # What JSON lacks, by tag: the type, its parts, and the way back from them.
 _TAGGED: dict[str, tuple[Any, Any, Any]] = {
@@ -98,36 +108,39 @@ _TAGGED: dict[str, tuple[Any, Any, Any]] = {
 def write(path: Path, report: Report, state: State) -> None:
     figures = {k: x for k, x in vars(report).items() if not k.startswith("_")}
     header = {"format": FORMAT, "version": VERSION, "report": _encode(figures)}
-    arrays: dict[str, Any] = {
-        _OBSERVED_KEY: state.observed,
-        _WEIGHTS_KEY: state.cell_weights,
-        _PATTERN_KEY: state.prior.pattern,
-    }
-    found = _parts_of(state, _PARTS) + _parts_of(state.prior, _PRIORS)
-    if state.table_model is not None and state.solved is not None:
-        found += _parts_of(state.table_model, _TABLE_PARTS)
-        arrays[_SPREADS_KEY] = state.solved.spreads
-        arrays[_RATIOS_KEY] = state.table_model.error_ratios
+    arrays: dict[str, Any] = {}
+    leaves = [*_leaves(state, "")]
     if isinstance(signal := report._signal.get(), str):
         header[_NO_SIGNAL_KEY] = signal
     else:
-        found.append((signal, _SIGNAL_PARTS["signal"][1]))
-    for part, prefix in found:
-        for name, value in part._asdict().items():
-            if name in _IN_HEADER:
-                header[_key(prefix, name)] = _IN_HEADER[name][0](value)
-            else:
-                arrays[_key(prefix, name)] = value
-    arrays = {key: x for key, x in arrays.items() if x is not None}
+        leaves += _leaves(signal, "signal.")
+    for key, name, value in leaves:
+        if name in _CONVERTED:
+            header[key] = _CONVERTED[name][0](value)
+        elif isinstance(value, str | tuple):
+            header[key] = _encode(value)
+        else:
+            arrays[key] = value
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
 
 
-def _parts_of(owner: Any, parts: dict[str, tuple[Any, str]]) -> list[tuple[Any, str]]:
-    """Those that it has, each with its prefix."""
-    found = ((getattr(owner, name), prefix) for name, (_, prefix) in parts.items())
-    return [x for x in found if x[0] is not None]
+def _fields(kind: Any) -> list[str]:
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return list(kind._fields)
+
+
+def _leaves(part: object, prefix: str) -> Iterator[tuple[str, str, Any]]:
+    """Yield the key, the name and the value of each field that is no part itself."""
+    for name in _fields(type(part)):
+        if (value := getattr(part, name)) is None:
+            continue
+        if name == "fitted" or name in _PARTS:
+            yield from _leaves(value, _PARTS[name][1] if name in _PARTS else "")
+        elif key := _STORED_AS.get(prefix + name, prefix + name):
+            yield key, name, value
 
 
 def read(path: Path) -> tuple[Report, State]:
@@ -138,8 +151,7 @@ def read(path: Path) -> tuple[Report, State]:
             if header["format"] != FORMAT:
                 raise ValueError("its format is foreign")
             if header["version"] <= VERSION:
-                state = _state(header, members)
-                return _report(header, members, state), state
+                return _model(header, members)
         except MemoryError:
             raise
         # Damaged bytes raise errors of many types, in zipfile and its decompressors.
@@ -156,7 +168,7 @@ def read(path: Path) -> tuple[Report, State]:
 
 
 def _members(file: BinaryIO) -> dict[str, np.ndarray]:
-    """All of them, checked first: a damaged one must not pass for an absent one."""
+    """Read all members, checked first: a damaged one must not pass for an absent one."""
     with np.lib.npyio.NpzFile(file) as archive:
         assert archive.zip is not None
         if name := archive.zip.testzip():
@@ -167,50 +179,45 @@ def _members(file: BinaryIO) -> dict[str, np.ndarray]:
         return dict(archive)
 
 
-def _read_parts(
-    header: dict[str, Any], members: dict, parts: dict[str, tuple[Any, str]]
-) -> dict[str, Any]:
-    """What the file lacks, as one of version 1 does, takes its default."""
-    found = {}
-    for part, (kind, prefix) in parts.items():
-        keys = {name: _key(prefix, name) for name in kind._fields}
-        fields = {
-            k: _IN_HEADER[k][1](header[key]) if key in header else members[key][()]
-            for k, key in keys.items()
-            if key in header or key in members
-        }
-        if fields:
-            found[part] = kind(**fields)
-    return found
+def _model(header: dict[str, Any], members: dict[str, Any]) -> tuple[Report, State]:
+    figures = _decode(header["report"])
+    method = _METHODS[figures.get("method", "weighted")]
+    if header["version"] < 4:
+        members = _additions_of_version_4(header, members) | members
+
+    def part(kind: Any, prefix: str, **fields: Any) -> Any:
+        """Read a part, or None if the file lacks it. Absent fields take defaults."""
+        for name in set(_fields(kind)) - set(fields):
+            key = _STORED_AS.get(prefix + name, prefix + name)
+            if name in _PARTS:
+                fields[name] = part(*_PARTS[name])
+            elif key in header:
+                fields[name] = _CONVERTED.get(name, (None, _decode))[1](header[key])
+            elif key in members:
+                fields[name] = members[key][()]
+        fields = {name: x for name, x in fields.items() if x is not None}
+        return kind(**fields) if fields else None
+
+    state = part(State, "", fitted=part(method, ""))
+    fitted = state.fitted
+    figures = {"bounds": as_bounds(fitted.domain, fitted.cols.ids)} | figures
+    figures["columns"] = {k: Column(*x) for k, x in figures.get("columns", {}).items()}
+    if signal := part(Signal, "signal.") or header.get(_NO_SIGNAL_KEY):
+        figures["_signal"] = LazySignal(signal)
+    return Report(**figures), state
 
 
-def _state(header: dict[str, Any], members: dict) -> State:
-    read = functools.partial(_read_parts, header, members)
-    state = State(
-        **read(_PARTS),
-        observed=members[_OBSERVED_KEY],
-        prior=RowPrior(**read(_PRIORS), pattern=members.get(_PATTERN_KEY)),
-        cell_weights=members.get(_WEIGHTS_KEY),
-    )
-    if parts := read(_TABLE_PARTS):
-        model = TableModel(**parts, error_ratios=members[_RATIOS_KEY])
-        return state._replace(
-            table_model=model, solved=SolvedRows(members[_SPREADS_KEY])
-        )
-    return state
-
-
-def _report(header: dict[str, Any], members: dict, state: State) -> Report:
-    fields = {"bounds": as_bounds(state.scaling, state.cols.ids)}
-    signal = _read_parts(header, members, _SIGNAL_PARTS).get("signal")
-    known = signal or header.get(_NO_SIGNAL_KEY)
-    lazy: Any = {"_signal": LazySignal(known)} if known else {}
-    return Report(**fields | _decode(header["report"]) | lazy)
-
-
-def _key(prefix: str, field: str) -> str:
-    key = f"{prefix}.{field}"
-    return _STORED_AS.get(key, key)
+def _additions_of_version_4(header: dict[str, Any], members: dict[str, Any]) -> dict:
+    """Return the members that make an older model answer as it did."""
+    added = {"units.is_soft": np.zeros((len(members["units.low"]), 2), bool)}
+    if "working.columns" not in members:
+        return added
+    count = len(members["working.columns"])
+    parts = {"warps.": Warps.none(count), "relations.": Relations.none(count)}
+    added |= {k: x for p, part in parts.items() for k, _, x in _leaves(part, p)}
+    categories = len(_decode(header["categories.labels"]))
+    flags = {"is_discriminated": np.zeros(categories, bool), "is_table": np.array(True)}
+    return added | flags
 
 
 def _encode(x: Any) -> Any:

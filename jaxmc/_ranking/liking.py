@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
 from scipy.special import expit
 
 from jaxmc._numerics.logistic import increasing_logistic
@@ -48,5 +47,3 @@ def liking_from_estimates(estimates: np.ndarray) -> Liking:
         return Liking(0.0, 0.0)
     slope = _PROBIT_SLOPE / float(np.std(estimates, dtype=float))
     return Liking(slope, -slope * float(np.median(estimates)))
-
-

@@ -1,30 +1,39 @@
 """Each row's best unseen columns."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
 from jaxmc._host import memory
-from jaxmc._model.state import State
+from jaxmc._methods.base import Fitted, Rows
 from jaxmc._numerics.checks import concrete_real, static_count
 from jaxmc._ranking.liking import Liking, liking_from_estimates
 from jaxmc._ranking.picks import ChoiceModel, fit_choice, highest
-from jaxmc._tables.entries import as_ids
+from jaxmc._tables.ids import as_ids
 
 # Cells that are scored at once: memory, for fewer Python calls.
 _CHUNK = 2**21
 
 
+class Ranked(NamedTuple):
+    """The parts of a model that a ranking needs."""
+
+    fitted: Fitted
+    rows: Rows
+    observed: np.ndarray  # row · number of columns + column, ascending
+    liking: Liking | None
+
+
 class LazyChoice:
     """What ranking by choice needs. It is fitted once, and only if it is asked for."""
 
-    _state: State | None = None
+    _state: Ranked | None = None
 
-    def of(self, state: State) -> "LazyChoice":
-        """Keeps to the first state, so that adding rows fits nothing anew."""
+    def of(self, state: Ranked) -> "LazyChoice":
+        """Keep to the first state, so that adding rows fits nothing anew."""
         self._state = self._state or state
         return self
 
@@ -32,18 +41,20 @@ class LazyChoice:
     def fitted(self) -> tuple[ChoiceModel, Liking]:
         state = self._state
         assert state is not None
-        cells = np.divmod(state.observed, len(state.cols.ids))
-        liking = state.liking or liking_from_estimates(state.standardised(*cells))
+        cells = np.divmod(state.observed, len(state.fitted.cols.ids))
+        liking = state.liking or liking_from_estimates(
+            state.fitted.standardised(state.rows, *cells)
+        )
         return fit_choice(pattern_of(state)), liking
 
 
-def pattern_of(state: State) -> csr_array:
-    """Ones at the observed cells."""
-    return _pattern_rows(state, np.arange(len(state.rows.ids)))
+def pattern_of(state: Ranked) -> csr_array:
+    """Return a matrix with ones at the observed cells."""
+    return _pattern_rows(state, np.arange(len(state.rows.axis.ids)))
 
 
 def top_k(
-    state: State,
+    state: Ranked,
     row_ids: Any,
     k: int,
     min_count: int,
@@ -51,14 +62,14 @@ def top_k(
 ) -> pd.DataFrame:
     """By estimate or, with ``choice``, by the chance of a pick that is liked."""
     wanted = as_ids("row_ids", row_ids)
-    rows = state.rows.positions("row", wanted)
+    rows = state.rows.axis.positions("row", wanted)
     concrete_real("min_count", min_count)
-    j = np.flatnonzero(state.cols.counts[:-1] >= min_count)
+    j = np.flatnonzero(state.fitted.cols.counts[:-1] >= min_count)
     k = min(static_count("k", k), len(j))
     memory.require(64 * len(rows) * k, "That list", "Ask for fewer rows at a time.")
     best = np.zeros((len(rows), k), int)
     estimates, scores = np.zeros((2, len(rows), k))
-    step = _CHUNK // len(state.cols.counts) + 1
+    step = _CHUNK // len(state.fitted.cols.counts) + 1
     for start in range(0, len(rows) if k else 0, step):
         part = slice(start, start + step)
         best[part], estimates[part], scores[part] = _best(
@@ -66,15 +77,15 @@ def top_k(
         )
     which, place = np.nonzero(is_unseen := scores > -np.inf)
     columns = {"row": wanted[which], "place": place + 1}
-    columns["column"] = state.cols.ids[best[is_unseen]]
-    columns["prediction"] = state.valid(estimates, best)[is_unseen]
+    columns["column"] = state.fitted.cols.ids[best[is_unseen]]
+    columns["prediction"] = state.fitted.domain.valid(estimates, best)[is_unseen]
     if choice is not None:
         columns["score"] = scores[is_unseen]
     return pd.DataFrame(columns)
 
 
 def _best(
-    state: State,
+    state: Ranked,
     i: np.ndarray,
     j: np.ndarray,
     k: int,
@@ -82,8 +93,8 @@ def _best(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Columns, unclipped estimates and scores. Seen cells come last, and score −∞."""
     seen = _pattern_rows(state, i)
-    standardised = state.standardised(i[:, None], j)
-    scores = estimates = state.on_data_scale(standardised, j)
+    standardised = state.fitted.standardised(state.rows, i[:, None], j)
+    scores = estimates = state.fitted.on_data_scale(standardised, j)
     if choice is not None:
         picking, liking = choice
         scores = picking.scores(seen)[:, j] * liking.chance(standardised)
@@ -107,9 +118,9 @@ def _untied(scores: np.ndarray, estimates: np.ndarray, k: int) -> np.ndarray:
     return np.take_along_axis(top, np.lexsort(keys), 1)
 
 
-def _pattern_rows(state: State, i: np.ndarray) -> csr_array:
+def _pattern_rows(state: Ranked, i: np.ndarray) -> csr_array:
     """No key is negative, so the position −1 gets an empty row."""
-    width = len(state.cols.ids)
+    width = len(state.fitted.cols.ids)
     first, end = np.searchsorted(
         state.observed, np.stack([i, i + 1]).astype(np.int64) * width
     )

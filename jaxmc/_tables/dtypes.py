@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._host.warnings import warn
-
 # A number, though perhaps with grouped digits or a sign like %.
 NUMBER_LIKE = re.compile(
     r"\W*(\d[\d,'’\s]*(\.\d*)?([eE][-+]?\d+)?|\d+(\.\d+)+,\d+)\W*",
@@ -18,7 +16,6 @@ NUMBER_LIKE = re.compile(
 # Float64 holds every integer up to this one.
 MAX_EXACT = 2**53
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
-
 
 
 def is_complex(column: pd.Series) -> bool:

@@ -1,7 +1,5 @@
 """Labelled entries, checked and numbered."""
 
-import re
-import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -99,7 +99,9 @@ def _named_rows(frame: pd.DataFrame) -> dict[int, str]:
     for cells in (*texts[::-1], frame.index.to_flat_index()):
         labels = [x if isinstance(x, str | tuple) else None for x in cells.tolist()]
         found = {
-            x for x in set(labels) if x and (_TOTAL.search(str(x)) or _statistic(str(x)))
+            x
+            for x in set(labels)
+            if x and (_TOTAL.search(str(x)) or _statistic(str(x)))
         }
         rows = {k: str(x) for k, x in enumerate(labels) if x in found} if found else {}
         if len(rows) <= min(_MAX_NAMED, _MAX_NAMED_SHARE * len(frame) + 1):

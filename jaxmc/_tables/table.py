@@ -29,7 +29,13 @@ from jaxmc._tables.dtypes import (
     has_complex,
     has_numbers_as_text,
 )
-from jaxmc._tables.entries import Entries, as_values, check_weights, checked_cells
+from jaxmc._tables.entries import (
+    Entries,
+    as_values,
+    check_weights,
+    checked_cells,
+    number_entries,
+)
 from jaxmc._tables.extremes import trusted
 from jaxmc._tables.ids import as_ids
 from jaxmc._tables.ranges import Bounds, checked_range, find_domain, is_auto
@@ -79,6 +85,7 @@ class Table(NamedTuple):
     roles: np.ndarray  # of the source's columns
     data_rows: np.ndarray  # the rows of the frame that are no totals or the like
     entries: Entries  # of the numbers in those rows
+    has_labels: bool = True  # if not, its columns are known by their positions
     domain: Domain | None = None  # of those numbers; new rows take that of the fit
 
     @property
@@ -101,8 +108,8 @@ class Table(NamedTuple):
     def described(self, domain: Domain) -> dict[Any, Column]:
         """Return each column's `Column`, by label. Only dense tables have them."""
         assert domain.grid is not None
-        ends = np.column_stack([domain.low, domain.high, domain.grid.step])
-        numbers = iter(ends.tolist())
+        parts = domain.low.tolist(), domain.high.tolist(), domain.grid.step.tolist()
+        numbers = zip(*parts, strict=False)
         return {
             label: Column(role, *(next(numbers) if role == NUMBER else ()))
             for label, role in zip(self.frame.columns, self.roles, strict=False)
@@ -111,7 +118,7 @@ class Table(NamedTuple):
 
 def read_table(source: Any, hints: Hints) -> Table:
     """Read a dense table or a sparse matrix for a fit, and describe it."""
-    table = _undescribed(source, hints, True)
+    table = _undescribed(source, hints)
     if unknown := [x for x in hints.roles if x not in table.frame.columns]:
         raise ValueError(
             f"columns or categories names {unknown[0]!r}, which is no column"
@@ -134,37 +141,43 @@ def table_of_entries(entries: Entries, hints: Hints | None = None) -> Table:
     return table if hints is None else _described(table, hints)
 
 
-def read_new_rows(source: Any, hints: Hints, width: int) -> Table:
-    """Read a table for a model with this many numbers, whose roles ``hints`` gives."""
-    if not scipy.sparse.issparse(source):
-        frame, has_labels = containers.as_frame(source)
-        # An array has no labels, and may have been given without its other columns.
-        if not has_labels and frame.shape[1] == width:
-            hints = hints._replace(by_column={})
-    return _undescribed(source, hints, False)
+def read_new_rows(source: Any, hints: Hints, col_ids: pd.Index) -> Table:
+    """Read a table, or a tuple of entries, for a model with these numeric columns."""
+    if not isinstance(source, tuple):
+        return _undescribed(source, hints, len(col_ids))
+    if len(source) != 3:
+        raise ValueError(
+            "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
+        )
+    known, codes = (None, col_ids), hints.missing_values
+    entries = number_entries(*source, known, keep_empty=True, missing_values=codes)
+    return table_of_entries(entries)
 
 
-def _undescribed(source: Any, hints: Hints, reads_names: bool) -> Table:
+def _undescribed(source: Any, hints: Hints, width: int | None = None) -> Table:
+    """``width`` is given for new rows: the number of the model's numeric columns."""
     if scipy.sparse.issparse(source):
         entries = _sparse_entries(source, hints.missing_values)
-        return table_of_entries(entries)._replace(source=source)
+        return table_of_entries(entries)._replace(source=source, has_labels=False)
     frame, has_labels = containers.as_frame(source)
     if frame.empty:
         shape = "{:,} rows and {:,} columns".format(*frame.shape)
         raise ValueError(f"The table is empty: it has {shape}.")
-    has_labels &= not hints.is_bare
+    is_guessed = has_labels and not hints.is_bare
     frame = _without_codes(frame, hints.missing_values)
-    reads_names &= has_labels and hints.of_all is None
-    roles = find_roles(frame, hints.roles, reads_names)
+    reads_names = is_guessed and hints.of_all is None and width is None
+    # An array of new rows may have been given without its other columns.
+    is_numeric = not has_labels and frame.shape[1] == width
+    roles = find_roles(frame, {} if is_numeric else hints.roles, reads_names)
     if not (is_number := roles == NUMBER).any():
         _refuse_without_numbers(frame, roles)
     matrix, rows = as_matrix(frame.iloc[:, is_number]), np.arange(len(frame))
-    if has_labels and (is_summary := summary_rows("the table", frame, matrix)).any():
+    if is_guessed and (is_summary := summary_rows("the table", frame, matrix)).any():
         rows, matrix = rows[~is_summary], matrix[~is_summary]
     observed = ~np.isnan(matrix)
     ids = as_ids("ids", frame.index[rows]), as_ids("ids", frame.columns[is_number])
     entries = checked_cells(*np.nonzero(observed), matrix[observed], *ids)
-    return Table(source, frame, roles, rows, entries)
+    return Table(source, frame, roles, rows, entries, has_labels)
 
 
 def _refuse_without_numbers(frame: pd.DataFrame, roles: np.ndarray) -> None:

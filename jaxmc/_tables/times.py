@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jaxmc._tables.entries import Entries, as_ids
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.ids import as_ids
 
 # Ids that a regular series skips become empty lines, if it then has at most this many
 # times its lines. A higher ratio would fill sparser series, at more memory.

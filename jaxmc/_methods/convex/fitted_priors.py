@@ -5,7 +5,8 @@ import numpy as np
 from jaxmc._methods.convex.design import Design, order_of
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._methods.pattern import pattern_features
-from jaxmc._tables.entries import Entries, as_ids
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.ids import as_ids
 from jaxmc._tuning.terms import Values
 
 

@@ -52,5 +52,3 @@ def _estimates(sol: Solution, wanted: Entries) -> np.ndarray:
     left, right = (np.asarray(x[:, :rank], float) for x in (sol.left, sol.right))
     offsets = sol.row_offsets[rows].astype(float) + sol.col_offsets[cols] + sol.mean
     return Cells(rows, cols, wanted.shape).sample(left, right) + offsets
-
-

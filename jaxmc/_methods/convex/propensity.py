@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from jaxmc._host.starts import start_generator
-from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._numerics.logistic import increasing_logistic
+from jaxmc._numerics.subspace import leading_eigenpairs
 from jaxmc._tables.entries import Entries
 
 # The most singular pairs, and the products spent on them: finer and weaker structure,

@@ -10,8 +10,8 @@ import numpy as np
 from jaxmc._methods.convex import thin
 from jaxmc._methods.convex.design import Design, search_start, tuning_terms
 from jaxmc._methods.convex.encoding import MAX_UNCOMPILED_ENTRIES, Encoded
-from jaxmc._methods.convex.holdout import held_out_masks
 from jaxmc._methods.convex.held_out_errors import Scored, entry_losses
+from jaxmc._methods.convex.holdout import held_out_masks
 from jaxmc._methods.convex.uncompiled.engine import Uncompiled
 from jaxmc._methods.convex.uncompiled.sample import Sample
 from jaxmc._methods.options import FitOptions
@@ -126,7 +126,9 @@ def _fully_weighted(
     """The refit by the compiled solver, which alone relaxes very heavy cells."""
     data = dataclasses.replace(data, entries=data.entries._replace(weights=weights))
     tuner = dataclasses.replace(task.tuner, terms=tuning_terms(design, data, False))
-    return refit(Compiled(), tuner, tuned.params, data.obs, None, task.options.final_tol)
+    return refit(
+        Compiled(), tuner, tuned.params, data.obs, None, task.options.final_tol
+    )
 
 
 def _offsets_alone(

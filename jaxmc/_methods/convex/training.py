@@ -50,7 +50,9 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
     if options.lam is not None:
         check_number("lam", options.lam, positive=True)
     if (validation := _validation(entries, options)) is not None:
-        entries = entries._replace(row_ids=validation.row_ids, col_ids=validation.col_ids)
+        entries = entries._replace(
+            row_ids=validation.row_ids, col_ids=validation.col_ids
+        )
     for part in filter(None, (entries, validation)):
         loss.check(part)
     entries, full_weights = _weighted(entries, options)
@@ -88,7 +90,9 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
     rows, cols = _linked(rows, cols, scaling, design)
     covers_empty = validation is None and bool(empty_axes(design, data))
     model = Convex(
-        cols=cols._replace(offsets=cols.offsets + float(tuned.solution.mean) * data.unit),
+        cols=cols._replace(
+            offsets=cols.offsets + float(tuned.solution.mean) * data.unit
+        ),
         scaling=scaling,
         domain=domain,
         calibration=calibration._replace(covers_empty=covers_empty),
@@ -99,7 +103,9 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
     figures = _figures(tuned, data.unit, rows.factors.shape[1])
     weighted = table._replace(entries=table.entries._replace(weights=entries.weights))
     replicate = functools.partial(_replicate, weighted, options, model, figures)
-    return Fit(model, Rows(rows), is_scaled, errors, figures, replicate, entries.weights)
+    return Fit(
+        model, Rows(rows), is_scaled, errors, figures, replicate, entries.weights
+    )
 
 
 def _replicate(

@@ -56,5 +56,9 @@ class GaussianReplicate(NamedTuple):
         cols = np.arange(len(counts))
         spreads = np.sqrt(variances[:, cols]) * units.unit[cols]
         bounds = model.warps.of_domain(model.own_domain.for_drawing())
-        warped = bounds.drawn(units.split(means)[0], spreads, units.split(draws)[0], cols)
-        return model.with_relations(working, model.warps.backward(warped, cols), spreads)
+        warped = bounds.drawn(
+            units.split(means)[0], spreads, units.split(draws)[0], cols
+        )
+        return model.with_relations(
+            working, model.warps.backward(warped, cols), spreads
+        )

@@ -52,8 +52,12 @@ def calibrated(
     scores /= ((sums[columns] - roots) / (counts[columns] - 1)) ** 2
     is_plain = ~model.warps.is_used
     overall = units.centre[:count][is_plain].mean() if is_plain.any() else 0
-    null_errors = np.abs(values - np.where(is_plain, overall, units.centre[:count])[columns])
-    scores, null_errors = (_resampled(x, cells.importance) for x in (scores, null_errors))
+    null_errors = np.abs(
+        values - np.where(is_plain, overall, units.centre[:count])[columns]
+    )
+    scores, null_errors = (
+        _resampled(x, cells.importance) for x in (scores, null_errors)
+    )
     calibration = Calibration(np.zeros(2), scores, coarsened(null_errors), True)
     student = scipy.special.stdtrit(np.maximum(freedom, 1), 0.95)
     ratios = (sums / counts) ** 2 * np.maximum(student / np.median(student), 1)
@@ -75,7 +79,9 @@ def held_out_errors(
     cells, units, width = selection.held_out, model.units, standard.shape[1]
     keys = cells.rows * width + units.columns[cells.columns]
     wanted = np.searchsorted(standard.rows * width + standard.cols, keys)
-    count = min(len(keys), int(np.ceil(len(keys) / _BASELINE_SHARE / len(standard.rows))))
+    count = min(
+        len(keys), int(np.ceil(len(keys) / _BASELINE_SHARE / len(standard.rows)))
+    )
     # The cells are dealt into parts, and each part is in the order of the entries.
     labels = np.arange(len(keys)) % count
     order, parts = np.lexsort((wanted, labels)), []

@@ -26,7 +26,7 @@ class Gaussian(Fitted):
     ensemble: Ensemble
     leverage: Leverage
     relations: Relations
-    predictors: Predictors
+    predictors: Predictors = Predictors()
     # Of each numeric column that is modelled: its held-out errors over their forecasts.
     error_ratios: np.ndarray
     # Of each category: whether discriminant analysis gives its levels' chances.

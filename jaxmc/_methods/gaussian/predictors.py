@@ -78,7 +78,9 @@ def find_predictors(
     )
     found, parts = Predictors(times), [Predictors(times).of(table)]
     names = pd.Index([x.name for x in others], tupleize_cols=False)
-    for column, own, is_twin in zip(others, is_time, names.duplicated(False), strict=True):
+    for column, own, is_twin in zip(
+        others, is_time, names.duplicated(False), strict=True
+    ):
         is_taken = own or is_twin or column.name in categories.labels
         if not uses[1] or is_taken or not _repeats(column):
             continue

@@ -38,7 +38,11 @@ class Relations(NamedTuple):
         return self.normals.any(axis=0)
 
     def kept(
-        self, values: np.ndarray, is_hole: np.ndarray, spreads: np.ndarray, domain: Domain
+        self,
+        values: np.ndarray,
+        is_hole: np.ndarray,
+        spreads: np.ndarray,
+        domain: Domain,
     ) -> np.ndarray:
         """Move the holes' values, within their domain, until the relations hold."""
         rows = np.flatnonzero((is_hole & self.is_related).any(axis=1))

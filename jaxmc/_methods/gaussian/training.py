@@ -116,12 +116,16 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
         is_discriminated=_are_discriminated(model, working, codes, own_rng),
     )
     new = NewRows(table, entries)
-    rows = model.as_rows(new, working, *model.factors(working, estimates), digest(working))
+    rows = model.as_rows(
+        new, working, *model.factors(working, estimates), digest(working)
+    )
     if predictors.labels:  # a row is filled from its whole group, and not from half
         rows = model.solve(new, rows)
     errors, by_family = held_out_errors(model, selection, standard)
     figures = _figures(model, rows, standard, selection) | {"candidates": by_family}
-    replicate = functools.partial(_replicate, model, posterior_of(working, prior, selection))
+    replicate = functools.partial(
+        _replicate, model, posterior_of(working, prior, selection)
+    )
     return Fit(model, rows, is_scaled, errors, figures, replicate)
 
 
@@ -237,7 +241,9 @@ def _columns(
     roots = unit[:, None] * vectors * np.sqrt(np.abs(values))
     basis = np.linalg.svd(roots[:, ::-1][:, : selection.rank], full_matrices=False)[0]
     lines = np.zeros((len(blocks) + 1, basis.shape[1] + 1))
-    lines[np.append(blocks, NO_BLOCK) == NO_BLOCK, :-1] = basis.mean(0) * (not is_scaled)
+    lines[np.append(blocks, NO_BLOCK) == NO_BLOCK, :-1] = basis.mean(0) * (
+        not is_scaled
+    )
     lines[units.columns, :-1] = basis
     return make_axis(entries.col_ids, lines, entries.counts()[1], blocks)
 
@@ -297,5 +303,7 @@ def _figures(
         "converged": selection.is_settled,
         "hyperparameters": {tuned: selection.candidates[0].parameter},
         "shares": shares,
-        "skewed_columns": tuple(standard.col_ids[model.units.columns[model.warps.is_used]]),
+        "skewed_columns": tuple(
+            standard.col_ids[model.units.columns[model.warps.is_used]]
+        ),
     }

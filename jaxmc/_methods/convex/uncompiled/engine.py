@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxmc._methods.convex.uncompiled import adjoint, solver
 from jaxmc._methods.convex.uncompiled.offsets import Offsets
-from jaxmc._methods.offsets import likely_ridge
 from jaxmc._methods.convex.uncompiled.problem import Problem
 from jaxmc._methods.convex.uncompiled.sample import Sample
+from jaxmc._methods.offsets import likely_ridge
 from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import LAST_SPARSE_CAP, TRIAL_CAP
 from jaxmc._tuning.engine import Role

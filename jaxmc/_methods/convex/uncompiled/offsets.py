@@ -115,5 +115,3 @@ class NoOffsets:
         return self.ridge
 
     precondition = fit = adjoint
-
-
