@@ -133,7 +133,7 @@ def test_a_recovered_matrix_ignores_the_weights_and_follows_only_its_own_rank():
 
     def norm(mix):
         row, col = jaxmc.smoothed_weights(jaxmc.marginals(obs), mix)
-        return jnp.linalg.norm(row[:, None] * c.truth * col)
+        return jnp.linalg.norm(row[:, None] * c.truth * col[None])
 
     slope = jax.grad(lambda mix: solve(mix, zero).objective)(0.5)
     assert slope == pytest.approx(float(jax.grad(norm)(0.5)), rel=1e-4)

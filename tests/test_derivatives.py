@@ -136,7 +136,7 @@ def test_gradient_in_one_argument_alone_with_offsets(kind, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "layout"), [("penalized", "dense"), ("scaled", "sparse")]
+    ("kind", "layout"), [("penalized", "sparse"), ("scaled", "dense")]
 )
 def test_float32_gradient_under_jit_and_vmap(kind, layout):
     c = case(noise=0.5)
@@ -167,7 +167,7 @@ def test_gradient_at_the_ends_of_mix_with_empty_lines(mix, inward):
     ("cause", "kind", "strength", "options"),
     [
         ("EXISTS", "penalized", 1, {}),
-        slow("NOT_SMOOTH", "scaled", 0.1, {}),
+        slow("EXISTS", "scaled", 0.1, {}),
         ("NOT_SMOOTH", "penalized", 0, {}),
         ("NOT_CONVERGED", "penalized", 1, {"max_steps": 3}),
         ("MAX_STEPS", "penalized", 1, {"derivative_steps": 1}),

@@ -65,7 +65,8 @@ def test_the_links_of_a_page_lead_somewhere(page):
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        exec("\n".join(EXAMPLE.findall(text)), {"__name__": "example"})
 
 
 def test_the_reference_is_current_and_every_function_has_an_example():

@@ -266,7 +266,7 @@ def test_data_of_lower_rank_than_the_block(values, dtype, solver):
         shrunk = np.maximum(np.array(values) - lam, 0)
         # The objective is 1-strongly convex, so the gap bounds the error.
         bound = np.sqrt(2 * sol.gap * sol.objective)
-        error = np.linalg.norm(sol.to_dense() - np.diag(shrunk))
+        error = np.linalg.norm(np.asarray(sol.to_dense()) - np.diag(shrunk))
         assert error <= bound and error <= 1e-3 * (eps / 1e-7) ** 0.5
 
 

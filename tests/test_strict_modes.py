@@ -144,11 +144,16 @@ def drawn(figure):
 
 
 def answers(model):
+    rows = (
+        (TABLE[:4] > 0) + 0 * TABLE[:4]
+        if model.report.loss == "logistic"
+        else TABLE[:4]
+    )
     return (
         dataclasses.asdict(model.report)["rank"],
         model.predict_interval([0, 1], 2),
-        model.transform(jax.device_put(TABLE[:4]), min_count=12),
-        model.transform_interval(TABLE[:4]),
+        model.transform(jax.device_put(rows), min_count=12),
+        model.transform_interval(rows),
         model.with_rows(([99], [0], [1.0])).top_k(99, 3, by="choice").score,
         model.factors.rows,
     )

@@ -223,7 +223,7 @@ def test_float32_under_jit_and_vmap_with_statuses_for_bad_input():
     obs, options = keywords("poisson", c, "dense", "fco", np.float32)
 
     def solve(x):
-        changed = {"cell_weights": x[0] * options["cell_weights"]}
+        changed = {"cell_weights": x[0] * np.float32(options["cell_weights"])}
         counts = obs.with_values(x[1] * obs.values)
         return jaxmc.solve_penalized(counts, 10.0, **options | changed)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, total
+from jaxmc._numerics.arrays import divide, squared, total
 from jaxmc._numerics.cg import add
 from jaxmc._solvers.gains import Gains
 from jaxmc._solvers.objectives import PrimalSizes
@@ -78,8 +78,9 @@ def sides(
     if problem.objective.is_constrained:
         residual_nuclear += problem.penalty.bound_on_cells(obs, cells)
     nuclear = _nuclear(problem, pair, left, right, unit)
-    # The dual point keeps the problem's own dtype.
-    noise = jnp.finfo(y.dtype).eps ** 2 * term.dual_term_sizes(obs, y)
+    # The dual point keeps the problem's own dtype, and its sum is only nearly zero.
+    noise = jnp.finfo(y.dtype).eps ** 2 + divide(total(y) ** 2, squared(y))
+    noise *= term.dual_term_sizes(obs, y)
     square, apart = term.inner(optimal, optimal), add(optimal, -1, pair.offsets)
     addend -= _ROUNDINGS * jnp.sqrt(noise * term.inner(apart, apart))
     return Sides(
