@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared, total
+from jaxmc._numerics.arrays import divide, total
 from jaxmc._numerics.cg import add
 from jaxmc._solvers.gains import Gains
 from jaxmc._solvers.objectives import PrimalSizes
@@ -67,7 +67,8 @@ def sides(
     # The error of the moved data, and that of the mean once the centre is added to it.
     shared = unit * shared + precision.eps / 2 * abs(precision.centre)
     slope = problem.slope(estimate)
-    unshared = slope + problem.objective.residual_lam(primal, pair.plain_lam) * y
+    lam = problem.objective.residual_lam(primal, pair.plain_lam)
+    unshared = slope + lam * y
     loss = term.inner(pair.offsets, pair.offsets) / 2 + total(
         problem.losses(estimate)
         + abs(slope) * cells
@@ -78,17 +79,19 @@ def sides(
     if problem.objective.is_constrained:
         residual_nuclear += problem.penalty.bound_on_cells(obs, cells)
     nuclear = _nuclear(problem, pair, left, right, unit)
-    # The dual point keeps the problem's own dtype, and its sum is only nearly zero.
-    noise = jnp.finfo(y.dtype).eps ** 2 + divide(total(y) ** 2, squared(y))
-    noise *= term.dual_term_sizes(obs, y)
-    square, apart = term.inner(optimal, optimal), add(optimal, -1, pair.offsets)
-    addend -= _ROUNDINGS * jnp.sqrt(noise * term.inner(apart, apart))
+    # The dual point keeps the problem's own dtype. Its entries round independently,
+    # and all move one way as far as their sum misses zero.
+    drift = term.from_dual(obs, abs(y) / 2)
+    noise = term.dual_term_sizes(obs, y) + term.inner(drift, drift)
+    noise *= jnp.finfo(y.dtype).eps ** 2
+    square, apart = term.inner(optimal, optimal), add(pair.offsets, -lam, optimal)
+    addend -= jnp.sqrt(noise * term.inner(apart, apart))
     return Sides(
         problem,
         primal._replace(loss=loss, nuclear=nuclear, residual_nuclear=residual_nuclear),
         square + noise,
         addend,
-        jnp.sum(abs(y) * shared) + _ROUNDINGS * jnp.sqrt(noise * square),
+        jnp.sum(abs(y) * shared) + lam * jnp.sqrt(noise * square),
         (8 + math.log2(y.size)) * precision.eps,
     )
 

@@ -160,9 +160,10 @@ class RidgeOffsets(NamedTuple):
         That step can leave the domain of a loss's conjugate. So without a curvature
         the entries of the prevailing sign are scaled towards zero, which cannot.
         """
-        if curvature is None:
-            curvature = jnp.maximum(jnp.sign(y.sum()) * y, 0)
-        return y - curvature * divide(*map(arrays.total, (y, curvature)))
+        if curvature is not None:
+            return y - curvature * divide(*map(arrays.total, (y, curvature)))
+        up, down = (arrays.total(jnp.maximum(x, 0)) for x in (y, -y))
+        return y * divide(jnp.minimum(up, down), jnp.where(y > 0, up, down))
 
     def from_dual(self, obs: Layout, y: Array) -> Any:
         """The offsets that are optimal for y; the conjugate is their penalty."""
