@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from cases import WIDE, Case, case, parameter_for, relative_error, slow, solve
+from cases import WIDE, Case, case, relative_error, slow
 from hard_cases import Program, hard_case
 from weak_duality import Terms, true_gap
 
@@ -146,11 +146,11 @@ def test_equal_terms_that_all_round_alike_leave_the_gap_true(lam):
     assert sol.converged and hard.true_gap(sol) <= float(sol.gap)
 
 
-@pytest.mark.parametrize("kind", ["exact", "bounded"])
-def test_a_zero_that_violates_its_constraint_is_not_converged(kind):
-    c = case()
-    sol = solve(kind, c.obs(), parameter_for("bounded", c), max_steps=1)
-    assert sol.objective == 0 and sol.status == Status.MAX_STEPS and sol.gap > 0.5
+@pytest.mark.slow
+def test_a_zero_that_violates_its_constraint_is_not_converged():
+    hard = hard_case(Program("bounded", None, "squared", "sparse", F32), 219)
+    sol = hard.solve(max_steps=5)
+    assert sol.objective == 0 and sol.status == Status.MAX_STEPS and sol.gap > 0.9
 
 
 RAW = {

@@ -51,6 +51,7 @@ def test_the_first_call_of_a_solver_compiles_two_programs(compilations):
     assert names(compilations) == ["jit(_masked)", "jit(solve)"]
 
 
+@pytest.mark.slow
 def test_a_fit_leaves_no_program_that_cannot_be_dropped(compilations):
     def fit(shape):
         i, j, values = entries(shape)
@@ -93,6 +94,7 @@ def test_the_least_recently_used_program_is_dropped(compilations):
 
 
 @pytest.mark.skipif(not MAPS.exists(), reason="Only Linux lists the memory maps.")
+@pytest.mark.slow
 def test_dropped_programs_release_their_memory():
     def maps_after(*sizes):
         drop_programs()

@@ -41,6 +41,7 @@ def on_one_device():
     return scope["results"](None, True)
 
 
+@pytest.mark.slow
 def test_two_devices(on_one_device, tmp_path):
     program = f"""import jax; jax.config.update("jax_num_cpu_devices", 2){PROBLEM}
 np.save({str(tmp_path / "x.npy")!r}, results(jax.devices(), True))"""
@@ -48,6 +49,7 @@ np.save({str(tmp_path / "x.npy")!r}, results(jax.devices(), True))"""
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), on_one_device, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_hosts(on_one_device, tmp_path, on_two_hosts):
     on_two_hosts(f"""{PROBLEM}
 path = {str(tmp_path)!r} + f"/{{jax.process_index()}}"

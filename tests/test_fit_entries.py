@@ -6,7 +6,7 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
-from cases import ratings
+from cases import ratings, slow
 
 import jaxmc
 
@@ -155,7 +155,7 @@ def thin_ratings(skew):
     return ((users[x], films[x], values[x]) for x in (~is_test, is_test))
 
 
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("loss", ["squared", slow("logistic")])
 def test_thin_data_without_structure_get_a_certified_rank_of_zero(loss):
     users, films, values = next(thin_ratings(0))
     values = values if loss == "squared" else values > 0

@@ -139,6 +139,7 @@ def test_the_command_line_gives_the_same_estimates(described, tmp_path, monkeypa
         assert_allclose(found, model.predict(*pairs), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_order_fills_whole_stretches(tmp_path):
     rng, time = np.random.default_rng(0), np.arange(120)
     truth = np.c_[np.sin(time / 9), np.cos(time / 14)] @ rng.normal(size=(2, 12))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cases import slow
 from numpy.testing import assert_allclose
 from scipy.special import expit, xlogy
 
@@ -34,6 +35,7 @@ def assert_rows_come_back(model, data, seen, estimates, folder):
     assert rmse((filled - estimates)[~seen]) < 0.01 * estimates.std()
 
 
+@pytest.mark.slow
 def test_huber_withstands_gross_outliers(tmp_path):
     rng, truth, seen = planted()
     clean = truth + 0.3 * rng.normal(size=SHAPE)
@@ -54,7 +56,7 @@ def poisson_deviance(data, rate):
     return 2 * np.mean(xlogy(data, data / rate) - data + rate)
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+@pytest.mark.parametrize("loss", [slow("logistic"), "poisson"])
 def test_the_matching_loss_has_the_lower_deviance(loss, tmp_path):
     rng, truth, seen = planted()
     data, deviance, high = {

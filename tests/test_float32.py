@@ -10,6 +10,7 @@ from jaxmc._numerics.arrays import cross
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_very_long_columns_of_equal_values_are_certified(layout):
     shape = (200_000, 2)
     c = case()._replace(

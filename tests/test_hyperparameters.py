@@ -38,6 +38,7 @@ def tuned(**options):
         )
 
 
+@pytest.mark.slow
 def test_a_scale_for_each_feature_finds_those_that_matter():
     free, held = (tuned(shrinkage=x, max_evaluations=15) for x in (0.0, 0.01))
     assert set(np.argsort(held.params["scales"])[-2:]) == {0, 1}
@@ -47,6 +48,7 @@ def test_a_scale_for_each_feature_finds_those_that_matter():
     assert free.path["scales"].shape == (len(free.history.loss), N_FEATURES)
 
 
+@pytest.mark.slow
 def test_the_pure_tuner_takes_the_same_steps_as_tune():
     state = jaxmc.Tuner(terms=terms).run(TRAIN, HELD_OUT, START, max_evaluations=4)
     expected = tuned(max_evaluations=4)

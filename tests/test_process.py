@@ -50,6 +50,7 @@ def test_filling_a_table_never_loads_jax(python):
 @pytest.mark.skipif(
     sys.platform != "linux", reason="elsewhere XDG_CACHE_HOME is not read"
 )
+@pytest.mark.slow
 def test_the_cache_is_used_is_bounded_and_may_be_damaged_or_unwritable(
     python, tmp_path
 ):

@@ -263,6 +263,7 @@ def test_negative_fills_in_a_column_that_had_none_bring_one_warning(tmp_path):
     assert not messages(jaxmc.complete, frame.assign(rain=frame.rain - 200))
 
 
+@pytest.mark.slow
 def test_a_wild_cell_is_named_and_the_robust_loss_withstands_it():
     signal, table = planted((60, 12), 2, 0.8, 0.3)
     table[3, 5] = 1000

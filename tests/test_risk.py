@@ -27,6 +27,7 @@ def test_degrees_of_freedom_of_a_whole_matrix_have_their_closed_form():
     assert risk.sure is None
 
 
+@pytest.mark.slow
 def test_sure_is_unbiased_and_the_noise_is_found_under_jit_and_vmap():
     c = case(noise=0)
     obs, noise = (
@@ -47,6 +48,7 @@ def test_sure_is_unbiased_and_the_noise_is_found_under_jit_and_vmap():
     assert freedom.mean() == pytest.approx(2 * (24 + 16 - 2), rel=0.04)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_sure_matches_differences():
     obs = case(noise=0.5).obs()
 
@@ -60,6 +62,7 @@ def test_the_gradient_of_sure_matches_differences():
 @pytest.mark.parametrize(
     "options", [{"criterion": "sure", "sigma": NOISE}, {"criterion": "gcv"}]
 )
+@pytest.mark.slow
 def test_tuning_without_held_out_cells_is_near_the_best_lambda(options):
     obs = PLANTED.obs()
     tuned = jaxmc.tune(KEY, obs, mix=0.0, **options)
@@ -86,6 +89,7 @@ def test_a_wrong_criterion_is_named(options, message):
         jaxmc.tune(KEY, PLANTED.obs(), **options)
 
 
+@pytest.mark.slow
 def test_gcv_warns_when_it_chooses_to_interpolate():
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(24, 2)) @ rng.normal(size=(2, 16))

@@ -184,6 +184,7 @@ def soft_impute(table, lam):
     return estimate
 
 
+@pytest.mark.slow
 def test_a_huge_sparse_matrix_is_fitted_but_never_densified(fitted_observations):
     """As an array it would take 80 GB. Its rows and columns in use hold one table."""
     table, (i, j) = TABLE - 10, np.nonzero(~HOLES)
@@ -200,6 +201,7 @@ def test_a_huge_sparse_matrix_is_fitted_but_never_densified(fitted_observations)
         jaxmc.complete(huge)
 
 
+@pytest.mark.slow
 def test_many_sparse_entries_are_tuned_and_solved_in_float32(fitted_observations):
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(900, 2)) @ rng.normal(size=(2, 300))

@@ -134,7 +134,7 @@ def expected(loss, c, lam, parts, scaled=False):
 @pytest.mark.parametrize(
     "loss, layout, shape, parts",
     [
-        ("huber", "dense", TALL, "fco"),
+        slow("huber", "dense", TALL, "fco"),
         ("poisson", "dense", TALL, ""),
         slow("squared", "sparse", WIDE, "f"),
         slow("huber", "dense", TALL, ""),

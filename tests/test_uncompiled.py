@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import case, relative_error, with_empty_lines
+from cases import case, relative_error, slow, with_empty_lines
 
 import jaxmc
 from jaxmc._model import selection
@@ -58,7 +58,7 @@ def table_of(size):
     [
         ((24, 16), False, True, {}),
         ((16, 24), True, None, {}),
-        ((34, 40), True, True, {"method": "pattern", "row_features": table_of(34)}),
+        slow((34, 40), True, True, {"method": "pattern", "row_features": table_of(34)}),
     ],
 )
 @pytest.mark.parametrize("is_dense", [True, False])
@@ -101,6 +101,7 @@ def test_a_step_of_the_search_is_that_of_the_core(
     np.testing.assert_allclose(gradient, expected[3], 0.02, 0.005 * abs(gradient).max())
 
 
+@pytest.mark.slow
 def test_a_whole_fit_is_that_of_the_core(monkeypatch):
     c = case((60, 30), noise=0.3)
     entries, hidden = entries_of(c)[:3], np.nonzero(~c.mask)
