@@ -37,7 +37,9 @@ _TIME = re.compile(
     r"(.* )?(year|yr|quarter|month|week|day|date|hour|minute|time|period|t)s?"
 )
 # Quantities that a design steps through one by one.
-_DESIGN = re.compile(r"(.* )?(x|n|k|age|dose|size|count|rank|depth|length|level)s?")
+_DESIGN = re.compile(
+    r"(.* )?(x|n|k|age|dose|size|count|rank|depth|length|level|score)s?"
+)
 _SHARE = re.compile(r"%|\b(percent(age)?|pct|perc|share|proportion|fraction|prob\w*)\b")
 
 

@@ -9,10 +9,13 @@ import pandas as pd
 from jaxmc._host.warnings import warn
 
 _TOTAL = re.compile(
-    r"\b((sub-?)?total(s|es?)?|totaal|sum|\w*summe|summa|somme|suma|\w*gesamt|all"
-    r"|overall|итого|всего|合計|合计|总计|小計|小计)\b",
+    r"\b((sub-?)?total(s|es?)?|totaal|sum|\w*summe|summa|somme|suma|\w*gesamt|итого"
+    r"|всего|合計|合计|总计|小計|小计)\b",
     re.IGNORECASE,
 )
+# These words and the statistics below have other meanings too, as SD and MIN do. So they
+# count only above or below all the data, or beside a total.
+_OVERALL = re.compile(r"\b(all|overall)\b", re.IGNORECASE)
 # Each name of a statistic, and how to compute it from the rows that it sums up.
 _STATISTICS = {
     r"average|avg|mean|moyenne|mittelwert|durchschnitt|promedio|среднее|平均": np.mean,
@@ -33,6 +36,8 @@ _MIN_SUMS, _MIN_TERMS = 2, 3
 # A hole may hide this many times its column's largest value. More would catch the
 # totals of very skewed columns, and more rows that are merely large.
 _MAX_HIDDEN = 2
+# A longer text is a description, and no name.
+_MAX_NAME_LENGTH = 60
 # A word that names this many rows, or this share of them, is a level and no summary.
 _MAX_NAMED, _MAX_NAMED_SHARE = 2000, 0.4
 
@@ -43,22 +48,30 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
     if not frame.attrs.get("totals", True) or len(frame) < _MIN_TERMS:
         return is_summary
     named = _named_rows(frame)
-    is_other = ~np.isin(np.arange(len(frame)), list(named))
-    edges = [-1, *sorted(named), len(frame)]
-    for before, k, after in zip(edges, edges[1:], edges[2:], strict=False):
-        parts = numbers[before + 1 : k], numbers[k + 1 : after]
-        is_summary[k] = any(_sums_up(numbers[k], x, named[k]) for x in parts) or (
-            _sums_up(numbers[k], numbers[is_other], named[k])
-        )
+    others = np.delete(numbers, list(named), axis=0)
+    # Named rows that follow each other sum up the same rows.
+    places = np.array(sorted(named), int)
+    runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1) if named else []
+    starts = [0, *(run[-1] + 1 for run in runs)]
+    ends = [*(run[0] for run in runs), len(frame)]
+    for k, run in enumerate(runs):
+        is_outer = run[0] == 0 or run[-1] == len(frame) - 1
+        if is_outer or any(_TOTAL.search(named[x]) for x in run):
+            parts = [numbers[starts[x] : ends[x]] for x in (k, k + 1)] + [others]
+            for row in run:
+                is_summary[row] = any(
+                    _sums_up(numbers[row], x, named[row]) for x in parts
+                )
     rest = np.flatnonzero(~is_summary)
     is_summary[rest[_unnamed_totals(numbers[rest])]] = True
     if is_summary.any():
         k = int(is_summary.argmax())
         label = named.get(k, str(frame.index[k])).strip()
         more = f" So do {is_summary.sum() - 1:,} more." * bool(is_summary.sum() > 1)
-        place = {0: "first row", len(frame) - 1: "last row"}.get(k, f"row {k + 1}")
+        ends = {0: "The first row", len(frame) - 1: "The last row"}
+        place = ends.get(k, f"Row {k + 1:,}")
         warn(
-            f"The {place} of {name}, {label!r}, holds the sums of the columns or the "
+            f"{place} of {name}, {label!r}, holds the sums of the columns or the "
             f"like, so it is neither fitted nor filled.{more} If it is data, set the "
             'DataFrame\'s attrs["totals"] to False, or pass --no-totals.'
         )
@@ -66,7 +79,8 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
 
 
 def is_called_total(labels: Iterable[object]) -> bool:
-    return any(_TOTAL.search(str(x)) for x in labels if isinstance(x, str | tuple))
+    texts = (str(x) for x in labels if isinstance(x, str | tuple))
+    return any(_TOTAL.search(x) or _OVERALL.search(x) for x in texts)
 
 
 def holds_sums(row: np.ndarray, others: np.ndarray, is_called_so: bool) -> bool:
@@ -98,15 +112,16 @@ def _named_rows(frame: pd.DataFrame) -> dict[int, str]:
     named: dict[int, str] = {}
     for cells in (*texts[::-1], frame.index.to_flat_index()):
         labels = [x if isinstance(x, str | tuple) else None for x in cells.tolist()]
-        found = {
-            x
-            for x in set(labels)
-            if x and (_TOTAL.search(str(x)) or _statistic(str(x)))
-        }
+        found = {x for x in set(labels) if x and _is_summary_name(str(x))}
         rows = {k: str(x) for k, x in enumerate(labels) if x in found} if found else {}
         if len(rows) <= min(_MAX_NAMED, _MAX_NAMED_SHARE * len(frame) + 1):
             named |= rows
     return named
+
+
+def _is_summary_name(label: str) -> bool:
+    is_short = len(label) <= _MAX_NAME_LENGTH
+    return is_short and bool(is_called_total([label]) or _statistic(label))
 
 
 def _statistic(label: str) -> str | None:
@@ -118,7 +133,7 @@ def _statistic(label: str) -> str | None:
 
 def _sums_up(row: np.ndarray, others: np.ndarray, label: str) -> bool:
     """Return whether a row is the total or the statistic that its label names."""
-    if _TOTAL.search(label) and holds_sums(row, others, True):
+    if is_called_total([label]) and holds_sums(row, others, True):
         return True
     if (key := _statistic(label)) is None or len(others) < _MIN_TERMS:
         return False

@@ -13,8 +13,6 @@ from jaxmc._host.warnings import warn
 from jaxmc._tables import containers
 from jaxmc._tables.codes import refuse_codes
 from jaxmc._tables.columns import (
-    CATEGORY,
-    LABEL,
     NUMBER,
     ROLES,
     Column,
@@ -360,9 +358,9 @@ def warn_of_holes(table: Table, levels: Mapping[int, Any]) -> None:
         warn(
             f"The holes of column{'s' * (len(names) > 1)} "
             f"{', '.join(names[:_MAX_LISTED])}{f' and {more:,} more' * (more > 0)} are "
-            f"not filled, since only numbers are, and no {LABEL} or time ever is. To "
-            f'have one filled with its likeliest level, call it a "{CATEGORY}" in '
-            f'columns (--column) when you fit. If it is a quantity, call it a "{NUMBER}".'
+            "not filled. To have one filled with its likeliest level, call it a "
+            '"category" in columns (--column) when you fit; if it is a quantity, call '
+            'it a "number". Labels and times are never filled.'
         )
 
 

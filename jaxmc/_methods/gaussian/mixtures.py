@@ -35,6 +35,8 @@ _OVERALL_SHARE = 0.1
 # The rows that its prior is worth to a component, for each column. More
 # keep small components stable, and fewer let them differ.
 _PRIOR_ROWS_PER_COLUMN = 0.15
+# A component with fewer rows is dropped.
+_MIN_ROWS = 1.6
 # A row counts for a component from this chance on. A lower one takes more time.
 _MIN_CHANCE = 0.005
 # Cells that are conditioned at once: memory, for fewer Python calls.
@@ -60,7 +62,7 @@ def fit_mixture(
     rng: np.random.Generator,
     nearest: int = NEAREST,
 ) -> Mixture:
-    """From k-means on the rows as one Gaussian, ``overall``, fills them."""
+    """Fit a mixture by EM, from k-means on the rows as ``overall`` fills them."""
     zeros = np.zeros(len(table), int)
     first = condition(overall, paired(table, zeros), (weights, zeros, 1))
     shrinkage = min(shrinkage, _MAX_RIDGE * table.shape[1] / len(table))
@@ -85,11 +87,15 @@ def fit_mixture(
         mixture = _maximised(
             given.filled, components, chances, sums, overall, shrinkage
         )
-    return mixture._replace(nearest=nearest)
+    # The mean of a single row would put that row in the model's file.
+    kept = np.flatnonzero(mixture.shares * weights.sum() >= _MIN_ROWS)
+    kept = kept if len(kept) else np.array([mixture.shares.argmax()])
+    shares = mixture.shares[kept]
+    return Mixture(mixture.gaussians.take(kept), shares / shares.sum(), nearest)
 
 
 def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
-    """The mean and the variance of each cell, given the observed cells of its row."""
+    """Return each cell's mean and variance, given the observed cells of its row."""
     result = np.empty((2, *table.shape))
     step = max(_CHUNK // table.shape[1], 1)
     for start in range(0, len(table), step):
@@ -123,7 +129,7 @@ def sample(mixture: Mixture, table: np.ndarray, rng: np.random.Generator) -> np.
 def _responsibilities(
     mixture: Mixture, table: np.ndarray, rng: np.random.Generator | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Conditional]:
-    """Pairs of a row and a near component, their chances, and their conditionals."""
+    """Return pairs of a row and a near component, their chances and conditionals."""
     means, is_observed = mixture.gaussians.means, ~np.isnan(table)
     squares = is_observed @ (means**2).T - 2 * np.where(is_observed, table, 0) @ means.T
     count = min(mixture.nearest, len(means))
