@@ -5,10 +5,11 @@ import pytest
 import scipy.stats
 
 import jaxmc
+from jaxmc._components.variational import FactorModel
 from jaxmc._methods.gaussian import factors
 from jaxmc._methods.gaussian import training as table_training
-from jaxmc._methods.shared_unit import shares_unit
-from jaxmc._tables.table import as_table
+from jaxmc._methods.gaussian.shared_unit import shares_unit
+from jaxmc._tables.table import Hints, read_table
 
 
 def planted(seed=0, shape=(200, 100), rank=4, share=0.4, sd=0.1):
@@ -66,10 +67,10 @@ def test_columns_in_other_units_are_still_scaled(units):
 
 
 def test_a_thin_column_in_another_unit_is_scaled():
-    entries = as_table(planted()[2]).entries
+    entries = read_table(planted()[2], Hints()).entries
     assert shares_unit(entries, 0)
     table = np.column_stack([entries.to_matrix(), np.r_[5e3, np.full(199, np.nan)]])
-    assert not shares_unit(as_table(table).entries, 0)
+    assert not shares_unit(read_table(table, Hints()).entries, 0)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -106,8 +107,9 @@ def test_a_column_that_loses_all_its_noise_goes_to_them_too(refuses_other_models
 
 def test_holes_have_the_gaussian_conditional_distribution():
     rng = np.random.default_rng(0)
-    model = factors.Factors(rng.normal(size=6), rng.normal(size=(6, 2)), rng.random(6))
-    row, covariance = rng.normal(size=6), model.as_gaussian().covariances[0]
+    model = FactorModel(rng.normal(size=6), rng.normal(size=(6, 2)), rng.random(6))
+    row, covariance = rng.normal(size=6), model.loadings @ model.loadings.T
+    covariance += np.diag(model.noise)
     row[:2] = np.nan
     slopes = np.linalg.solve(covariance[2:, 2:], covariance[2:, :2]).T
     means, variances = factors.moments(model, row[None])[:, 0, :2]

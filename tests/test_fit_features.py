@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import jaxmc
 from jaxmc._cli import main
-from jaxmc._methods.pattern_test import pattern_helps
+from jaxmc._methods.pattern_evidence import pattern_helps
 from jaxmc._tables.entries import number_entries
 from jaxmc._tables.times import in_order
 

@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal, multivariate_t
 import jaxmc
 from jaxmc._methods.gaussian import em, mixtures, soft_impute
 from jaxmc._methods.gaussian.conditioning import Gaussians, condition, paired
-from jaxmc._methods.gaussian.held_out import HeldOut, hold_out
+from jaxmc._methods.gaussian.folds import HeldOut, hold_out
 from jaxmc._methods.gaussian.leverage import fit_leverage
 from jaxmc._methods.gaussian.stacking import stacked
 
@@ -63,7 +63,7 @@ def test_draws_have_the_conditional_mean_and_covariance():
     rng = np.random.default_rng(0)
     model, row = components(rng, 1, 5), np.array([1, np.nan, np.nan, -1, np.nan])
     rows = paired(np.tile(row, (40_000, 1)), np.zeros(40_000, int))
-    drawn = condition(model, rows, rng=rng).filled
+    drawn = condition(model, rows, rng=rng).drawn
     mean, covariance = by_textbook(model.means[0], model.covariances[0], row)
     assert_allclose(drawn.mean(0), mean, atol=0.03)
     assert_allclose(np.cov(drawn.T), covariance, atol=0.04)
@@ -123,7 +123,7 @@ def test_a_mixture_weighs_its_components_by_students_density():
     assert_allclose(
         mixtures.moments(mixture, row[None])[:, 0], [mean, variance], atol=1e-9
     )
-    drawn = mixtures.sample(mixture, np.tile(row, (40_000, 1)), rng)
+    drawn = mixtures.sample(mixture, np.tile(row, (40_000, 1)), rng)[0]
     assert_allclose([drawn.mean(0), drawn.var(0)], [mean, variance], atol=0.05)
 
 

@@ -106,6 +106,7 @@ def lazy_signal(
 def _signal(
     entries: Entries, scaling: ColumnScaling, scaled: bool, is_quick: bool
 ) -> Signal | str:
+    """Search for the components of the entries, or return why there are none."""
     used = scaling.standardised(entries)
     has_row, has_col = (counts > 0 for counts in used.counts())
     found = len(used.values) and separate(

@@ -12,8 +12,8 @@ import numpy as np
 from jaxmc._components.variational import (
     COUNTED,
     MIN_NOISE,
-    Data,
-    Fit,
+    FactorFit,
+    Observed,
     deviance,
     swept,
     without_factors,
@@ -64,13 +64,15 @@ class Separated(NamedTuple):
 
 
 def quick_limit(shape: tuple[int, int]) -> float:
+    """Return the most components that a quick search tries in a matrix of this shape."""
     return max(_QUICK_COMPONENTS, (_QUICK_WORK / sum(shape)) ** (1 / 3))
 
 
 def separate(entries: Entries, shares_noise: bool, limit: float) -> Separated | None:
-    """None if the entries are too few. Every line must have one.
+    """Separate the entries into components and noise; None if they are too few.
 
-    No more than ``limit`` components are tried.
+    Every row and column must have an entry. With ``shares_noise`` the columns have one
+    noise level. No more than ``limit`` components are tried.
     """
     cells = Cells(entries.rows, entries.cols, entries.shape)
     weights = np.ones(len(cells.rows)) if entries.weights is None else entries.weights
@@ -80,7 +82,10 @@ def separate(entries: Entries, shares_noise: bool, limit: float) -> Separated | 
     centres = cells.sums(weights * entries.values / size)[1] / cells.sums(weights)[1]
     values = entries.values / size - centres[cells.cols]
     largest = max(np.abs(values).max(), MIN_NOISE)
-    data, unit = Data(cells, values / largest, weights, shares_noise), size * largest
+    data = Observed(
+        cells, values / largest, weights, "shared" if shares_noise else "guarded"
+    )
+    unit = size * largest
 
     fit, is_cut = _grown(data, limit)
     if fit.freedom < _MIN_FREEDOM:
@@ -98,11 +103,11 @@ def separate(entries: Entries, shares_noise: bool, limit: float) -> Separated | 
     )
 
 
-def _grown(data: Data, limit: float) -> tuple[Fit, bool]:
-    """Add components while all stand above the noise; and whether a limit ended it."""
+def _grown(data: Observed, limit: float) -> tuple[FactorFit, bool]:
+    """Add components while all stand above the noise. Also say if a limit ended it."""
     # Centring takes one rank from the rows, and the noise needs one for itself.
     room = min(data.cells.shape[0] - 2, data.cells.shape[1] - 1)
-    if not data.shares_noise:
+    if data.noise != "shared":
         # Ledermann's bound: more have more parameters than the covariance matrix has.
         columns = data.cells.shape[1]
         room = min(room, max(int(columns + 0.5 - np.sqrt(2 * columns + 0.25)), 1))
@@ -123,8 +128,8 @@ def _grown(data: Data, limit: float) -> tuple[Fit, bool]:
     return _trimmed(data, fit), False
 
 
-def _stands_out(data: Data, wider: Fit) -> bool:
-    """Whether a component just added may exceed the largest that noise would give."""
+def _stands_out(data: Observed, wider: FactorFit) -> bool:
+    """Return whether a new component may exceed the largest that noise would give."""
     if min(data.cells.shape) <= _MAX_SHORT_LINE:
         return True  # too little of such a line is left in the residual to tell
     edge = wider.variance * np.sqrt(data.cells.shape).sum() ** 2
@@ -133,8 +138,8 @@ def _stands_out(data: Data, wider: Fit) -> bool:
     )
 
 
-def _trimmed(data: Data, fit: Fit) -> Fit:
-    """Less the weakest components, while the likelihood does as well without them.
+def _trimmed(data: Observed, fit: FactorFit) -> FactorFit:
+    """Drop the weakest components, while the likelihood does as well without them.
 
     In short lines, a spare one and the noise can stand in for each other.
     """
@@ -152,10 +157,10 @@ def _trimmed(data: Data, fit: Fit) -> Fit:
     return fit
 
 
-def _widened(data: Data, fit: Fit, extra: int) -> Fit:
-    """With the residual's leading components before its own."""
+def _widened(data: Observed, fit: FactorFit, extra: int) -> FactorFit:
+    """Return the fit with the residual's ``extra`` leading components put first."""
     cells, short = data.cells, 1 - data.long
-    # Without their mean, the thinnest lines would lead.
+    # Without their mean, the lines with the fewest cells would lead.
     roots = [np.sqrt((x + x.mean()) / 2) for x in cells.counts]
     errors = np.sqrt(fit.weights(data)) * (data.values - cells.sample(*fit.means))
     matrix = data.by_long_line(errors / (roots[0][cells.rows] * roots[1][cells.cols]))
@@ -179,8 +184,11 @@ def _widened(data: Data, fit: Fit, extra: int) -> Fit:
     )
 
 
-def _settled(data: Data, fit: Fit, may_widen: bool) -> Fit:
-    """Only roughly, if it is plain that more components will be added."""
+def _settled(data: Observed, fit: FactorFit, may_widen: bool) -> FactorFit:
+    """Sweep until the fit settles, and drop the components that fade.
+
+    With ``may_widen``, stop early once it is plain that more components will be added.
+    """
     # In a long table, weaker ones fade slowly, and would not bring the gain anyway.
     least = np.sqrt(2 * _GAIN_PER_ENTRY * len(data.values) / min(data.cells.shape))
     fit, least = swept(data, fit), max(least, _KEPT)

@@ -1,17 +1,21 @@
-"""A mean for each column plus a few factors with normal priors, by variational Bayes.
+"""Factor analysis by variational Bayes, as in Ilin and Raiko (2010).
 
-As in Ilin and Raiko (2010). A row's coordinates are its factors and 1, and a column's
-are its factors and its mean. The noise variance σ² is the residual sum of squares over
-the count of entries less the degrees of freedom.
+A cell is its column's mean plus a few factors with normal priors, plus noise. A row's
+coordinates are its factors and 1, and a column's are its factors and its mean. The
+noise variance σ² is the residual sum of squares over the count of entries less the
+degrees of freedom.
+
+`search` repeats `swept` to find the number of factors, and `refit` at a known number.
 """
 
+import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxmc._numerics.cells import Cells
+from jaxmc._numerics.cells import Cells, Matrix
 
 # A component's strength is its sum of squares on the observed cells over σ²√(mn). Below
 # 1 it cannot be told from noise. A lower limit would count noise in small tables.
@@ -27,28 +31,65 @@ _MAX_COUNTING_NOISE = 1e-5
 _SHARED_FREEDOM = 3
 # The elements of the covariances formed at once: memory, for fewer Python calls.
 _CHUNK = 2**20
+# A refit ends once a sweep changes the noise variances by less than this share. A
+# smaller one would take more sweeps, for a change that their sampling error hides.
+_REFIT_TOL, _MAX_REFIT_SWEEPS = 1e-3, 100
+
+# The means and the spreads of the normal prior of a line's coordinates.
+_Prior = tuple[np.ndarray, np.ndarray]
 
 
-class Data(NamedTuple):
-    cells: Cells
-    values: np.ndarray
-    weights: np.ndarray
-    shares_noise: bool  # if not, each column has a level of its own
+class FactorModel(NamedTuple):
+    """A row is ``means + loadings @ z`` plus noise, where z is standard normal."""
 
-    @property
-    def long(self) -> int:
-        """The axis with more lines."""
-        return int(self.cells.shape[1] > self.cells.shape[0])
+    means: np.ndarray
+    loadings: np.ndarray
+    noise: np.ndarray  # each column's variance
 
-    def by_long_line(self, by_cell: np.ndarray) -> Any:
+
+class Observed:
+    """The cells to fit, with values of size up to about 1.
+
+    Args:
+        weights: Each cell's precision, up to a factor.
+        noise: Whether the columns have one level, or each its own. "guarded" levels
+            cannot fall to zero, as a search needs; "pooled" ones are less biased.
+        repeats: How often each row counts, with a mean of 1. If they are given, the
+            rows are taken as the long side.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        values: np.ndarray,
+        weights: np.ndarray,
+        noise: Literal["shared", "guarded", "pooled"],
+        repeats: np.ndarray | None = None,
+    ) -> None:
+        self.cells, self.values, self.noise = cells, values, noise
+        # The axis whose lines are solved in chunks, and whose moments are not kept.
+        self.long = int(repeats is None and cells.shape[1] > cells.shape[0])
+        self.repeats = np.ones(cells.shape[self.long]) if repeats is None else repeats
+        self.matrices = [self.by_long_line(x) for x in (weights, weights * values)]
+        self.weights, self.counts = weights, cells.counts[1]
+        if repeats is not None:
+            each = repeats[cells.rows]
+            self.weights, self.counts = weights * each, self.by_column(each)
+
+    def by_column(self, by_cell: np.ndarray) -> np.ndarray:
+        """Sum a number for each cell in each column."""
+        return np.bincount(self.cells.cols, by_cell, self.cells.shape[1])
+
+    def by_long_line(self, by_cell: np.ndarray) -> Matrix:
+        """Return a number for each cell as a matrix, with a row for each long line."""
         matrix = self.cells.matrix(by_cell)
         if not self.long:
             return matrix
         return matrix.T.tocsr() if scipy.sparse.issparse(matrix) else matrix.T
 
 
-class Fit(NamedTuple):
-    """The rows' factors are uncorrelated, with mean 0 and variance 1."""
+class FactorFit(NamedTuple):
+    """The state of the sweeps. The rows' factors are uncorrelated and standardised."""
 
     means: list[np.ndarray]  # of the rows' coordinates, and of the columns'
     seconds: np.ndarray  # the second moments of each line of the short side
@@ -61,6 +102,7 @@ class Fit(NamedTuple):
 
     @property
     def counted(self) -> int:
+        """The number of components that stand above the noise."""
         return int(np.sum(self.strengths > COUNTED))
 
     @property
@@ -68,12 +110,14 @@ class Fit(NamedTuple):
         """Whether σ² is at its floor, which a mean over columns only comes near."""
         return self.variance < 2 * MIN_NOISE**2
 
-    def weights(self, data: Data) -> np.ndarray:
-        if data.shares_noise:
+    def weights(self, data: Observed) -> np.ndarray:
+        """Return the cells' weights over their columns' shares of the noise variance."""
+        if data.noise == "shared":
             return data.weights
         return data.weights / self.ratios[data.cells.cols]
 
-    def only(self, is_kept: np.ndarray) -> "Fit":
+    def only(self, is_kept: np.ndarray) -> "FactorFit":
+        """Return the fit with only these components."""
         kept = np.append(is_kept, True)
         return self._replace(
             means=[x[:, kept] for x in self.means],
@@ -83,21 +127,20 @@ class Fit(NamedTuple):
         )
 
 
-def without_factors(data: Data) -> Fit:
-    """For values that are centred in each column."""
+def without_factors(data: Observed) -> FactorFit:
+    """Return the fit of the columns' means alone, to values centred in each column."""
     rows, cols = data.cells.shape
     means, none = [np.ones((rows, 1)), np.zeros((cols, 1))], np.zeros(0)
     variance = max(np.mean(data.weights * data.values**2), MIN_NOISE**2)
     seconds = means[1 - data.long][:, None]
     return swept(
-        data, Fit(means, seconds, none, none, variance, np.ones(cols), none, 0)
+        data, FactorFit(means, seconds, none, none, variance, np.ones(cols), none, 0)
     )
 
 
-def swept(data: Data, fit: Fit) -> Fit:
+def swept(data: Observed, fit: FactorFit) -> FactorFit:
     """Update the long side, the short one, the noise and the priors."""
-    long, short, weights = data.long, 1 - data.long, fit.weights(data)
-    priors = _priors(fit)
+    long, short, priors = data.long, 1 - data.long, _priors(fit)
     first, moments, squares, grams, sums = _long_side(data, fit, priors[long])
     second, seconds = _posterior(grams, sums, priors[short], fit.variance)
     order = slice(None, None, -1 if long else 1)
@@ -105,21 +148,25 @@ def swept(data: Data, fit: Fit) -> Fit:
 
     # The estimates' variance over σ² is the degrees of freedom. It also counts the
     # changes of basis, which move no estimate.
-    estimates, expected = data.cells.sample(*means), np.sum(grams * seconds, (1, 2))
-    spent = (expected.sum() - weights @ estimates**2) / fit.variance
+    (explained, residual), expected = (
+        _squares(data, means),
+        np.sum(grams * seconds, (1, 2)),
+    )
+    spent = (expected.sum() - explained @ (1 / fit.ratios)) / fit.variance
     if fit.variance < _MAX_COUNTING_NOISE**2:
         # Rounding swamps that in a line with too few entries. But without noise nothing
         # is shrunk, so each coordinate that the entries determine spends one.
         rows, cols = data.cells.counts
         spent = rows.clip(0, fit.counted).sum() + cols.clip(0, fit.counted + 1).sum()
-    freedom = float(len(weights) - spent + fit.counted * (fit.counted + 1))
-    residual = weights @ (data.values - estimates) ** 2
-    variance, ratios = residual / max(freedom, 1), fit.ratios
+    freedom = float(data.counts.sum() - spent + fit.counted * (fit.counted + 1))
+    variance, ratios = residual @ (1 / fit.ratios) / max(freedom, 1), fit.ratios
     levels = np.sqrt(variance * ratios)
-    if not data.shares_noise:
+    if data.noise != "shared":
         if long:  # the columns' expected squares are from before the rows' update
-            estimates, expected = data.cells.sample(fit.means[0], first), squares
-        shrunk, levels = _column_noise(data, fit, estimates, expected, freedom)
+            explained, residual = _squares(data, [fit.means[0], first])
+            expected = squares
+        spent = (expected - explained / fit.ratios) / fit.variance
+        shrunk, levels = _column_noise(data, fit, residual, spent, freedom)
         variance = np.exp(np.log(shrunk).mean())
         ratios = shrunk / variance
     variance = max(variance, MIN_NOISE**2)
@@ -130,17 +177,51 @@ def swept(data: Data, fit: Fit) -> Fit:
     strengths = np.sum(diagonals * np.linalg.diagonal(seconds), axis=0)[:-1]
     strengths /= variance * np.sqrt(float(len(first)) * len(second))
     means = [x @ basis for x, basis in zip(means, bases, strict=True)]
-    return Fit(means, seconds, spreads, strengths, variance, ratios, levels, freedom)
+    return FactorFit(
+        means, seconds, spreads, strengths, variance, ratios, levels, freedom
+    )
 
 
-def deviance(data: Data, fit: Fit) -> float:
-    """−2 log-likelihood, up to a constant, with the long side integrated out."""
-    other, weights = fit.means[1 - data.long], fit.weights(data)
+def refit(
+    start: FactorModel, table: np.ndarray, repeats: np.ndarray | None = None
+) -> tuple[FactorModel, bool]:
+    """Fit a model with as many factors as ``start``, and return whether it settled.
+
+    ``table`` has NaN in its holes, and values of size about 1. ``repeats`` says how
+    often each row counts: they are positive, with a mean of 1.
+    """
+    cells = Cells.of(is_observed := ~np.isnan(table))
+    repeats = np.ones(len(table)) if repeats is None else repeats
+    values = table[is_observed]
+    data = Observed(cells, values, np.ones(len(values)), "pooled", repeats)
+    columns = np.column_stack([start.loadings, start.means])
+    noise = np.maximum(start.noise, MIN_NOISE**2)
+    variance = np.exp(np.log(noise).mean())
+    fit = FactorFit(
+        means=[np.empty(0), columns],  # a sweep begins with the rows
+        seconds=columns[:, None] * columns[:, :, None],
+        spreads=np.sqrt(np.mean(start.loadings**2, 0)),
+        strengths=np.full(start.loadings.shape[1], np.inf),
+        variance=variance,
+        ratios=noise / variance,
+        levels=np.sqrt(noise),
+        freedom=0,
+    )
+    for _ in range(_MAX_REFIT_SWEEPS):
+        fit = swept(data, fit)
+        last, noise = noise, fit.variance * fit.ratios
+        if is_settled := bool(np.abs(np.log(noise / last)).mean() < _REFIT_TOL):
+            break
+    return FactorModel(fit.means[1][:, -1], fit.means[1][:, :-1], noise), is_settled
+
+
+def deviance(data: Observed, fit: FactorFit) -> float:
+    """Return −2 log-likelihood plus a constant, with the long side integrated out."""
+    weights = fit.weights(data)
     mean, spreads = _priors(fit)[data.long]
     total = weights @ data.values**2 / fit.variance
     total += np.log(fit.variance / weights).sum()
-    for _, _, grams, values in _chunks(data, fit):
-        sums = values @ other
+    for _, grams, sums in _chunks(data, fit):
         precisions = (
             np.eye(len(mean)) + np.outer(spreads, spreads) * grams / fit.variance
         )
@@ -151,55 +232,73 @@ def deviance(data: Data, fit: Fit) -> float:
     return float(total)
 
 
-def _priors(fit: Fit) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-    """The means and spreads of a row's coordinates, and of a column's."""
+def _priors(fit: FactorFit) -> tuple[_Prior, _Prior]:
+    """Return the prior of a row's coordinates, and that of a column's."""
     one = np.eye(len(fit.spreads) + 1)[-1]
     return (one, 1 - one), (0 * one, np.append(fit.spreads, _MEAN_SPREAD))
 
 
-def _chunks(data: Data, fit: Fit) -> Iterator[tuple[slice, Any, np.ndarray, Any]]:
-    """Lines of the long side, with their weights, Gram matrices and weighted values."""
-    weights, (short, width) = fit.weights(data), fit.seconds.shape[:2]
-    matrices = [data.by_long_line(x) for x in (weights, weights * data.values)]
-    packed, step = _packed(fit.seconds), max(_CHUNK // width**2, short)
-    for k in range(0, data.cells.shape[data.long], step):
-        mask, values = (x[k : k + step] for x in matrices)
-        yield slice(k, k + step), mask, _unpacked(mask @ packed, width), values
+def _chunks(
+    data: Observed, fit: FactorFit
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield slices of the long side, with their lines' normal equations."""
+    (short, width), (mask, values) = fit.seconds.shape[:2], data.matrices
+    own, other = _precisions(data, fit)
+    packed, means = other * _packed(fit.seconds), other * fit.means[1 - data.long]
+    step = max(_CHUNK // width**2, short)
+    for k in range(0, len(own), step):
+        part = slice(k, k + step)
+        grams = _unpacked(own[part] * (mask[part] @ packed), width)
+        yield part, grams, own[part] * (values[part] @ means)
+
+
+def _precisions(data: Observed, fit: FactorFit) -> list[np.ndarray]:
+    """Return what the columns' noise makes each long line weigh, and each short one."""
+    sides = [np.ones((data.cells.shape[0], 1)), 1 / fit.ratios[:, None]]
+    return sides[::-1] if data.long else sides
+
+
+@functools.cache
+def _triangle(width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the upper triangle's flat indices, and each element's place among them."""
+    (i, j), places = np.triu_indices(width), np.empty((width, width), int)
+    places[i, j] = places[j, i] = np.arange(len(i))
+    return i * width + j, places
 
 
 def _packed(matrices: np.ndarray) -> np.ndarray:
-    """Symmetric matrices as their upper triangles, which halves the products."""
-    i, j = np.triu_indices(matrices.shape[1])
-    return np.ascontiguousarray(matrices[:, i, j])
+    """Return symmetric matrices' upper triangles, which halve the products' work."""
+    return matrices.reshape(len(matrices), -1).take(_triangle(matrices.shape[1])[0], 1)
 
 
 def _unpacked(packed: np.ndarray, width: int) -> np.ndarray:
-    (i, j), places = np.triu_indices(width), np.empty((width, width), int)
-    places[i, j] = places[j, i] = np.arange(len(i))
-    return packed.take(places, axis=1)
+    return packed.take(_triangle(width)[1], axis=1)
 
 
-def _long_side(data: Data, fit: Fit, prior: tuple) -> tuple[np.ndarray, ...]:
-    """Its means, their mean second moments, and each line's expected sum of squares.
+def _long_side(data: Observed, fit: FactorFit, prior: _Prior) -> tuple[np.ndarray, ...]:
+    """Update the long side.
 
-    Then the short side's normal equations.
+    Return its lines' means, their mean second moments and each one's expected sum of
+    squares; then the Gram matrices and right-hand sides of the short side's lines.
     """
-    other, lines = fit.means[1 - data.long], data.cells.shape[data.long]
-    grams, sums, total = 0 * _packed(fit.seconds), 0 * other, 0 * fit.seconds[0]
-    means, squares = np.empty((lines, len(total))), np.empty(lines)
-    for part, mask, own, values in _chunks(data, fit):
-        means[part], seconds = _posterior(own, values @ other, prior, fit.variance)
-        squares[part] = np.einsum("kij,kij->k", own, seconds)
-        grams += mask.T @ _packed(seconds)
-        sums += values.T @ means[part]
-        total += seconds.sum(0)
-    return means, total / lines, squares, _unpacked(grams, len(total)), sums
+    (mask, values), width = data.matrices, fit.seconds.shape[1]
+    own, other = _precisions(data, fit)
+    own, lines = own * data.repeats[:, None], len(own)
+    grams, total = np.zeros_like(_packed(fit.seconds)), np.zeros(width**2)
+    means, squares = np.empty((lines, width)), np.empty(lines)
+    for part, own_grams, sums in _chunks(data, fit):
+        means[part], seconds = _posterior(own_grams, sums, prior, fit.variance)
+        squares[part] = np.einsum("kij,kij->k", own_grams, seconds)
+        grams += mask[part].T @ (own[part] * _packed(seconds))
+        total += data.repeats[part] @ seconds.reshape(len(seconds), -1)
+    grams, sums = _unpacked(other * grams, width), other * (values.T @ (own * means))
+    return means, total.reshape(width, width) / lines, squares, grams, sums
 
 
 def _posterior(
-    grams: np.ndarray, sums: np.ndarray, prior: tuple, variance: float
+    grams: np.ndarray, sums: np.ndarray, prior: _Prior, variance: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The means and second moments of each line's regression, under a normal prior."""
+    """Return the means and second moments of each line's Bayesian regression."""
     mean, spreads = prior
     scales = np.outer(spreads, spreads) / variance
     inverses = np.linalg.inv(np.eye(len(mean)) + scales * grams) * scales
@@ -207,26 +306,51 @@ def _posterior(
     return means, variance * inverses + means[:, None] * means[:, :, None]
 
 
+def _squares(data: Observed, means: list[np.ndarray]) -> list[np.ndarray]:
+    """Return each column's weighted sums of squares: of estimates, and of residuals."""
+    estimates = data.cells.sample(*means)
+    parts = estimates, data.values - estimates
+    return [data.by_column(data.weights * x**2) for x in parts]
+
+
 def _column_noise(
-    data: Data, fit: Fit, estimates: np.ndarray, expected: np.ndarray, freedom: float
+    data: Observed,
+    fit: FactorFit,
+    residual: np.ndarray,
+    spent: np.ndarray,
+    freedom: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Their variances, shrunk towards each other; and their own levels."""
-    explained, residual = (
-        data.cells.sums(data.weights * x**2)[1]
-        for x in (estimates, data.values - estimates)
-    )
-    spent = (expected - explained / fit.ratios) / fit.variance
-    own = np.maximum(data.cells.counts[1] - spent, MIN_NOISE)
+    """Return the columns' noise variances shrunk together, and their own levels.
+
+    ``residual`` and ``spent`` are each one's sum of squares and degrees of freedom.
+    """
+    own = np.maximum(data.counts - spent, MIN_NOISE)
     own *= max(freedom, 1) / own.sum()
     typical = np.sum(residual / fit.ratios) / own.sum()
     shrunk = (residual + _SHARED_FREEDOM * typical) / (own + _SHARED_FREEDOM)
+    if data.noise == "pooled":
+        shrunk = _pooled(residual, own)
     # A column with under one degree of freedom takes the rest from the others.
     levels = np.sqrt((residual + (1 - own).clip(0) * shrunk) / own.clip(1))
     return np.maximum(shrunk, MIN_NOISE**2), levels
 
 
+def _pooled(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Return variances, drawn together as far as chance explains their differences."""
+    freedom = np.maximum(freedom, 1)
+    logs = np.log(np.maximum(squares / freedom, MIN_NOISE**2))
+    # The logarithm of a sample variance has a bias of about −1/ν, and a variance 2/ν.
+    errors, centre = 2 / freedom, np.mean(logs + 1 / freedom)
+    between = max(logs.var() - errors.mean(), 0)
+    return np.exp(centre + (logs - centre) * between / (between + errors))
+
+
 def _bases(rows: np.ndarray, cols: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Given each side's second moments, those of a `Fit`; and the columns' spreads."""
+    """Return the change of basis of each side that standardises the rows' factors.
+
+    ``rows`` and ``cols`` are the sides' mean second moments. Also return the spreads of
+    the columns' factors in the new basis, in which they are uncorrelated.
+    """
     mean = rows[:-1, -1]
     values, vectors = np.linalg.eigh(rows[:-1, :-1] - np.outer(mean, mean))
     root = vectors * np.sqrt(np.maximum(values, MIN_NOISE**2))

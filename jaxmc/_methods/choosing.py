@@ -9,7 +9,7 @@ from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._methods.gaussian.training import fit_gaussian
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
-from jaxmc._methods.pattern_test import pattern_helps
+from jaxmc._methods.pattern_evidence import pattern_helps
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.extremes import trusted
 from jaxmc._tables.scaling import are_on_one_scale, wants_scaling

@@ -9,23 +9,24 @@ from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 
 # A penalty that only settles what the data leave open.
-FREE = 1e-6, 1e-6
+_FREE = 1e-6, 1e-6
 # Of the conjugate gradients. More would serve patterns that are nearly disconnected.
 _TOL, _MAX_STEPS = 1e-8, 100
 
 
-class Offsets(NamedTuple):
+class OffsetFit(NamedTuple):
     mean: float
     rows: np.ndarray
     columns: np.ndarray
 
     def at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """Return the estimates of these cells."""
         return self.mean + self.rows[rows] + self.columns[cols]
 
 
 def fit_offsets(
-    cells: Cells, values: np.ndarray, ridge: tuple[float, float] = FREE
-) -> Offsets:
+    cells: Cells, values: np.ndarray, ridge: tuple[float, float] = _FREE
+) -> OffsetFit:
     """Minimise the squared error plus each side's penalty times its squared offsets."""
     mask, size = cells.matrix(np.ones(len(values))), cells.shape[0]
     counts = np.concatenate(cells.counts)
@@ -43,11 +44,11 @@ def fit_offsets(
     )
     sums = np.concatenate(cells.sums(values - centre))
     x = cg(hessian, sums, rtol=_TOL, maxiter=_MAX_STEPS, M=inverse)[0]
-    return Offsets(centre - counts @ x / len(values), x[:size], x[size:])
+    return OffsetFit(centre - counts @ x / len(values), x[:size], x[size:])
 
 
 def likely_ridge(cells: Cells, values: np.ndarray) -> tuple[float, float]:
-    """Return the noise's variance over that of each side's offsets, as the core does."""
+    """Return each side's penalty: the noise's variance over that of its offsets."""
     fit = fit_offsets(cells, values, (1.0, 1.0))
     noise = float(np.mean((values - fit.at(cells.rows, cells.cols)) ** 2))
     if not (noise > 0 and np.ptp(values)):

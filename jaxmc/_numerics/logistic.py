@@ -8,7 +8,7 @@ from scipy.special import expit
 def increasing_logistic(
     features: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Return the slopes, none negative, and the intercept."""
+    """Fit boolean labels, and return the slopes, none negative, and the intercept."""
     centre, spread = features.mean(0, float), features.std(0, float)
     spread = np.where(np.ptp(features, axis=0) > 0, spread, np.inf)
     design = np.c_[(features - centre) / spread, np.ones(len(labels))]

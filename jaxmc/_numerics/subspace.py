@@ -11,7 +11,11 @@ from jaxmc._host.starts import start_generator
 def leading_eigenpairs(
     product: Callable[[np.ndarray], np.ndarray], size: int, rank: int, steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return those of a positive semidefinite matrix, ascending, by subspace iteration."""
+    """Return the ``rank`` largest eigenvalues, ascending, and their vectors.
+
+    ``product`` multiplies by a positive semidefinite matrix of this ``size``. Subspace
+    iteration calls it ``steps + 1`` times.
+    """
     image = start_generator().standard_normal((size, rank), np.float32)
     for _ in range(steps + 1):
         basis = scipy.linalg.qr(image, mode="economic")[0]

@@ -15,7 +15,7 @@ from jaxmc._methods.convex.design import Design, make_design
 from jaxmc._methods.convex.encoding import Encoded, encode, precision_for
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
-from jaxmc._methods.convex.held_out_lines import empty_axes
+from jaxmc._methods.convex.holdout import empty_axes
 from jaxmc._methods.convex.model import Convex, ConvexReplicate, RowPenalty
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities

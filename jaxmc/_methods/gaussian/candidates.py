@@ -7,8 +7,7 @@ import numpy as np
 
 from jaxmc._methods.gaussian import em, soft_impute
 from jaxmc._methods.gaussian.conditioning import Gaussians
-from jaxmc._methods.gaussian.folds import Folds
-from jaxmc._methods.gaussian.held_out import HeldOut
+from jaxmc._methods.gaussian.folds import Folds, HeldOut
 from jaxmc._methods.gaussian.mixtures import Mixture, fit_mixture, single
 
 # EM steps at each shrinkage, from the fit at the last. More would cost time, and change
@@ -32,6 +31,8 @@ _MAX_ELEMENTS = 2_000_000
 
 
 class Candidate(NamedTuple):
+    """A model with its estimates of the held-out cells."""
+
     family: str  # "gaussian", "mixture", "weighted" or "factors"
     parameter: float  # the shrinkage, the number of components, λ, or the rank
     members: list[Mixture]  # whose average is the model of all rows
@@ -41,7 +42,10 @@ class Candidate(NamedTuple):
 
 
 def gaussians(folds: Folds, prior: em.Prior) -> list[tuple[Candidate, Gaussians]]:
-    """Down the path of shrinkages, each with the fits of its folds."""
+    """Fit single Gaussians with ever less shrinkage, while the held-out error falls.
+
+    Return each as a candidate, with its fits to the folds and to all rows.
+    """
     data = em.weighted(folds.table, folds.is_trained.astype(float))
     fits = em.start_of(prior, len(data.totals))
     found: list[tuple[Candidate, Gaussians]] = []
@@ -58,7 +62,7 @@ def gaussians(folds: Folds, prior: em.Prior) -> list[tuple[Candidate, Gaussians]
 
 
 def nuclear_norm(folds: Folds) -> Candidate:
-    """At the best λ of its path."""
+    """Return the nuclear-norm fit as a Gaussian, at the best λ of its path."""
     parts = [folds.table[rows] for rows in folds.is_trained]
     per_row = soft_impute.largest_lambda(folds.table) / len(folds.table) ** 0.5
     paths = (soft_impute.path(x, per_row * len(x) ** 0.5) for x in parts)
@@ -77,7 +81,10 @@ def nuclear_norm(folds: Folds) -> Candidate:
 def mixtures(
     folds: Folds, best: Candidate, fits: Gaussians, rng: np.random.Generator
 ) -> Iterator[Candidate]:
-    """The folds' own mixtures are the members. Their differences average out."""
+    """Yield a coarse and a fine mixture, started from the best Gaussian's ``fits``.
+
+    Each is the average of its folds' mixtures, whose differences then cancel.
+    """
     (count, width), parts = folds.table.shape, folds.is_trained[:-1]
     limit = min(_MAX_ELEMENTS // (len(parts) * width**2), parts.sum(1).min() // 2)
     sizes = {min(max(count // rows, low), high, limit) for rows, low, high in _MIXTURES}
@@ -109,6 +116,7 @@ def _scored(
 
 
 def _improves(old: Candidate, new: Candidate, held_out: HeldOut) -> bool:
+    """Return whether the new candidate gains enough for the path to go on."""
     sizes = (np.abs(x.means - held_out.values) + _NEGLIGIBLE for x in (old, new))
     fall = float(np.log(next(sizes) / next(sizes)).mean())
     is_lower = _NEGLIGIBLE**2 < new.error < old.error * (1 - _MIN_FALL)

@@ -32,7 +32,7 @@ class Gaussians(NamedTuple):
         return Gaussians(self.means[which], self.covariances[which])
 
 
-class Rows(NamedTuple):
+class PairedRows(NamedTuple):
     """Rows with holes, each paired with one component."""
 
     values: np.ndarray  # NaN in the holes
@@ -50,7 +50,8 @@ class Conditional(NamedTuple):
     drawn: np.ndarray  # with a joint draw in the holes, or else as ``filled``
 
 
-def paired(values: np.ndarray, components: np.ndarray) -> Rows:
+def paired(values: np.ndarray, components: np.ndarray) -> PairedRows:
+    """Pair each row with a component, and batch the rows by their numbers of holes."""
     is_hole, width = np.isnan(values), values.shape[1]
     counts = is_hole.sum(1)
     sizes = np.minimum(_SIZES[np.searchsorted(_SIZES, counts)], counts.max(initial=0))
@@ -64,17 +65,20 @@ def paired(values: np.ndarray, components: np.ndarray) -> Rows:
             (rows[k : k + step], columns[k : k + step])
             for k in range(0, len(rows), step)
         ]
-    return Rows(values, components, batches)
+    return PairedRows(values, components, batches)
 
 
 def runs(labels: np.ndarray, count: int) -> Iterator[tuple[int, slice]]:
-    """Where each of ``count`` labels lies, if they ascend."""
+    """Yield each label below ``count`` with its slice of the ascending ``labels``."""
     edges = np.searchsorted(labels, np.arange(count + 1)).tolist()
     return enumerate(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 def precisions(gaussians: Gaussians) -> tuple[np.ndarray, np.ndarray]:
-    """With the covariances' log-determinants. As LᵀL they stay definite if rounded."""
+    """Return the precision matrices, and the covariances' log-determinants.
+
+    Each is formed as LᵀL, so that it stays positive definite when rounded.
+    """
     factors = np.linalg.cholesky(gaussians.covariances)
     inverses = _inverted(factors)
     return inverses.mT @ inverses, 2 * np.log(np.linalg.diagonal(factors)).sum(1)
@@ -82,7 +86,7 @@ def precisions(gaussians: Gaussians) -> tuple[np.ndarray, np.ndarray]:
 
 def condition(
     gaussians: Gaussians,
-    rows: Rows,
+    rows: PairedRows,
     sums: tuple[np.ndarray, np.ndarray, int] | None = None,
     rng: np.random.Generator | None = None,
 ) -> Conditional:
@@ -132,7 +136,7 @@ def condition(
 
 
 def _inverted(lower: np.ndarray) -> np.ndarray:
-    """The inverses of triangular matrices, which NumPy would treat as full ones."""
+    """Invert lower triangular matrices, which NumPy would treat as full ones."""
     size = lower.shape[1]
     if lower.size < _MIN_SUBSTITUTED_ELEMENTS:
         return np.linalg.inv(lower)

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxmc._methods.gaussian.conditioning import (
     Gaussians,
-    Rows,
+    PairedRows,
     condition,
     paired,
     runs,
@@ -48,16 +48,18 @@ def unrelated(width: int) -> Prior:
     return Prior(np.zeros(width), np.eye(width), _MEAN_SHARE, _MEAN_SHARE, True)
 
 
-class Data(NamedTuple):
-    rows: Rows  # a copy for each weighting, ordered by group
+class WeightedRows(NamedTuple):
+    """A table's rows under several weightings, laid out for `fit`."""
+
+    rows: PairedRows  # a copy for each weighting, ordered by group
     weights: np.ndarray
     groups: np.ndarray  # weighting · number of blocks + the row's last block
     blocks: list[np.ndarray]  # columns
     totals: np.ndarray  # of each weighting
 
 
-def weighted(table: np.ndarray, weights: np.ndarray) -> Data:
-    """``weights`` has a line for each weighting, with a number for each row."""
+def weighted(table: np.ndarray, weights: np.ndarray) -> WeightedRows:
+    """Lay out a table for `fit`, with a line of row ``weights`` for each weighting."""
     is_observed = ~np.isnan(table)
     order = np.argsort(-is_observed.sum(0), kind="stable")
     is_reached = np.logical_or.accumulate(is_observed[:, order[::-1]], axis=1)[:, ::-1]
@@ -69,7 +71,7 @@ def weighted(table: np.ndarray, weights: np.ndarray) -> Data:
     which, rows = np.nonzero(weights)
     ascending = np.argsort(groups := which * len(levels) + last[rows], kind="stable")
     which, rows = which[ascending], rows[ascending]
-    return Data(
+    return WeightedRows(
         paired(table[rows], which),
         weights[which, rows],
         groups[ascending],
@@ -79,21 +81,23 @@ def weighted(table: np.ndarray, weights: np.ndarray) -> Data:
 
 
 def start_of(prior: Prior, count: int) -> Gaussians:
+    """Return ``count`` centred Gaussians with the prior's covariance, to start from."""
     one = Gaussians(np.zeros((1, len(prior.mean))), prior.covariance[None])
     return one.take([0] * count)
 
 
 def fit(
-    data: Data,
+    data: WeightedRows,
     prior: Prior,
     shrinkage: float,
     start: Gaussians,
     max_steps: int,
     tol: float,
 ) -> tuple[Gaussians, bool]:
-    """The fits, and whether the last step moved all their fills by less than ``tol``.
+    """Fit a Gaussian to each weighting, and return whether all of them settled.
 
-    The move is a root mean square, in units of the conditional standard deviations.
+    They did if the last step moved their fills by less than ``tol``: a root mean
+    square, in units of the conditional standard deviations.
     """
     fits, last = start, None
     pseudo_counts = shrinkage * np.maximum(data.totals, 1)
@@ -107,10 +111,8 @@ def fit(
         fits = _maximised(data.blocks, moments, pseudo_moments, pseudo_counts)
         if last is not None:
             squares = (filled[holes] - last) ** 2 / variances[holes]
-            before, move = (
-                move,
-                np.sqrt(np.max(np.bincount(owners, squares, len(counts)) / counts)),
-            )
+            means = np.bincount(owners, squares, len(counts)) / counts
+            before, move = move, np.sqrt(means.max())
             # Where the moves shrink slowly, many more like them are to come.
             fall = 1 - move / before if 0 < before < np.inf else 0
             if move <= tol * max(fall, _MIN_FALL):
@@ -120,7 +122,7 @@ def fit(
 
 
 def _pseudo_moments(prior: Prior, counts: np.ndarray, fits: Gaussians) -> np.ndarray:
-    """The `prior_moments` that are added to those of the data."""
+    """Return the `prior_moments`, widened to the fits' variances if scale-free."""
     targets = prior.covariance
     if prior.is_scale_free:
         spreads = np.sqrt(np.maximum(np.linalg.diagonal(fits.covariances), 1))
@@ -129,7 +131,7 @@ def _pseudo_moments(prior: Prior, counts: np.ndarray, fits: Gaussians) -> np.nda
 
 
 def prior_moments(prior: Prior, counts: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The prior as second moments of (row, 1), if it is worth each count of rows."""
+    """Return the prior as second moments of (row, 1), worth each count of rows."""
     centre = np.append(prior.mean, 1)
     weights = np.minimum(counts * prior.mean_share, prior.mean_weight)
     moments = weights[:, None, None] * np.outer(centre, centre)
@@ -137,8 +139,12 @@ def prior_moments(prior: Prior, counts: np.ndarray, targets: np.ndarray) -> np.n
     return moments
 
 
-def _expected_moments(data: Data, fits: Gaussians) -> tuple[np.ndarray, ...]:
-    """Of (row, 1), by weighting and by block, over the rows that reach that block."""
+def _expected_moments(data: WeightedRows, fits: Gaussians) -> tuple[np.ndarray, ...]:
+    """Take the E-step: return the moments, the filled rows and their variances.
+
+    The moments are those of (row, 1), for each weighting and block, over the rows that
+    reach that block.
+    """
     count = len(data.totals) * len(data.blocks)
     given = condition(fits, data.rows, (data.weights, data.groups, count))
     extended = np.column_stack([given.filled, np.ones(len(given.filled))])
@@ -157,6 +163,7 @@ def _maximised(
     pseudo_moments: np.ndarray,
     pseudo_counts: np.ndarray,
 ) -> Gaussians:
+    """Take the M-step: regress each block of columns on those before it."""
     joint, earlier = np.zeros_like(pseudo_moments), np.array([-1])
     joint[:, -1, -1] = 1
     for k, block in enumerate(blocks):

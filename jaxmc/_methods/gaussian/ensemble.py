@@ -14,7 +14,10 @@ NO_MEMBER = -1
 
 
 class Ensemble(NamedTuple):
-    """Its members' components lie end to end. The first member is one Gaussian."""
+    """Mixtures and their weights, with all their components in one stack.
+
+    The first member is a single Gaussian.
+    """
 
     means: np.ndarray
     covariances: np.ndarray
@@ -38,7 +41,7 @@ def as_ensemble(members: list[Mixture], weights: np.ndarray, exact: int) -> Ense
 
 
 def estimate(ensemble: Ensemble, table: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The table as the first member fills it, each cell's estimate, and its variance.
+    """Return the first member's filled table, and each cell's estimate and variance.
 
     An observed cell is estimated from the rest of its row, by the first member.
     """

@@ -40,7 +40,7 @@ class Subspace(NamedTuple):
         return self.basis.shape[1]
 
     def confined(self, gaussian: Gaussians) -> Gaussians:
-        """The Gaussian's projection on it. Further columns become independent."""
+        """Project a Gaussian on the subspace. Further columns become independent."""
         width, count = gaussian.means.shape[1], len(self.point)
         onto = self.basis @ self.basis.T
         mean, covariance = np.zeros(width), np.eye(width)
@@ -60,7 +60,10 @@ class _Projection(NamedTuple):
 
 
 def find_subspace(table: np.ndarray, near: Gaussians) -> Subspace | None:
-    """``near`` is a fit with little shrinkage, of these columns and perhaps others."""
+    """Return the affine subspace that holds all the rows, or None.
+
+    ``near`` is a fit with little shrinkage, of these columns and perhaps further ones.
+    """
     width = table.shape[1]
     covariance = near.covariances[0, :width, :width]
     values, vectors = (x[..., ::-1] for x in np.linalg.eigh(covariance))
@@ -75,7 +78,10 @@ def find_subspace(table: np.ndarray, near: Gaussians) -> Subspace | None:
 
 
 def _at_rank(table: np.ndarray, model: np.ndarray) -> Subspace | None:
-    """``model`` has a line for each column: its loadings, and then its mean."""
+    """Refine a subspace until no residual is left, or return None.
+
+    ``model`` has a line for each column: its loadings, and then its mean.
+    """
     width, rank = len(model), model.shape[1] - 1
     table = table[np.sum(~np.isnan(table), 1) > rank]
     part = table[:: table.size * width // _MAX_ELEMENTS + 1]
@@ -104,6 +110,7 @@ def _at_rank(table: np.ndarray, model: np.ndarray) -> Subspace | None:
 
 
 def _projected(table: np.ndarray, model: np.ndarray) -> _Projection:
+    """Regress each row's observed cells on the model's loadings."""
     is_observed = ~np.isnan(table)
     loadings = is_observed[:, :, None] * model[:, :-1]
     centred = np.where(is_observed, table - model[:, -1], 0)[..., None]
@@ -117,6 +124,7 @@ def _projected(table: np.ndarray, model: np.ndarray) -> _Projection:
 
 
 def _step(fit: _Projection, is_observed: np.ndarray, damping: float) -> np.ndarray:
+    """Return the damped Gauss–Newton step of the loadings and means."""
     (count, width), size = is_observed.shape, fit.scores.shape[1]
     complements = is_observed[:, None] * np.eye(width) - fit.roots @ fit.roots.mT
     products = fit.scores[:, None] * fit.scores[:, :, None]

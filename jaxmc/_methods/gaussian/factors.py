@@ -1,21 +1,46 @@
-"""Factor analysis: a Gaussian whose covariance is of low rank, plus a diagonal.
+"""The factor model of a wide table: a Gaussian of low rank, plus independent noise.
 
-A row costs the cube of the number of factors, and not that of its holes. EM does not
-crawl either, since each column is regressed on the scores in its observed rows alone.
+A row then costs the cube of the number of factors, and not that of its holes. Where the
+model leaves only noise, it takes the place of all the other candidates.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+import pandas as pd
+import scipy.spatial
 
-from jaxmc._methods.gaussian.conditioning import Gaussians
+from jaxmc._components.search import separate
+from jaxmc._components.variational import FactorModel, refit
+from jaxmc._methods.gaussian.candidates import Candidate
+from jaxmc._methods.gaussian.conditioning import Gaussians, runs
 from jaxmc._methods.gaussian.em import SHRINKAGES
+from jaxmc._methods.gaussian.ensemble import NO_MEMBER, as_ensemble
+from jaxmc._methods.gaussian.exact_rank import MAX_NOISE
+from jaxmc._methods.gaussian.folds import FOLDS, make_folds, sample_rows
+from jaxmc._methods.gaussian.mixtures import Mixture, single
+from jaxmc._methods.gaussian.selection import Selection
+from jaxmc._tables.entries import Entries
 
-# EM ends once a step changes the noise variances by less than this share. A smaller one
-# would take more steps, for a change that their sampling error hides.
-_TOL, _MAX_STEPS = 1e-3, 100
-# Below this variance, float64 would not hold the precision matrix.
-_MIN_NOISE = SHRINKAGES[-1]
+# The least columns, and holes in a typical row. Below either, the other models are fast
+# too, and lower limits would add the search to the time of more tables that it fails.
+MIN_COLUMNS, _MIN_HOLES = 40, 14
+# The rows that are searched, for each column. More would show weaker components, in
+# more time.
+_ROWS_PER_COLUMN = 10
+# The search gives up beyond this share of a typical row's values, or this many. More
+# would reach higher ranks, and delay the tables that have no low one.
+_MAX_SHARE, _MAX_TRIED = 0.6, 30
+# A column needs this many values for each of its parameters. With fewer, the prior of
+# the full covariance may serve it better.
+_MIN_VALUES_PER_PARAMETER = 2
+# Mixtures can only narrow down a row's scores. They get their chance if those make up
+# this share of a hole's variance, in a table with this many rows for each column. Lower
+# limits would serve more tables with clusters, in far more time.
+_MAX_SCORE_SHARE, _MIN_ROWS_FOR_MIXTURES = 0.05, 5
+# The scores must also lie this much closer to their neighbours than Gaussian ones do. A
+# higher ratio would notice looser clusters, and some that are chance.
+_MAX_DISTANCE_RATIO = 0.75
+# The rows in that comparison. More would steady it, in a time that grows quadratically.
+_MAX_COMPARED = 1000
 # Pairs of columns are tested if they share this many rows. With fewer, more pairs would
 # be correlated by chance.
 _MIN_SHARED_ROWS = 8
@@ -24,23 +49,98 @@ _MIN_SHARED_ROWS = 8
 _MEAN_MARGIN, _MAX_MARGIN = 0.1, 2.0
 
 
-class Factors(NamedTuple):
-    """A row is ``means + loadings @ z`` plus noise, where z is standard normal."""
+def first_factors(table: np.ndarray, rng: np.random.Generator) -> FactorModel | None:
+    """Return a first model, from the components above the noise in a sample of rows.
 
-    means: np.ndarray
-    loadings: np.ndarray
-    noise: np.ndarray  # each column's variance
+    Return None unless the table is wide, has many holes, and has few components. Its
+    columns must be centred, and of like size.
+    """
+    table, width = table[~np.isnan(table).all(1)], table.shape[1]
+    holes = np.isnan(table).sum() / max(len(table), 1)
+    if width < MIN_COLUMNS or holes < _MIN_HOLES:
+        return None
+    table = table[rng.permutation(len(table))[: _ROWS_PER_COLUMN * width]]
+    if np.isnan(table).all(0).any():
+        return None
+    i, j = np.nonzero(~np.isnan(table))
+    entries = Entries(
+        i, j, table[i, j], pd.RangeIndex(len(table)), pd.RangeIndex(width)
+    )
+    found = separate(entries, False, min(_MAX_SHARE * (width - holes), _MAX_TRIED))
+    if found is None or found.is_cut or not found.left.size:
+        return None
+    centre = found.left.mean(0)
+    root = np.linalg.qr(found.left - centre)[1].T / len(table) ** 0.5
+    means = found.means + found.right @ centre
+    return FactorModel(means, found.right @ root, found.levels**2)
 
-    def as_gaussian(self) -> Gaussians:
-        covariance = self.loadings @ self.loadings.T + np.diag(self.noise)
-        return Gaussians(self.means[None], covariance[None])
+
+def select_factors(
+    table: np.ndarray, start: FactorModel, folds: int | None, rng: np.random.Generator
+) -> Selection | None:
+    """Fit and score the factor model alone, or return None if others might do better.
+
+    ``table`` is in working units, and ``start`` comes from `first_factors`.
+    """
+    rows, rank = sample_rows(table, rng), start.loadings.shape[1]
+    part = table[rows]
+    if np.sum(~np.isnan(part), 0).min() < _MIN_VALUES_PER_PARAMETER * (rank + 1):
+        return None
+    model, is_settled = fit_factors(start, part)
+    is_exact = model.noise.max() < MAX_NOISE**2
+    if not is_settled or not (is_exact or _suffices(model, part, rng)):
+        return None
+    split = make_folds(part, table.shape[1], folds or FOLDS, rng)
+    cells = split.held_out
+    parts = (part[is_trained] for is_trained in split.is_trained[:-1])
+    fits = [fit_factors(model, x)[0] for x in parts]
+    by_fold = [
+        moments(fits[k], cells.copies[at]) for k, at in runs(cells.folds, len(fits))
+    ]
+    means, variances = np.concatenate(by_fold, 1)[:, cells.places, cells.columns]
+    if len(whole := table[~np.isnan(table).all(1)]) > len(part):
+        model, is_settled = fit_factors(model, whole)
+    members, weights = [as_mixture(model)], np.ones((1, table.shape[1]))
+    return Selection(
+        as_ensemble(members, weights[None, [0, 0]], NO_MEMBER),
+        is_settled,
+        [Candidate("factors", rank, members, means, variances, cells.error(means))],
+        weights,
+        cells._replace(rows=rows[cells.rows]),
+        means,
+        variances,
+        rank if is_exact else None,
+        model,
+    )
 
 
-def scores(model: Factors, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of each row's z, and a root R of its covariance RᵀR."""
+def fit_factors(
+    start: FactorModel, table: np.ndarray, repeats: np.ndarray | None = None
+) -> tuple[FactorModel, bool]:
+    """`refit` the model, with enough noise for float64 to hold its precision matrix."""
+    model, is_settled = refit(start, table, repeats)
+    return model._replace(noise=np.maximum(model.noise, SHRINKAGES[-1])), is_settled
+
+
+def as_mixture(model: FactorModel) -> Mixture:
+    covariance = model.loadings @ model.loadings.T + np.diag(model.noise)
+    return single(Gaussians(model.means[None], covariance[None]), 0)
+
+
+def moments(model: FactorModel, table: np.ndarray) -> np.ndarray:
+    """Return the mean and variance of each hole, given its row's observed cells."""
+    means, roots = _scores(model, table)
+    parts = ((x @ model.loadings.T) ** 2 for x in roots.transpose(1, 0, 2))
+    variances = sum(parts, model.noise)
+    return np.stack([model.means + means @ model.loadings.T, variances])
+
+
+def _scores(model: FactorModel, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of each row's factors, and a root R of their covariance RᵀR."""
     is_observed, rank = ~np.isnan(table), model.loadings.shape[1]
     slopes = model.loadings / model.noise[:, None]
-    grams = is_observed @ _outer(slopes, model.loadings)
+    products = slopes[:, :, None] * model.loadings[:, None]
+    grams = is_observed @ products.reshape(len(slopes), -1)
     grams = grams.reshape(-1, rank, rank) + np.eye(rank)
     # A whole inverse would not stay definite where a column has hardly any noise.
     roots = np.linalg.inv(np.linalg.cholesky(grams))
@@ -48,26 +148,32 @@ def scores(model: Factors, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (roots.mT @ (roots @ sums[..., None]))[..., 0], roots
 
 
-def moments(model: Factors, table: np.ndarray) -> np.ndarray:
-    """The mean and the variance of each hole, given the observed cells of its row."""
-    means, roots = scores(model, table)
-    variances = _signal_variances(model.loadings, roots) + model.noise
-    return np.stack([model.means + means @ model.loadings.T, variances])
+def _suffices(model: FactorModel, table: np.ndarray, rng: np.random.Generator) -> bool:
+    """Return whether neither a full covariance nor a mixture could gain on the model."""
+    if model.noise.min() < MAX_NOISE**2:
+        return False  # some columns follow exactly from others
+    if len(table) >= _MIN_ROWS_FOR_MIXTURES * table.shape[1]:
+        shares = 1 - model.noise / moments(model, table)[1]
+        is_uncertain = shares[np.isnan(table)].mean() > _MAX_SCORE_SHARE
+        if is_uncertain and _are_clustered(_scores(model, table)[0], rng):
+            return False
+    return _leaves_only_noise(model, table)
 
 
-def fit(table: np.ndarray, weights: np.ndarray, start: Factors) -> tuple[Factors, bool]:
-    """With a weight for each row; and whether EM settled."""
-    model = start._replace(noise=np.maximum(start.noise, _MIN_NOISE))
-    for _ in range(_MAX_STEPS):
-        last, model = model, _step(table, weights, model)
-        if np.abs(np.log(model.noise / last.noise)).mean() < _TOL:
-            return model, True
-    return model, False
+def _are_clustered(scores: np.ndarray, rng: np.random.Generator) -> bool:
+    """Return whether the scores lie closer to their neighbours than Gaussian ones."""
+    scores = rng.permutation(scores)[:_MAX_COMPARED]
+    root = np.linalg.qr(scores, mode="r") / len(scores) ** 0.5
+    own, gaussian = (
+        np.median(scipy.spatial.KDTree(x).query(x, [5])[0])
+        for x in (scores, rng.standard_normal(scores.shape) @ root)
+    )
+    return bool(own < _MAX_DISTANCE_RATIO * gaussian)
 
 
-def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
-    """Whether the columns' residuals are no more correlated than chance makes them."""
-    (means, roots), mask = scores(model, table), 1.0 * ~np.isnan(table)
+def _leaves_only_noise(model: FactorModel, table: np.ndarray) -> bool:
+    """Return whether the columns' residuals are no more correlated than by chance."""
+    (means, roots), mask = _scores(model, table), 1.0 * ~np.isnan(table)
     counts, levels = mask.T @ mask, np.sqrt(model.noise)
     is_tested = np.triu(counts >= _MIN_SHARED_ROWS, 1)
     if not (pairs := is_tested.sum()):
@@ -89,46 +195,3 @@ def leaves_only_noise(model: Factors, table: np.ndarray) -> bool:
         ratio < 1 + 3 * np.sqrt(2 / pairs) + _MEAN_MARGIN
         and np.abs(z).max() < np.sqrt(2 * np.log(pairs)) + _MAX_MARGIN
     )
-
-
-def _step(table: np.ndarray, weights: np.ndarray, model: Factors) -> Factors:
-    (means, roots), rank = scores(model, table), model.loadings.shape[1]
-    cells, values = weights[:, None] * ~np.isnan(table), np.nan_to_num(table)
-    extended = np.column_stack([means, np.ones(len(table))])
-    seconds = extended[:, None] * extended[:, :, None]
-    seconds[:, :-1, :-1] += roots.mT @ roots
-    grams = (cells.T @ seconds.reshape(len(table), -1)).reshape(-1, rank + 1, rank + 1)
-    # The prior of each column's loadings has the covariance of all of them.
-    spread = model.loadings.T @ model.loadings / len(model.noise)
-    prior = np.linalg.inv(spread + _MIN_NOISE * np.eye(rank))
-    grams[:, :-1, :-1] += model.noise[:, None, None] * prior
-    solved = np.linalg.solve(grams, ((cells * values).T @ extended)[..., None])[..., 0]
-    loadings = solved[:, :-1]
-    squares = (values - extended @ solved.T) ** 2
-    squares += _signal_variances(loadings, roots)
-    noise = _pooled(np.sum(cells * squares, 0), cells.sum(0) - rank - 1)
-    # Standardising the scores saves the many steps in which EM would do so.
-    total = np.average(seconds, 0, weights)
-    centre = total[-1, :-1]
-    root = np.linalg.cholesky(total[:-1, :-1] - np.outer(centre, centre))
-    return Factors(solved[:, -1] + loadings @ centre, loadings @ root, noise)
-
-
-def _pooled(squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
-    """Variances, drawn together as far as chance explains their differences."""
-    freedom = np.maximum(freedom, 1)
-    logs = np.log(np.maximum(squares / freedom, _MIN_NOISE))
-    # The logarithm of a sample variance has a bias of about −1/ν, and a variance 2/ν.
-    errors, centre = 2 / freedom, np.mean(logs + 1 / freedom)
-    between = max(logs.var() - errors.mean(), 0)
-    return np.exp(centre + (logs - centre) * between / (between + errors))
-
-
-def _signal_variances(loadings: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    parts = ((x @ loadings.T) ** 2 for x in roots.transpose(1, 0, 2))
-    return sum(parts, np.zeros(1))
-
-
-def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of each pair of lines, flattened."""
-    return (a[:, :, None] * b[:, None]).reshape(len(a), -1)

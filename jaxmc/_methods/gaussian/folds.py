@@ -1,10 +1,16 @@
-"""The rows on which the candidates compete, and their division into folds."""
+"""Folds of whole rows, and the cells in them that the candidates are scored on.
+
+A model never sees the rows of its fold. Each scored cell is hidden in a copy of its
+row, so it is estimated from as many cells as a real hole would be.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._methods.gaussian.held_out import HeldOut, hold_out
+from jaxmc._methods.gaussian.conditioning import runs
+from jaxmc._methods.gaussian.mixtures import Mixture, moments
+from jaxmc._methods.splits import deal_rows
 
 # More folds fit more like the final model, and each takes as long as it. Small tables
 # lose the most by a fold, and pay the least.
@@ -14,9 +20,54 @@ FOLDS, _FOLDS_IF_SMALL, _SMALL_ROWS = 5, 10, 50
 _WORK_OF_ALL_FOLDS, _WORK_OF_SAMPLE = 1.5e6, 3e6
 # The sample's bounds: rows for each column, and rows in all.
 _MIN_ROWS_PER_COLUMN, _MAX_ROWS = 20, 20_000
-# Holes lie in runs if one follows another this much more often than by chance. Then the
-# folds are stretches of rows, each fold this many. Fewer are a harder test.
-_MIN_PERSISTENCE, _STRETCHES = 0.5, 2
+# More cells give steadier weights and intervals, and each costs as much as a row.
+_MAX_CELLS = 4000
+# A copy of a row hides one cell for this many columns. Hiding more would save time, but
+# make the estimates worse than those of real holes.
+_COLUMNS_PER_HIDDEN_CELL = 12
+# Columns are scored in proportion to their holes, plus this share of the mean number.
+# More would serve new rows with other holes better, and the table's own holes worse.
+_EVEN_SHARE = 0.2
+# A column is scarce with fewer cells than this, if another has twice as many. They are
+# too few to choose its model. A higher count would overrule more columns that could.
+_SCARCE_COUNT = 15
+# The most that a hole's estimated chance can be, and one minus the least. Wider limits
+# would follow the holes more closely, with fewer cells.
+_MAX_CHANCE = 0.9
+
+
+class HeldOut(NamedTuple):
+    """The scored cells, and the copies of their rows in which they are hidden."""
+
+    copies: np.ndarray  # of rows, ordered by fold
+    folds: np.ndarray  # of each copy
+    # For each hidden cell:
+    places: np.ndarray  # its copy
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    importance: np.ndarray  # with a mean of 1, to stand for the holes
+
+    def estimates(self, models: list[Mixture]) -> np.ndarray:
+        """Return the cells' means and variances, each by the model of its fold."""
+        parts = runs(self.folds, len(models))
+        whole = np.concatenate(
+            [moments(models[k], self.copies[at]) for k, at in parts], 1
+        )
+        return whole[:, self.places, self.columns]
+
+    def deviance(self, means: np.ndarray, variances: np.ndarray) -> float:
+        """Return the mean deviance of the errors, as Laplace with those variances.
+
+        A common factor of the variances is fitted, so only their ratios count.
+        """
+        sizes = np.abs(means - self.values) / np.sqrt(variances)
+        logs = np.mean(self.importance * np.log(variances))
+        return float(logs + 2 * np.log(np.mean(self.importance * sizes) + 1e-12))
+
+    def error(self, means: np.ndarray) -> float:
+        """Return the mean squared error of these estimates, weighted by importance."""
+        return float(np.mean(self.importance * (means - self.values) ** 2))
 
 
 class Folds(NamedTuple):
@@ -25,13 +76,11 @@ class Folds(NamedTuple):
     held_out: HeldOut
 
 
-def _row_cost(table: np.ndarray) -> float:
-    """Proportional to the time that conditioning takes, up to some hundred holes."""
-    return np.mean((np.isnan(table).sum(1) + 3) ** 2) + table.shape[1] ** 2 / 30
-
-
 def sample_rows(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rows that are not empty. Those with a seldom observed column come first."""
+    """Return the rows to compare the candidates on: all with values, or a sample.
+
+    The sample favours rows in which a seldom observed column has a value.
+    """
     is_observed = ~np.isnan(table)
     rows = np.flatnonzero(is_observed.any(1))
     affordable = min(_WORK_OF_SAMPLE / _row_cost(table), _MAX_ROWS)
@@ -47,27 +96,105 @@ def sample_rows(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def make_folds(
     table: np.ndarray, scored: int, count: int | None, rng: np.random.Generator
 ) -> Folds:
+    """Deal the rows into folds, and hide cells of the first ``scored`` columns.
+
+    Without a ``count``, the table's size decides, and a large one uses only some folds.
+    """
     used = count
     if count is None:
         count = _FOLDS_IF_SMALL if len(table) < _SMALL_ROWS else FOLDS
         used = round(count * _WORK_OF_ALL_FOLDS / (len(table) * _row_cost(table)))
     count = min(count, len(table))
     used = min(max(used or 1, 1), count)
-    labels = _labels(np.isnan(table), count, rng)
+    labels = deal_rows(np.isnan(table), count, rng)
     labels[labels >= used] = -1
     held_out = hold_out(table, labels, scored, rng)
     return Folds(table, labels != np.arange(used + 1)[:, None], held_out)
 
 
-def _labels(is_hole: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold."""
-    size, shares = len(is_hole), is_hole.mean(0)
-    # The edges of columns that are mostly empty say nothing of how the rows drift.
-    holes = is_hole[:, shares < 0.5]
-    changes, by_chance = np.sum(holes[1:] != holes[:-1]), 2 * size * holes.var(0).sum()
-    if changes < (1 - _MIN_PERSISTENCE) * by_chance and size >= _STRETCHES * count:
-        return np.arange(size) * (_STRETCHES * count) // size % count
-    # Dealt out in the order of their rarest columns, so that every fold has its share.
-    rarest, labels = np.where(is_hole, 0, shares).max(1), np.empty(size, int)
-    labels[np.lexsort((rng.random(size), -rarest))] = np.arange(size) % count
-    return labels
+def is_scarce(table: np.ndarray) -> np.ndarray:
+    """Return for each column whether it has too few cells to choose its own model."""
+    counts = np.sum(~np.isnan(table), 0)
+    return counts < min(_SCARCE_COUNT, counts.max() / 2)
+
+
+def hold_out(
+    table: np.ndarray, folds: np.ndarray, scored: int, rng: np.random.Generator
+) -> HeldOut:
+    """Choose and hide cells of the first ``scored`` columns, to stand for the holes.
+
+    ``folds`` has each row's fold, which is negative for a row that is never held out.
+    """
+    is_observed = ~np.isnan(table[:, :scored])
+    rows, columns = np.nonzero(is_observed & (folds >= 0)[:, None])
+    holes = len(table) - is_observed.sum(0)
+    scarce = is_scarce(table)[:scored]
+    wanted = holes * ~scarce + _EVEN_SHARE * holes.mean() + 1e-3
+    cells = np.where(scarce, len(table), np.bincount(columns, minlength=scored))
+    importance = wanted[columns] / cells[columns] * _likeness(table)[rows, columns]
+    # Priority sampling (Duffield et al., 2007), whose weights keep sums unbiased.
+    priorities = importance / (1 - rng.random(len(rows)))
+    ranked = np.argsort(-priorities)
+    if len(ranked) > _MAX_CELLS:
+        importance = np.maximum(importance, priorities[ranked[_MAX_CELLS]])
+    chosen = rng.permutation(ranked[:_MAX_CELLS])
+    chosen = chosen[np.lexsort((rows[chosen], folds[rows[chosen]]))]
+    rows, columns, importance = rows[chosen], columns[chosen], importance[chosen]
+    firsts = np.flatnonzero(np.diff(rows, prepend=-1))
+    turns = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
+    typical = is_observed.sum() / is_observed.any(1).sum()
+    is_new = turns % max(int(typical // _COLUMNS_PER_HIDDEN_CELL), 1) == 0
+    copies, places = table[rows[is_new]], np.cumsum(is_new) - 1
+    copies[_borrowed_holes(table, copies, columns[is_new], rng)] = np.nan
+    copies[places, columns] = np.nan
+    hidden = places, rows, columns, table[rows, columns], importance / importance.mean()
+    return HeldOut(copies, folds[rows[is_new]], *hidden)
+
+
+def _borrowed_holes(
+    table: np.ndarray, copies: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return further cells to hide, so that copies have as many holes as real rows.
+
+    Where holes come together, a cell that is hidden alone is too easy to estimate. So
+    some copies also get the holes of a row that really lacks their column.
+    """
+    is_hole, width = np.isnan(table), table.shape[1]
+    counts, others = is_hole.sum(0), is_hole.sum(1) - 1.0
+    donors = np.append(np.nonzero(is_hole.T)[1], 0)
+    starts = counts.cumsum() - counts
+    picks = starts[columns] + rng.random(len(columns)) * counts[columns]
+    borrowed = is_hole[donors[picks.astype(int)]] & ~np.isnan(copies)
+    borrowed[np.arange(len(columns)), columns] = False
+    real = others @ is_hole / np.maximum(counts, 1)
+    own = (others + 1) @ ~is_hole / np.maximum(len(table) - counts, 1)
+    added = np.bincount(columns, borrowed.sum(1), width)
+    lacking = (real - own) * np.bincount(columns, minlength=width) * (counts > 0)
+    chances = lacking / np.maximum(added, 1)
+    return borrowed & (rng.random(len(columns)) < chances[columns])[:, None]
+
+
+def _likeness(table: np.ndarray) -> np.ndarray:
+    """Return how like each cell's row is to those that lack its column, with mean 1.
+
+    It is the odds of a hole, by a regression on the row's other cells. Where holes lie
+    at random, the regression is shrunk to nothing.
+    """
+    is_hole, (count, width) = np.isnan(table), table.shape
+    shares, values = is_hole.mean(0), np.nan_to_num(table)
+    inverse = np.linalg.inv(values.T @ values + 0.05 * count * np.eye(width))
+    slopes = inverse @ values.T @ (is_hole - shares)
+    # Each column's regression leaves that column out.
+    slopes -= inverse * (slopes.diagonal() / inverse.diagonal())
+    fitted = values @ slopes
+    explained = np.vecdot(fitted.T, (is_hole - shares).T)
+    by_chance = (width + 2 * np.sqrt(2 * width)) * shares * (1 - shares)
+    fitted *= np.maximum(1 - by_chance / np.maximum(explained, 1e-300), 0)
+    chances = np.clip(shares + fitted, 1 - _MAX_CHANCE, _MAX_CHANCE)
+    odds = chances / (1 - chances) * ~is_hole
+    return odds * np.sum(~is_hole, 0) / np.maximum(odds.sum(0), 1e-300)
+
+
+def _row_cost(table: np.ndarray) -> float:
+    """Return the relative time to condition a row, for up to some hundred holes."""
+    return np.mean((np.isnan(table).sum(1) + 3) ** 2) + table.shape[1] ** 2 / 30

@@ -5,7 +5,7 @@ import pandas as pd
 import scipy.special
 
 from jaxmc._methods.calibration import Calibration, coarsened
-from jaxmc._methods.gaussian.held_out import HeldOut
+from jaxmc._methods.gaussian.folds import HeldOut
 from jaxmc._methods.gaussian.model import Gaussian
 from jaxmc._methods.gaussian.selection import Selection
 from jaxmc._methods.scoring import HeldOutErrors

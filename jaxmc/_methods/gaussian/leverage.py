@@ -20,12 +20,16 @@ class Leverage(NamedTuple):
     inverses: np.ndarray  # for each column, of its rows' second moments in those
 
     def of(self, filled: np.ndarray) -> np.ndarray:
+        """Return the leverage of each cell of these filled rows."""
         inverses = self.inverses.reshape(len(self.inverses), -1).T
         parts = np.array_split(filled, len(filled) // _CHUNK + 1)
         return np.concatenate([_products(self.projection, x) @ inverses for x in parts])
 
     def drawn(self, filled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Errors whose variances are the leverages, from a draw of each regression."""
+        """Draw each column's regression anew, and return the change in each cell.
+
+        The variance of that change is the cell's leverage.
+        """
         roots = np.linalg.cholesky((self.inverses + self.inverses.mT) / 2)
         slopes = roots @ rng.standard_normal((*roots.shape[:2], 1))
         return (filled @ self.projection[:-1] + self.projection[-1]) @ slopes[..., 0].T
@@ -34,7 +38,10 @@ class Leverage(NamedTuple):
 def fit_leverage(
     filled: np.ndarray, is_observed: np.ndarray, prior: np.ndarray
 ) -> Leverage:
-    """``prior`` is what is known without data, as second moments of a row and 1."""
+    """Fit each column's leverage to the rows in which it is observed.
+
+    ``prior`` is what is known without data, as second moments of a row and 1.
+    """
     width, mean = filled.shape[1], filled.mean(0)
     centred = filled - mean
     size = min(_COMPONENTS, width - 1)
@@ -51,7 +58,7 @@ def fit_leverage(
 
 
 def _products(projection: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    """Return the flattened outer product of each row's projection with itself."""
     scores = filled @ projection[:-1] + projection[-1]
-    return (scores[:, None] * scores[:, :, None]).reshape(
-        len(scores), len(projection.T) ** 2
-    )
+    products = scores[:, None] * scores[:, :, None]
+    return products.reshape(len(scores), scores.shape[1] ** 2)

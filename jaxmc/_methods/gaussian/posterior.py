@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmc._components.variational import FactorModel
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.gaussian import em, factors
 from jaxmc._methods.gaussian.candidates import Candidate
@@ -27,6 +28,8 @@ _MAX_CELLS = 2**20
 
 
 class Posterior(NamedTuple):
+    """What it takes to refit a Gaussian, or a mixture of that many components."""
+
     table: np.ndarray
     prior: em.Prior
     shrinkage: float
@@ -35,8 +38,7 @@ class Posterior(NamedTuple):
 
     @one_thread()
     def replicate(self, rng: np.random.Generator) -> Mixture:
-        weights = rng.exponential(size=len(self.table))
-        weights /= weights.mean()
+        weights = _bootstrap(len(self.table), rng)
         data, tol = em.weighted(self.table, weights[None]), _TOL / len(weights) ** 0.5
         fit, _ = em.fit(data, self.prior, self.shrinkage, self.start, _MAX_STEPS, tol)
         if self.components == 1:
@@ -48,20 +50,29 @@ class Posterior(NamedTuple):
 
 
 class FactorPosterior(NamedTuple):
+    """What it takes to refit a factor model."""
+
     table: np.ndarray
-    start: factors.Factors
+    start: FactorModel
 
     @one_thread()
     def replicate(self, rng: np.random.Generator) -> Mixture:
-        weights = rng.exponential(size=len(self.table))
-        fit, _ = factors.fit(self.table, weights / weights.mean(), self.start)
-        return single(fit.as_gaussian(), 0)
+        weights = _bootstrap(len(self.table), rng)
+        return factors.as_mixture(
+            factors.fit_factors(self.start, self.table, weights)[0]
+        )
+
+
+def _bootstrap(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw the rows' weights, with a mean of 1."""
+    weights = rng.exponential(size=count)
+    return weights / weights.mean()
 
 
 def posterior_of(
     table: np.ndarray, prior: em.Prior, selection: Selection
 ) -> Posterior | FactorPosterior:
-    """Of the model under which the held-out cells are likeliest.
+    """Return the posterior of the model under which held-out cells are likeliest.
 
     The least squared error can come with more shrinkage, which would bias an analysis.
     For the same reason the prior is worth no more rows than there are columns.

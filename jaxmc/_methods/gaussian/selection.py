@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmc._components.variational import FactorModel
 from jaxmc._methods.gaussian import candidates, em
 from jaxmc._methods.gaussian.candidates import Candidate
 from jaxmc._methods.gaussian.conditioning import precisions
@@ -15,9 +16,7 @@ from jaxmc._methods.gaussian.ensemble import (
     as_ensemble,
 )
 from jaxmc._methods.gaussian.exact_rank import find_subspace
-from jaxmc._methods.gaussian.factors import Factors
-from jaxmc._methods.gaussian.folds import make_folds, sample_rows
-from jaxmc._methods.gaussian.held_out import HeldOut, is_thin
+from jaxmc._methods.gaussian.folds import HeldOut, is_scarce, make_folds, sample_rows
 from jaxmc._methods.gaussian.mixtures import Mixture, moments, single
 from jaxmc._methods.gaussian.stacking import stacked
 
@@ -25,7 +24,7 @@ from jaxmc._methods.gaussian.stacking import stacked
 # standard deviations. A smaller one would take more steps, and add nothing that their
 # noise shows.
 _TOL, _MAX_STEPS = 0.03, 300
-# The slopes that a column's regression is taken to have. More would turn thin columns
+# The slopes that a column's regression is taken to have. More would turn scarce columns
 # to the prior sooner.
 _SLOPES = 4
 # A table of exact rank is left to that model alone if it determines the first share of
@@ -38,6 +37,8 @@ _MIN_DEVIANCE_GAIN = 0.03
 
 
 class Selection(NamedTuple):
+    """The average that fills the table, and the held-out results that chose it."""
+
     ensemble: Ensemble
     is_settled: bool  # whether EM came within its tolerance
     candidates: list[Candidate]  # the best Gaussian first
@@ -46,7 +47,7 @@ class Selection(NamedTuple):
     means: np.ndarray  # of the held-out cells, by the ensemble
     variances: np.ndarray
     rank: int | None  # if the table has one exactly
-    factors: Factors | None = None  # if that model is the only candidate
+    factors: FactorModel | None = None  # if that model is the only candidate
 
 
 def select(
@@ -57,9 +58,10 @@ def select(
     rng: np.random.Generator,
     on_stage: Callable[[str], None],
 ) -> Selection:
-    """``table`` is in working units: centred, and of size about 1.
+    """Fit and weigh the candidates, and refit to all rows those that get a weight.
 
-    Its first ``scored`` columns are those that the held-out error is measured on.
+    ``table`` is in working units: centred, and of size about 1. The held-out error is
+    measured on its first ``scored`` columns.
     """
     rows = sample_rows(table, rng)
     split = make_folds(table[rows], scored, folds, rng)
@@ -75,7 +77,7 @@ def select(
 
     estimates = np.array([(x.means, x.variances) for x in found])
     errors = estimates[:, 0] - held_out.values
-    weights = stacked(errors, held_out, _inflations(found, table), is_thin(table))
+    weights = stacked(errors, held_out, _inflations(found, table), is_scarce(table))
     pairs = np.stack(
         [weights, _for_variances(found, estimates, weights, held_out)], axis=1
     )
@@ -127,14 +129,16 @@ def select(
 def _for_variances(
     found: list[Candidate], by_cell: np.ndarray, weights: np.ndarray, held_out: HeldOut
 ) -> np.ndarray:
-    """A mixture may know where the noise is large, though it predicts no better."""
+    """Return the weights of the variances: those of the means, or nearer a mixture.
+
+    A mixture may know where the noise is large, though it predicts no better.
+    """
     means = (weights[:, held_out.columns] * by_cell[:, 0]).sum(0)
 
     def deviance(w: np.ndarray) -> float:
         variances = (w[:, held_out.columns] * by_cell[:, 1]).sum(0)
-        return held_out.deviance(means, variances) + _MIN_DEVIANCE_GAIN * (
-            w is not weights
-        )
+        charge = _MIN_DEVIANCE_GAIN * (w is not weights)
+        return held_out.deviance(means, variances) + charge
 
     mixtures = np.eye(len(found))[[x.family == "mixture" for x in found], :, None]
     blends = (weights + share * (x - weights) for x in mixtures for share in (0.5, 1))
@@ -142,7 +146,10 @@ def _for_variances(
 
 
 def _determined_share(exact: Mixture, table: np.ndarray) -> float:
-    """Of the holes or, if there are none, of the cells were they hidden one by one."""
+    """Return the share of the holes that follow exactly from their rows.
+
+    In a table without holes, it is that of the cells, were they hidden one by one.
+    """
     variances = moments(exact, table)[1][np.isnan(table)]
     if not len(variances):
         variances = 1 / precisions(exact.gaussians)[0][0].diagonal()
@@ -152,7 +159,10 @@ def _determined_share(exact: Mixture, table: np.ndarray) -> float:
 def _alone(
     exact: Mixture, rank: int, found: list[Candidate], held_out: HeldOut
 ) -> Selection:
-    """It takes the place of the least shrunk Gaussian, and all of the weight."""
+    """Return the selection in which the model of exact rank has all of the weight.
+
+    It takes the place and the held-out errors of the least shrunk Gaussian.
+    """
     others = list(found)
     own = others.pop(_least_shrunk(others))._replace(members=[exact])
     weights = np.zeros((len(found), exact.gaussians.means.shape[1]))
@@ -163,10 +173,11 @@ def _alone(
 
 
 def _inflations(found: list[Candidate], table: np.ndarray) -> np.ndarray:
-    """A regression on q columns, from n rows, adds about q/n to its squared error.
+    """Return by column and candidate how much the errors grow for lack of rows.
 
-    A seldom observed column has too few cells to show that, so it is told. It then
-    leans on the models whose priors are worth the most rows.
+    A regression on q columns, from n rows, adds about q/n to its squared error. A
+    seldom observed column has too few held-out cells to show that. With these factors
+    it leans on the models whose priors are worth the most rows.
     """
     counts = np.sum(~np.isnan(table), 0)[:, None]
     slopes = np.array([_SLOPES * (1 + 2 * (x.family != "gaussian")) for x in found])
@@ -178,6 +189,7 @@ def _inflations(found: list[Candidate], table: np.ndarray) -> np.ndarray:
 
 
 def _least_shrunk(found: list[Candidate]) -> int:
+    """Return the position of the Gaussian with the least shrinkage."""
     return int(
         np.argmin([x.parameter if x.family == "gaussian" else np.inf for x in found])
     )
@@ -186,7 +198,10 @@ def _least_shrunk(found: list[Candidate]) -> int:
 def _is_confirmed(
     last: Candidate, means: np.ndarray, is_exact: np.ndarray, held_out: HeldOut
 ) -> bool:
-    """Whether the cells that it holds to be exact are so, and gain by it."""
+    """Return whether ``last`` is right where it claims to be exact.
+
+    There it must also err no more than twice as much as the average's ``means``.
+    """
     if not is_exact.any():
         return False
     own, other = (np.abs(x - held_out.values)[is_exact] for x in (last.means, means))

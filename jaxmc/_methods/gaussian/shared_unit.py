@@ -7,7 +7,7 @@ import numpy as np
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.gaussian import soft_impute
 from jaxmc._methods.gaussian.em import Prior
-from jaxmc._methods.gaussian.factor_start import first_factors
+from jaxmc._methods.gaussian.factors import first_factors
 from jaxmc._methods.offsets import fit_offsets
 from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries

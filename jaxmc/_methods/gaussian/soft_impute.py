@@ -20,7 +20,7 @@ _LAMBDAS = 2.5 ** -np.arange(1, 9)
 _STEPS = 6
 
 
-class Fit(NamedTuple):
+class PathPoint(NamedTuple):
     lam: float
     estimates: np.ndarray
     column_means: np.ndarray
@@ -29,12 +29,12 @@ class Fit(NamedTuple):
 
 
 def largest_lambda(table: np.ndarray) -> float:
-    """Of a table whose columns are centred. If none varies, any λ serves."""
+    """Return the λ above which a centred table's fit is zero, or 1 if that is 0."""
     return float(np.sqrt(np.linalg.eigvalsh(_gram(np.nan_to_num(table)))[-1])) or 1.0
 
 
-def path(table: np.ndarray, largest: float) -> Iterator[Fit]:
-    """Proximal gradient steps (Mazumder et al., 2010) down a path of λ."""
+def path(table: np.ndarray, largest: float) -> Iterator[PathPoint]:
+    """Yield a fit at each λ of a path, by soft-impute (Mazumder et al., 2010)."""
     is_hole, estimates = np.isnan(table), np.zeros_like(table)
     rows = np.zeros((len(table), 1))
     for lam in largest * _LAMBDAS:
@@ -46,8 +46,8 @@ def path(table: np.ndarray, largest: float) -> Iterator[Fit]:
         yield fit
 
 
-def as_gaussian(fit: Fit, table: np.ndarray) -> Gaussians:
-    """The Gaussian whose conditional means are the fit's estimates of a new row.
+def as_gaussian(fit: PathPoint, table: np.ndarray) -> Gaussians:
+    """Return the Gaussian whose conditional means are the fit's estimates of a row.
 
     A row's factors solve a ridge regression on the columns' factors B, so its
     covariance is BBᵀ/λ + 11ᵀ/γ + I, times a variance that the residuals give.
@@ -60,17 +60,18 @@ def as_gaussian(fit: Fit, table: np.ndarray) -> Gaussians:
     return Gaussians(fit.column_means[None], variance * shape[None])
 
 
-def _prox(filled: np.ndarray, rows: np.ndarray, lam: float) -> Fit:
-    """The columns' offsets, the low-rank part, and then the rows' offsets."""
+def _prox(filled: np.ndarray, rows: np.ndarray, lam: float) -> PathPoint:
+    """Update the columns' offsets, the low-rank part, and then the rows' offsets."""
     count, width = filled.shape
     means = filled.mean(0)
     means -= (means - means.mean()) * OFFSETS[1] / (count + OFFSETS[1])
     low_rank = _thresholded(filled - means - rows, lam)
     rows = (filled - means - low_rank).sum(1, keepdims=True) / (width + OFFSETS[0])
-    return Fit(lam, means + rows + low_rank, means, rows, low_rank)
+    return PathPoint(lam, means + rows + low_rank, means, rows, low_rank)
 
 
 def _thresholded(matrix: np.ndarray, lam: float) -> np.ndarray:
+    """Lower the matrix's singular values by λ, but not below zero."""
     squares, vectors = np.linalg.eigh(_gram(matrix))
     vectors, squares = vectors[:, squares > lam**2], squares[squares > lam**2]
     shrunk = vectors * (1 - lam / np.sqrt(squares))
@@ -80,5 +81,5 @@ def _thresholded(matrix: np.ndarray, lam: float) -> np.ndarray:
 
 
 def _gram(matrix: np.ndarray) -> np.ndarray:
-    """On the short side."""
+    """Return the Gram matrix on the short side."""
     return matrix @ matrix.T if len(matrix) < matrix.shape[1] else matrix.T @ matrix

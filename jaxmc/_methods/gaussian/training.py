@@ -16,8 +16,7 @@ from jaxmc._methods.base import Fit, NewRows, Rows
 from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.gaussian import em
 from jaxmc._methods.gaussian.drawing import GaussianReplicate
-from jaxmc._methods.gaussian.factor_selection import select_factors
-from jaxmc._methods.gaussian.factor_start import MIN_COLUMNS, first_factors
+from jaxmc._methods.gaussian.factors import MIN_COLUMNS, first_factors, select_factors
 from jaxmc._methods.gaussian.held_out_errors import calibrated, held_out_errors
 from jaxmc._methods.gaussian.leverage import fit_leverage
 from jaxmc._methods.gaussian.model import Gaussian, digest, with_unknown_row

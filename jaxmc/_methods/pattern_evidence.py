@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxmc._methods.offsets import fit_offsets
+from jaxmc._methods.splits import hide
 from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 
@@ -19,11 +20,15 @@ _THRESHOLD = 3.0
 _MAX_ROWS, _MIN_ROWS, _MAX_PRODUCTS = 2000, 200, 2e9
 # Similarities held at once: memory, for fewer Python calls.
 _CHUNK = 2**22
+# Residuals below this share of the values' range are the offsets' own error, and those
+# below the second share of the largest value are rounding.
+_NEGLIGIBLE, _ROUNDING = 1e-5, 1e-9
 
 
 def pattern_helps(entries: Entries, seed: int) -> bool:
+    """Return whether the rows' patterns or the columns' predict held-out residuals."""
     rng = np.random.default_rng(seed % 2**32)
-    is_held_out = rng.random(len(entries.values)) < 0.2
+    is_held_out = hide(len(entries.values), rng)
     residuals = _without_offsets(entries, ~is_held_out)
     train, held_out = (
         csr_array(
@@ -39,23 +44,24 @@ def pattern_helps(entries: Entries, seed: int) -> bool:
 
 
 def _without_offsets(entries: Entries, is_known: np.ndarray) -> np.ndarray:
-    """Return the residuals from the known entries' offsets; zero in lines without any."""
-    residuals = entries.values / max(np.abs(entries.values).max(), np.finfo(float).tiny)
+    """Return the values less the known entries' offsets; zero in lines without any."""
+    values = entries.values / max(np.abs(entries.values).max(), np.finfo(float).tiny)
     if not is_known.any():
-        return 0 * residuals
-    cells = Cells(entries.rows[is_known], entries.cols[is_known], entries.shape)
-    residuals -= fit_offsets(cells, residuals[is_known]).at(entries.rows, entries.cols)
-    is_real, counts = np.abs(residuals) > 1e-5, cells.counts
-    return (
-        residuals
-        * is_real
-        * (counts[0][entries.rows] > 0)
-        * (counts[1][entries.cols] > 0)
+        return np.zeros(len(values))
+    rows, cols = entries.rows, entries.cols
+    cells = Cells(rows[is_known], cols[is_known], entries.shape)
+    residuals = values - fit_offsets(cells, values[is_known]).at(rows, cols)
+    is_real = np.abs(residuals) > _NEGLIGIBLE * np.ptp(values) + _ROUNDING
+    return residuals * (
+        is_real & (cells.counts[0][rows] > 0) & (cells.counts[1][cols] > 0)
     )
 
 
 def _z_score(train: csr_array, held_out: csr_array, rng: np.random.Generator) -> float:
-    """Of the sum of the rows' own statistics, since cells in a row are dependent."""
+    """Return the z-score of the agreement between held-out cells and similar rows.
+
+    Each row gives one statistic, since the cells in a row are dependent.
+    """
     counts = np.diff(train.indptr)
     lengths = np.repeat(np.maximum(counts, 1) ** -0.5, counts)
     features = csr_array((lengths, train.indices, train.indptr), train.shape)
