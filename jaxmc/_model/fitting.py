@@ -14,7 +14,6 @@ from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warnings_once
 from jaxmc._methods.base import Fit, Replicate
 from jaxmc._methods.choosing import Choice, choose, fit_by_method
-from jaxmc._methods.convex.priors import labelled_features
 from jaxmc._methods.options import FitOptions, shows_options
 from jaxmc._methods.scoring import score
 from jaxmc._model.model import Model
@@ -22,10 +21,11 @@ from jaxmc._model.report import Report, pattern_summary
 from jaxmc._model.state import State
 from jaxmc._numerics.checks import static_count
 from jaxmc._ranking.liking import fit_liking
+from jaxmc._ranking.top import LazyChoice, default_order
 from jaxmc._tables.columns import CATEGORY
 from jaxmc._tables.entries import not_empty, number_entries
 from jaxmc._tables.extremes import trusted, warn_if_all_equal, warn_of_extremes
-from jaxmc._tables.features import as_feature_table, positions_in
+from jaxmc._tables.features import as_feature_table, labelled_features, positions_in
 from jaxmc._tables.ids import as_ids
 from jaxmc._tables.ranges import as_bounds, is_auto
 from jaxmc._tables.table import (
@@ -253,11 +253,15 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
     if (weights := fit.cell_weights) is not None and entries.weights is not None:
         weights = np.zeros(len(entries.values))
         weights[entries.weights > 0] = fit.cell_weights
+    shape = len(fit.rows.axis.ids), len(fit.fitted.cols.ids)
+    observed = entries.rows.astype(np.int64) * shape[1] + entries.cols
     state = State(
         fit.fitted,
         fit.rows,
-        entries.rows.astype(np.int64) * len(fit.fitted.cols.ids) + entries.cols,
+        observed,
         fit_liking(fit.held_out.estimates, fit.held_out.values),
+        LazyChoice(observed, shape),
+        default_order(used.entries, table.is_dense),
         weights,
         options.hints.missing_values,
         table.is_dense,

@@ -127,6 +127,19 @@ def fit_encoding(name: str, table: pd.DataFrame) -> Encoding:
     return Encoding(columns, math.sqrt(len(table) / squares))
 
 
+def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
+    """Return the checked table, with an array's rows matched to ``ids`` in order."""
+    table = as_feature_table(name, source)
+    if isinstance(source, pd.DataFrame | pd.Series):
+        return table
+    if len(table) != len(ids):
+        raise ValueError(
+            f"{name} has length {len(table):,}, but there are {len(ids):,} lines to "
+            "describe. Give one row for each in order, or a DataFrame indexed by id."
+        )
+    return table.set_axis(ids)
+
+
 def positions_in(name: str, table: pd.DataFrame, ids: pd.Index) -> np.ndarray:
     """The position in the table of each id; −1, with a warning, if it is not there."""
     if table.index.equals(ids) or ids.empty:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
-from jaxmc._tables.features import Encoding, as_feature_table, positions_in
+from jaxmc._tables.features import Encoding, labelled_features, positions_in
 
 
 class TablePrior(NamedTuple):
@@ -67,16 +67,3 @@ class RowPrior(NamedTuple):
     table: TablePrior | None = None
     pattern: np.ndarray | None = None  # the coefficient of each column
     order: OrderPrior | None = None
-
-
-def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
-    """The checked table. An array is matched with ``ids`` in order."""
-    table = as_feature_table(name, source)
-    if isinstance(source, pd.DataFrame | pd.Series):
-        return table
-    if len(table) != len(ids):
-        raise ValueError(
-            f"{name} has length {len(table):,}, but there are {len(ids):,} lines to "
-            "describe. Give one row for each in order, or a DataFrame indexed by id."
-        )
-    return table.set_axis(ids)
