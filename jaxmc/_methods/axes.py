@@ -54,7 +54,7 @@ class FittedAxis(NamedTuple):
 def make_axis(
     ids: pd.Index, lines: np.ndarray, counts: np.ndarray, blocks: np.ndarray
 ) -> FittedAxis:
-    """Make an axis of ``lines``: factors and then an offset, and lastly an unknown id."""
+    """Make an axis from each line's factors and offset. The last is an unknown id's."""
     factors, offsets = np.ascontiguousarray(lines[:, :-1]), lines[:, -1].copy()
     return FittedAxis(
         ids, factors, offsets, np.append(counts, 0), np.append(blocks, NO_BLOCK)

@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from jaxmc._components.principal import Components, LazySignal, labelled
-from jaxmc._methods.axes import FittedAxis, joined
-from jaxmc._methods.base import Rows
 from jaxmc._model import storage
 from jaxmc._model.report import Report
 from jaxmc._model.state import Solved, State
@@ -76,7 +74,6 @@ class Model:
 
     report: Report
     _state: State
-    _choice: top.LazyChoice = dataclasses.field(default_factory=top.LazyChoice)
 
     def __repr__(self) -> str:
         return f"jaxmc.Model\n{self.report}"
@@ -95,7 +92,7 @@ class Model:
         )
 
     def components(self) -> Components:
-        """The `Components` that stand above the noise, for the rows of the fit.
+        """Return the `Components` that stand above the noise, for the rows of the fit.
 
         They describe the data, whatever the method. For the parts that `predict` uses,
         see ``factors``. It is an error if the report's ``noise`` is undefined.
@@ -108,25 +105,25 @@ class Model:
         return labelled(signal, self._state.fitted.cols.ids, self._state.fitted.scaling)
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
-        """The estimate for each pair, also where it was observed."""
+        """Return the estimate for each pair, also where it was observed."""
         return self._state.estimate(*self._pairs(row_ids, col_ids), min_count)
 
     def predict_interval(
         self, row_ids: Any, col_ids: Any, level: float = 0.9, *, min_count: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """``low, high``, which hold a share ``level`` of cells like those held out."""
+        """Return ``low, high``, which cover a share ``level`` of held-out cells."""
         return self._state.interval(*self._pairs(row_ids, col_ids), level, min_count)
 
     def predict_status(
         self, row_ids: Any, col_ids: Any, *, min_count: int = 0
     ) -> np.ndarray:
-        """For each pair, "observed", "filled" or "undetermined"."""
+        """Return each pair's status: "observed", "filled" or "undetermined"."""
         return self._state.status(*self._pairs(row_ids, col_ids), min_count)
 
     def transform(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
     ) -> Any:
-        """The rows with their holes filled, from the stored factors and with no refit.
+        """Return the rows with their holes filled from the stored model, with no refit.
 
         Entries give a DataFrame, and a sparse matrix an array.
         """
@@ -140,19 +137,24 @@ class Model:
         min_count: int = 0,
         row_features: Any = None,
     ) -> tuple[Any, Any]:
-        """`predict_interval` as two tables. Observed cells stay as they are."""
+        """Return the intervals' ends as two tables. Observed cells stay as they are."""
         return self._solved(new_rows, row_features).intervals(level, min_count)
 
     def transform_status(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
     ) -> Any:
-        """`predict_status` as a table."""
+        """Return a table of each cell's status, as `predict_status` names it."""
         return self._solved(new_rows, row_features).statuses(min_count)
 
-    def with_rows(self, new_rows: Any, *, row_features: Any = None) -> "Model":
-        """A model with these rows too, in place of any namesakes, with no refit.
+    def with_rows(
+        self, new_rows: Any, *, row_features: Any = None, replace: bool = False
+    ) -> "Model":
+        """Return a model that knows these rows too, with no refit.
 
-        New ids in a DataFrame of ``row_features`` are added even if they have no entry.
+        A known row is solved anew from the given values alone, since the model holds
+        none. It is an error if they lack a cell that the row had, unless ``replace``
+        is True. New ids in a DataFrame of ``row_features`` are added even if they have
+        no entry.
         """
         old, table = self._state, self._new_rows(new_rows)
         if isinstance(row_features, pd.DataFrame | pd.Series):
@@ -162,44 +164,54 @@ class Model:
                 ids = as_ids("ids", ids.append(others) if len(ids) else others)
                 table = table._replace(entries=table.entries._replace(row_ids=ids))
         new = old.solved(table, row_features).state
-        is_kept = ~old.rows.axis.ids.isin(new.rows.axis.ids)
-        state = _joined(old, is_kept, new)
-        return Model(self.report, state, self._choice.of(top.Ranked(*old[:4])))
+        return Model(self.report, old.with_rows(new, replace))
 
     def top_k(
-        self, row_ids: Any, k: int = 10, *, min_count: int = 1, by: str = "estimate"
+        self, row_ids: Any, k: int = 10, *, min_count: int = 1, by: str | None = None
     ) -> pd.DataFrame:
-        """Each row's k best unseen columns, best first.
+        """List each row's k best unseen columns, best first.
 
         With ``by="estimate"`` they have the highest estimates. With ``by="choice"``
         they are those that the row would most likely both pick and like, which makes
-        far better recommendations; its first use learns that from the pattern.
+        far better recommendations; its first use learns that from the pattern. The
+        default is "choice" for entries, sparse matrices and tables of ratings, and
+        "estimate" for other tables.
 
         The result has the columns ``row``, ``place`` (from 1), ``column`` and
         ``prediction``, and by choice also ``score``. Only columns with ``min_count``
         observations are offered.
         """
+        state, ids = self._state, as_ids("row_ids", row_ids)
+        by = state.default_order if by is None else by
         if by not in ("estimate", "choice"):
             raise ValueError(f'by must be "estimate" or "choice", but is {by!r}.')
-        ranked = top.Ranked(*self._state[:4])
-        choice = self._choice.of(ranked).fitted if by == "choice" else None
-        return top.top_k(ranked, row_ids, k, min_count, choice)
+        choice = (state.choice.get(), state.liking) if by == "choice" else None
+        return top.top_k(
+            state.fitted, state.rows, state.observed, ids, k, min_count, choice
+        )
 
     def save(self, path: str | os.PathLike[str], *, rows: bool | None = None) -> None:
         """Write one versioned file, atomically. `load` reads it.
 
+        If ``top_k`` ranks by choice by default, that order is learnt now, and saved.
+
         Args:
             path: The file.
-            rows: Whether to keep the rows' ids and factors, from which their values
-                can be worked out. Only ``predict`` and ``top_k`` need them. By default
-                a model of entries keeps them, and a model of a table does not.
+            rows: Whether to keep the rows' ids, factors and features, from which their
+                values can be worked out. They serve only to answer for those rows by
+                id, as ``predict`` and ``top_k`` do. By default a model of entries keeps
+                them, and a model of a table does not.
         """
         report, state = self.report, self._state
+        if state.default_order == "choice":
+            state.choice.get()
         if state.is_table if rows is None else not rows:
             signal = report._signal.get()
             signal = signal if isinstance(signal, str) else signal.without_rows()
-            report = dataclasses.replace(report, _signal=LazySignal(signal))
-            state = _without_rows(state)
+            report = dataclasses.replace(
+                report, empty_rows=(), thin_rows=(), _signal=LazySignal(signal)
+            )
+            state = state.without_rows()
         storage.write(Path(path), report, state)
 
     def _with_text_ids(self) -> "Model":
@@ -232,30 +244,6 @@ class Model:
         table = self._new_rows(source, is_bare)
         require_dense(table.entries.shape)
         return self._state.solved(table, row_features)
-
-
-def _joined(old: State, is_kept: np.ndarray, new: State) -> State:
-    """Return a state with the kept rows of ``old``, and then all of ``new``."""
-    width = len(old.fitted.cols.ids)
-    i, j = np.divmod(old.observed, width)
-    renumbered = old.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
-    observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
-    if (weights := old.cell_weights) is not None:
-        weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
-    if (spreads := old.rows.spreads) is not None and new.rows.spreads is not None:
-        spreads = np.vstack([spreads[:-1][is_kept], new.rows.spreads])
-    axis = joined(old.rows.axis, np.flatnonzero(is_kept), new.rows.axis)
-    return old._replace(
-        rows=Rows(axis, spreads), observed=observed, cell_weights=weights
-    )
-
-
-def _without_rows(state: State) -> State:
-    """Keep only the line of an unknown row."""
-    (ids, *arrays), spreads = state.rows[:2]
-    axis = FittedAxis(ids[:0], *(x[-1:] for x in arrays))
-    rows = Rows(axis, None if spreads is None else spreads[-1:])
-    return state._replace(rows=rows, observed=state.observed[:0], cell_weights=None)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmc._host.warnings import warn
+from jaxmc._methods.axes import FittedAxis, joined
 from jaxmc._methods.base import Fitted, NewRows, Replicate, Rows
+from jaxmc._methods.convex.model import Convex
 from jaxmc._ranking.liking import Liking
+from jaxmc._ranking.top import LazyChoice
 from jaxmc._tables.codes import refuse_codes_outside
 from jaxmc._tables.table import (
     STATUSES,
@@ -21,10 +24,14 @@ from jaxmc._tables.table import (
 
 
 class State(NamedTuple):
+    """A fitted method, the rows that it knows, and which of their cells it has seen."""
+
     fitted: Fitted
     rows: Rows
     observed: np.ndarray  # the observed cells, as ascending `keys`
-    liking: Liking | None = None  # files of version 1 have none
+    liking: Liking
+    choice: LazyChoice
+    default_order: str  # of top_k
     cell_weights: np.ndarray | None = None  # of the observed cells
     missing_values: tuple[float, ...] = ()
     is_table: bool = False  # whether the rows are those of a dense table
@@ -58,7 +65,7 @@ class State(NamedTuple):
         # Unknown ids have had a warning of their own.
         cells, is_empty = undetermined & (i >= 0) & (j >= 0), np.isnan(estimates)
         if (cells & is_empty).any():
-            _, column = self._first(cells & is_empty, i, j)
+            column = _first_id(self.fitted.cols, j, cells & is_empty)
             more = len(np.unique(np.broadcast_to(j, cells.shape)[cells & is_empty])) - 1
             warn(
                 f"Column {column!r}{f' and {more:,} more' * (more > 0)}: there is no "
@@ -66,7 +73,8 @@ class State(NamedTuple):
                 "columns share a unit, pass scale=False (--no-scale)."
             )
         if (cells := cells & ~is_empty).any():
-            row, col = self._first(cells, i, j)
+            row = _first_id(self.rows.axis, i, cells)
+            col = _first_id(self.fitted.cols, j, cells)
             warn(
                 f"{cells.sum():,} cells, such as ({row}, {col}), are undetermined: "
                 "their row or column is empty, or the two lie in disconnected blocks. "
@@ -110,14 +118,57 @@ class State(NamedTuple):
         state = self._replace(rows=rows, observed=np.sort(keys), cell_weights=None)
         return Solved(state, new, j)
 
-    def _first(self, cells: np.ndarray, i: np.ndarray, j: np.ndarray) -> list[Any]:
-        """Return the row's and the column's id of the first of these cells."""
-        return [
-            axis.ids[[np.broadcast_to(at, cells.shape).flat[cells.argmax()]]].tolist()[
-                0
-            ]
-            for axis, at in ((self.rows.axis, i), (self.fitted.cols, j))
-        ]
+    def with_rows(self, new: "State", replace: bool) -> "State":
+        """Return a state with the rows of ``new`` last, in place of any namesakes."""
+        own, width = self.rows.axis, len(self.fitted.cols.ids)
+        is_kept = ~own.ids.isin(new.rows.axis.ids)
+        if not (replace or is_kept.all()):
+            self._refuse_forgetting(new)
+        i, j = np.divmod(self.observed, width)
+        renumbered = self.keys(np.cumsum(is_kept)[i] - 1, j)[is_kept[i]]
+        observed = np.concatenate([renumbered, new.observed + is_kept.sum() * width])
+        if (weights := self.cell_weights) is not None:
+            weights = np.concatenate([weights[is_kept[i]], np.ones(len(new.observed))])
+        if (spreads := self.rows.spreads) is not None and new.rows.spreads is not None:
+            spreads = np.vstack([spreads[:-1][is_kept], new.rows.spreads])
+        rows = Rows(joined(own, np.flatnonzero(is_kept), new.rows.axis), spreads)
+        return self._replace(rows=rows, observed=observed, cell_weights=weights)
+
+    def without_rows(self) -> "State":
+        """Return the state with nothing by row, except the line of an unknown one."""
+        (ids, *arrays), spreads = self.rows[:2]
+        axis = FittedAxis(ids[:0], *(x[-1:] for x in arrays))
+        fitted, observed = self.fitted, self.observed[:0]
+        return self._replace(
+            fitted=fitted.without_rows() if isinstance(fitted, Convex) else fitted,
+            rows=Rows(axis, None if spreads is None else spreads[-1:]),
+            observed=observed,
+            choice=LazyChoice(observed, (0, len(fitted.cols.ids)), self.choice.model),
+            cell_weights=None,
+        )
+
+    def _refuse_forgetting(self, new: "State") -> None:
+        """Raise if a row of ``new`` lacks a cell that its namesake has here."""
+        own, width = self.rows.axis, len(self.fitted.cols.ids)
+        # Ids may be repeated, so number them by their distinct values.
+        numbers = own.ids.append(new.rows.axis.ids).factorize()[0]
+        had, given = np.split(numbers, [len(own.ids)])
+        i, j = np.divmod(self.observed, width)
+        is_replaced = np.isin(had, given)[i]
+        i, j = i[is_replaced], j[is_replaced]
+        new_i, new_j = np.divmod(new.observed, width)
+        is_lost = ~np.isin(self.keys(had[i], j), self.keys(given[new_i], new_j))
+        if is_lost.any():
+            is_first, others = i == i[is_lost][0], len(np.unique(i[is_lost])) - 1
+            raise ValueError(
+                f"The row {_first_id(own, i, is_lost)!r} is known, and the new data "
+                f"lack {np.sum(is_lost & is_first):,} of its {is_first.sum():,} cells"
+                + f" (likewise {others:,} more)"
+                * (others > 0)
+                + ". The model holds no values, so give all of a known row's. To "
+                "forget the others, pass replace=True (--replace-rows); to add a row, "
+                "give it a new id."
+            )
 
 
 class Solved(NamedTuple):
@@ -137,9 +188,8 @@ class Solved(NamedTuple):
 
     def intervals(self, level: float, min_count: int) -> tuple[Any, Any]:
         low, high = self.state.interval(*self.cells, level, min_count)
-        return filled_like(self.new.table, low, {}), filled_like(
-            self.new.table, high, {}
-        )
+        table = self.new.table
+        return filled_like(table, low, {}), filled_like(table, high, {})
 
     def statuses(self, min_count: int) -> Any:
         statuses = self.state.status(*self.cells, min_count)
@@ -171,6 +221,12 @@ class Solved(NamedTuple):
         warn_of_holes(self.new.table, levels)
         is_discrete = self.state.fitted.domain.grid is not None
         return filled_like(self.new.table, numbers, levels, is_discrete)
+
+
+def _first_id(axis: FittedAxis, at: np.ndarray, cells: np.ndarray) -> object:
+    """Return the id along this axis of the first of these cells."""
+    position = np.broadcast_to(at, cells.shape).flat[cells.argmax()]
+    return axis.ids[[position]].tolist()[0]
 
 
 def _column_positions(table: Table, fitted: Fitted) -> np.ndarray:

@@ -20,6 +20,7 @@ from jaxmc._methods.base import Rows
 from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.convex.model import Convex, RowPenalty
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
+from jaxmc._methods.convex.short_rows import ShortRows
 from jaxmc._methods.gaussian.ensemble import Ensemble
 from jaxmc._methods.gaussian.leverage import Leverage
 from jaxmc._methods.gaussian.model import Gaussian
@@ -29,7 +30,9 @@ from jaxmc._methods.gaussian.units import Warps, WorkingUnits
 from jaxmc._methods.losses import Loss
 from jaxmc._model.report import Report
 from jaxmc._model.state import State
-from jaxmc._ranking.liking import Liking
+from jaxmc._ranking.liking import Liking, liking_from_estimates
+from jaxmc._ranking.picks import ChoiceModel, PatternSpectrum
+from jaxmc._ranking.top import LazyChoice
 from jaxmc._tables.categories import Categories
 from jaxmc._tables.columns import Column
 from jaxmc._tables.domains import Domain, Grid
@@ -55,7 +58,9 @@ _PARTS: dict[str, tuple[Any, str]] = {
     "loss": (Loss, "loss."),
     "categories": (Categories, "categories."),
     "liking": (Liking, "liking."),
+    "spectrum": (PatternSpectrum, "choice."),
     "penalty": (RowPenalty, "penalty."),
+    "short_rows": (ShortRows, "short."),
     "prior": (RowPrior, ""),
     "table": (TablePrior, "features."),
     "order": (OrderPrior, "order."),
@@ -75,6 +80,7 @@ _STORED_AS = {
     "calibration.coefficients": "calibration.thinness",
     "calibration.null_errors": "calibration.blind",
     "digest": "",
+    "choice": "",
 }
 _NO_SIGNAL_KEY = "signal.undefined"
 # Fields that JSON cannot hold as they are: to plain values, and back.
@@ -110,6 +116,8 @@ def write(path: Path, report: Report, state: State) -> None:
     header = {"format": FORMAT, "version": VERSION, "report": _encode(figures)}
     arrays: dict[str, Any] = {}
     leaves = [*_leaves(state, "")]
+    if state.choice.model is not None:
+        leaves += _leaves(state.choice.model, "choice.")
     if isinstance(signal := report._signal.get(), str):
         header[_NO_SIGNAL_KEY] = signal
     else:
@@ -168,7 +176,7 @@ def read(path: Path) -> tuple[Report, State]:
 
 
 def _members(file: BinaryIO) -> dict[str, np.ndarray]:
-    """Read all members, checked first: a damaged one must not pass for an absent one."""
+    """Check and read all members. A damaged one must not pass for an absent one."""
     with np.lib.npyio.NpzFile(file) as archive:
         assert archive.zip is not None
         if name := archive.zip.testzip():
@@ -184,6 +192,7 @@ def _model(header: dict[str, Any], members: dict[str, Any]) -> tuple[Report, Sta
     method = _METHODS[figures.get("method", "weighted")]
     if header["version"] < 4:
         members = _additions_of_version_4(header, members) | members
+        header = header | {"default_order": "estimate"}
 
     def part(kind: Any, prefix: str, **fields: Any) -> Any:
         """Read a part, or None if the file lacks it. Absent fields take defaults."""
@@ -198,8 +207,14 @@ def _model(header: dict[str, Any], members: dict[str, Any]) -> tuple[Report, Sta
         fields = {name: x for name, x in fields.items() if x is not None}
         return kind(**fields) if fields else None
 
-    state = part(State, "", fitted=part(method, ""))
-    fitted = state.fitted
+    fitted, rows, observed = part(method, ""), part(Rows, ""), members["seen"]
+    shape = len(rows.axis.ids), len(fitted.cols.ids)
+    # Version 1 has no curve of liking.
+    liking = part(*_PARTS["liking"]) or liking_from_estimates(
+        fitted.standardised(rows, *np.divmod(observed, shape[1]))
+    )
+    choice = LazyChoice(observed, shape, part(ChoiceModel, "choice."))
+    state = part(State, "", fitted=fitted, rows=rows, liking=liking, choice=choice)
     figures = {"bounds": as_bounds(fitted.domain, fitted.cols.ids)} | figures
     figures["columns"] = {k: Column(*x) for k, x in figures.get("columns", {}).items()}
     if signal := part(Signal, "signal.") or header.get(_NO_SIGNAL_KEY):
@@ -207,7 +222,9 @@ def _model(header: dict[str, Any], members: dict[str, Any]) -> tuple[Report, Sta
     return Report(**figures), state
 
 
-def _additions_of_version_4(header: dict[str, Any], members: dict[str, Any]) -> dict:
+def _additions_of_version_4(
+    header: dict[str, Any], members: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     """Return the members that make an older model answer as it did."""
     added = {"units.is_soft": np.zeros((len(members["units.low"]), 2), bool)}
     if "working.columns" not in members:

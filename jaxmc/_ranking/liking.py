@@ -22,7 +22,7 @@ class Liking(NamedTuple):
 
 
 def fit_liking(estimates: np.ndarray, values: np.ndarray) -> Liking:
-    """From held-out cells. If columns have scales, standardise the values too."""
+    """Fit the curve to the standardised estimates and values of held-out cells."""
     if len(estimates) != len(values):
         raise ValueError(
             f"There are {len(estimates)} estimates, but {len(values)} values. Give one "
@@ -42,7 +42,7 @@ def fit_liking(estimates: np.ndarray, values: np.ndarray) -> Liking:
 
 
 def liking_from_estimates(estimates: np.ndarray) -> Liking:
-    """Without values, take the errors to be normal, and as spread as the estimates."""
+    """Guess the curve without values, for normal errors as spread as the estimates."""
     if not len(estimates) or np.ptp(estimates) == 0:
         return Liking(0.0, 0.0)
     slope = _PROBIT_SLOPE / float(np.std(estimates, dtype=float))

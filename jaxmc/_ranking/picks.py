@@ -10,6 +10,7 @@ Beyond `_MAX_EXACT`, only the leading eigenvalues s are found, and the others ta
 about each other.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -47,29 +48,37 @@ _TUNING_PLACES = 30
 _POPULARITY_FLOOR = 1e-3
 
 
-class Spectrum(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class PatternSpectrum:
     """The scaled pattern X, and eigenpairs of its Gram matrix on the short side."""
 
-    scaled: csr_array
+    # Row i of the pattern has the columns picks[starts[i] : starts[i + 1]].
+    starts: np.ndarray
+    picks: np.ndarray
+    row_scales: np.ndarray
     col_scales: np.ndarray
     values: np.ndarray  # ascending
     vectors: np.ndarray
 
+    @functools.cached_property
+    def scaled(self) -> csr_array:
+        return _scaled(self.starts, self.picks, self.row_scales, self.col_scales)
+
     @property
     def is_wide(self) -> bool:
-        return self.scaled.shape[0] < self.scaled.shape[1]
+        return len(self.vectors) < len(self.col_scales)
 
     @property
     def is_complete(self) -> bool:
-        return len(self.values) == min(self.scaled.shape)
+        return len(self.values) == len(self.vectors)
 
     def gains(self, ridge: float) -> tuple[np.ndarray, float]:
-        """1 / (s + λ) as one part for each eigenpair, and one common to all s."""
+        """Split 1 / (s + λ) into a part for each eigenpair, and one common to all s."""
         common = 0.0 if self.is_complete else 1 / (float(self.values[0]) + ridge)
         return 1 / (self.values + ridge) - common, common
 
     def leverages(self, ridge: float) -> np.ndarray:
-        """diag H."""
+        """Return the diagonal of H."""
         gains, common = self.gains(ridge)
         if self.is_wide:
             parts = _row_blocks(self.scaled.T.tocsr(), len(gains))
@@ -81,7 +90,7 @@ class Spectrum(NamedTuple):
         return leading + common * self.scaled.power(2).sum(axis=0)
 
     def smoother(self, rows: csr_array) -> Callable[[float], np.ndarray]:
-        """xH as a function of λ, with the work that no λ changes done once."""
+        """Return the function from λ to xH. The work that no λ changes is done once."""
         scaled, vectors = self.scaled, self.vectors
         x = rows @ diags_array(self.col_scales)
         coordinates = (
@@ -101,15 +110,17 @@ class Spectrum(NamedTuple):
 
 
 class ChoiceModel(NamedTuple):
-    spectrum: Spectrum
+    """The regressions of each column of a pattern on all the others."""
+
+    spectrum: PatternSpectrum
     ridge: float
     leverages: np.ndarray
     popularity: np.ndarray  # the share of the rows that picked each column
 
     def scores(self, rows: csr_array) -> np.ndarray:
-        """For each cell of any rows, the chance of a pick, given the row's others.
+        """Return each cell's chance of a pick, given the other picks of its row.
 
-        Being a regression's estimates, they can exceed 1.
+        These are a regression's estimates, so they can exceed 1.
         """
         rows = _as_pattern(rows)
         if rows.shape[1] != len(self.popularity):
@@ -134,14 +145,24 @@ def fit_choice(pattern: csr_array) -> ChoiceModel:
 def choice_model(
     pattern: csr_array, exponents: tuple[float, float], ridge: float
 ) -> ChoiceModel:
+    """Fit with this scaling and λ, and keep no more of the rows than scores need."""
     pattern = _as_pattern(pattern)
-    spectrum = _spectrum(pattern, exponents)
+    # Sorted by a hash of their picks, the rows no longer tell their places in the data.
+    hashes = pattern @ np.random.default_rng(0).random(pattern.shape[1])
+    spectrum = _spectrum(pattern[np.argsort(hashes)], exponents)
+    if spectrum.is_complete and not spectrum.is_wide:
+        spectrum = dataclasses.replace(
+            spectrum,
+            starts=spectrum.starts[:1],
+            picks=spectrum.picks[:0],
+            row_scales=spectrum.row_scales[:0],
+        )
     popularity = pattern.sum(axis=0) / max(pattern.shape[0], 1)
     return ChoiceModel(spectrum, ridge, spectrum.leverages(ridge), popularity)
 
 
 def _as_pattern(cells: csr_array) -> csr_array:
-    """Ones wherever something is stored, even a zero."""
+    """Return a matrix with a one wherever something is stored, even a zero."""
     pattern = csr_array(cells, dtype=np.float32, copy=True)
     pattern.sum_duplicates()
     pattern.data[:] = 1
@@ -156,14 +177,15 @@ def _unexplained(leverages: np.ndarray) -> np.ndarray:
 def _regressed(
     smoothed: np.ndarray, leverages: np.ndarray, col_scales: np.ndarray
 ) -> np.ndarray:
-    """The regressions' estimates from xH, right at the cells that were not picked."""
+    """Turn xH into the regressions' estimates, exact at the cells not picked."""
     return smoothed / (_unexplained(leverages) * col_scales)
 
 
-def _spectrum(pattern: csr_array, exponents: tuple[float, float]) -> Spectrum:
+def _spectrum(pattern: csr_array, exponents: tuple[float, float]) -> PatternSpectrum:
     row_scales = _scales(pattern.sum(axis=1), exponents[0])
     col_scales = _scales(pattern.sum(axis=0), exponents[1])
-    scaled = diags_array(row_scales) @ pattern @ diags_array(col_scales)
+    parts = pattern.indptr, pattern.indices.astype(np.int32), row_scales, col_scales
+    scaled = _scaled(*parts)
     tall = scaled.T.tocsr() if scaled.shape[0] < scaled.shape[1] else scaled
     if (size := tall.shape[1]) <= _MAX_EXACT:
         gram = _gram_times(tall, np.eye(size, dtype=np.float32))
@@ -172,17 +194,25 @@ def _spectrum(pattern: csr_array, exponents: tuple[float, float]) -> Spectrum:
         product = functools.partial(_gram_times, tall)
         values, vectors = leading_eigenpairs(product, size, _RANK, _POWER_STEPS)
     vectors = np.ascontiguousarray(vectors)
-    return Spectrum(scaled, col_scales, np.maximum(values, 0), vectors)
+    return PatternSpectrum(*parts, np.maximum(values, 0), vectors)
+
+
+def _scaled(
+    starts: np.ndarray, picks: np.ndarray, rows: np.ndarray, cols: np.ndarray
+) -> csr_array:
+    """Return the pattern with each pick times its row's and its column's scale."""
+    cells = np.repeat(rows, np.diff(starts)) * cols[picks]
+    return csr_array((cells, picks, starts), (len(rows), len(cols)))
 
 
 def _scales(counts: np.ndarray, exponent: float) -> np.ndarray:
-    """With mean square 1 over the cells, so that a λ suits every exponent."""
+    """Return the lines' scales, of mean square 1 so that a λ suits all exponents."""
     scales = np.maximum(counts, 1) ** -exponent
     return scales / np.sqrt(np.average(scales**2, weights=np.maximum(counts, 1)))
 
 
 def _row_blocks(matrix: csr_array, width: int) -> list[csr_array]:
-    """Blocks whose products with ``width`` dense columns are small."""
+    """Split the rows so that products with ``width`` dense columns stay small."""
     step = max(_CHUNK // max(width, 1), 1)
     if matrix.shape[0] <= step:
         return [matrix]
@@ -210,7 +240,7 @@ def _tuned(pattern: csr_array) -> tuple[tuple[float, float], float]:
 
 
 def _split(pattern: csr_array) -> tuple[csr_array, np.ndarray, csr_array]:
-    """The pattern less some cells of some rows; those rows; and their lost cells."""
+    """Hold out some picks. Return the rest, the rows that lost any, and those lost."""
     rng, counts = np.random.default_rng(0), np.diff(pattern.indptr)
     limit = min(_MAX_TUNING_ROWS, _MAX_TUNING_CELLS // max(pattern.shape[1], 1) + 1)
     chosen = rng.permutation(np.flatnonzero(counts > 1))[:limit]
@@ -224,9 +254,9 @@ def _split(pattern: csr_array) -> tuple[csr_array, np.ndarray, csr_array]:
 
 
 def _measure(
-    spectrum: Spectrum, seen: csr_array, held_out: csr_array
+    spectrum: PatternSpectrum, seen: csr_array, held_out: csr_array
 ) -> Callable[[float], float]:
-    """The rows' mean NDCG, as a function of λ."""
+    """Return the function from λ to the rows' mean NDCG on their held-out picks."""
     smoothed, is_hit = spectrum.smoother(seen), held_out.astype(bool).toarray()
     places = min(_TUNING_PLACES, seen.shape[1])
     discounts = 1 / np.log2(np.arange(places) + 2)
@@ -245,7 +275,7 @@ def _measure(
 def _local_maximum(
     measure: Callable[[float], float], start: float
 ) -> tuple[float, float]:
-    """The measure and λ, after stepping up and then down for as long as that helps."""
+    """Step λ up and then down while that helps. Return the best measure and its λ."""
     at = functools.cache(lambda step: measure(start * _RIDGE_STEP**step))
     best = 0
     for direction in (1, -1):
@@ -255,7 +285,7 @@ def _local_maximum(
 
 
 def highest(scores: np.ndarray, k: int) -> np.ndarray:
-    """The positions of each row's k highest scores, from the highest down."""
+    """Return the positions of each row's k highest scores, from the highest down."""
     costs = np.negative(scores, order="C")
     top = np.argpartition(costs, k - 1, axis=1)[:, :k]
     return np.take_along_axis(top, np.take_along_axis(costs, top, 1).argsort(), 1)

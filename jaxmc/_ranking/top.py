@@ -1,7 +1,9 @@
-"""Each row's best unseen columns."""
+"""Each row's best unseen columns.
 
-import functools
-from typing import Any, NamedTuple
+Observed cells come as ascending keys: row · number of columns + column.
+"""
+
+import dataclasses
 
 import numpy as np
 import pandas as pd
@@ -10,105 +12,89 @@ from scipy.sparse import csr_array
 from jaxmc._host import memory
 from jaxmc._methods.base import Fitted, Rows
 from jaxmc._numerics.checks import concrete_real, static_count
-from jaxmc._ranking.liking import Liking, liking_from_estimates
+from jaxmc._ranking.liking import Liking
 from jaxmc._ranking.picks import ChoiceModel, fit_choice, highest
-from jaxmc._tables.ids import as_ids
+from jaxmc._tables.entries import Entries
+from jaxmc._tables.scaling import are_on_one_scale
 
 # Cells that are scored at once: memory, for fewer Python calls.
 _CHUNK = 2**21
 
 
-class Ranked(NamedTuple):
-    """The parts of a model that a ranking needs."""
-
-    fitted: Fitted
-    rows: Rows
-    observed: np.ndarray  # row · number of columns + column, ascending
-    liking: Liking | None
+def default_order(entries: Entries, is_table: bool) -> str:
+    """Return "choice" for ratings and clicks, and "estimate" for other tables."""
+    return "choice" if not is_table or are_on_one_scale(entries) else "estimate"
 
 
+@dataclasses.dataclass(eq=False)
 class LazyChoice:
-    """What ranking by choice needs. It is fitted once, and only if it is asked for."""
+    """The `ChoiceModel` of a fit's own rows, fitted when it is first wanted."""
 
-    _state: Ranked | None = None
+    observed: np.ndarray
+    shape: tuple[int, int]
+    model: ChoiceModel | None = None
 
-    def of(self, state: Ranked) -> "LazyChoice":
-        """Keep to the first state, so that adding rows fits nothing anew."""
-        self._state = self._state or state
-        return self
-
-    @functools.cached_property
-    def fitted(self) -> tuple[ChoiceModel, Liking]:
-        state = self._state
-        assert state is not None
-        cells = np.divmod(state.observed, len(state.fitted.cols.ids))
-        liking = state.liking or liking_from_estimates(
-            state.fitted.standardised(state.rows, *cells)
-        )
-        return fit_choice(pattern_of(state)), liking
-
-
-def pattern_of(state: Ranked) -> csr_array:
-    """Return a matrix with ones at the observed cells."""
-    return _pattern_rows(state, np.arange(len(state.rows.axis.ids)))
+    def get(self) -> ChoiceModel:
+        height, width = self.shape
+        if self.model is None and not height:
+            raise ValueError(
+                "The order by choice is learnt from the rows of the fit, but the model "
+                'was saved without them. Use by="estimate", or save it with rows=True '
+                "(--save-rows)."
+            )
+        if self.model is None:
+            self.model = fit_choice(_pattern(self.observed, width, np.arange(height)))
+        return self.model
 
 
 def top_k(
-    state: Ranked,
-    row_ids: Any,
+    fitted: Fitted,
+    rows: Rows,
+    observed: np.ndarray,
+    wanted: pd.Index,
     k: int,
     min_count: int,
     choice: tuple[ChoiceModel, Liking] | None,
 ) -> pd.DataFrame:
-    """By estimate or, with ``choice``, by the chance of a pick that is liked."""
-    wanted = as_ids("row_ids", row_ids)
-    rows = state.rows.axis.positions("row", wanted)
+    """Rank by estimate or, with ``choice``, by the chance of a pick that is liked."""
+    positions, width = rows.axis.positions("row", wanted), len(fitted.cols.ids)
     concrete_real("min_count", min_count)
-    j = np.flatnonzero(state.fitted.cols.counts[:-1] >= min_count)
+    j = np.flatnonzero(fitted.cols.counts[:-1] >= min_count)
     k = min(static_count("k", k), len(j))
-    memory.require(64 * len(rows) * k, "That list", "Ask for fewer rows at a time.")
-    best = np.zeros((len(rows), k), int)
-    estimates, scores = np.zeros((2, len(rows), k))
-    step = _CHUNK // len(state.fitted.cols.counts) + 1
-    for start in range(0, len(rows) if k else 0, step):
+    memory.require(64 * len(wanted) * k, "That list", "Ask for fewer rows at a time.")
+
+    def ranked(i: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return these rows' best columns and their scores, which are −∞ if seen."""
+        seen = _pattern(observed, width, i)
+        standardised = fitted.standardised(rows, i[:, None], j)
+        scores = means = fitted.on_data_scale(standardised, j)
+        if choice is not None:
+            picking, liking = choice
+            scores = picking.scores(seen)[:, j] * liking.chance(standardised)
+        scores = np.where(seen.astype(bool).toarray()[:, j], -np.inf, scores)
+        top = highest(scores, k) if choice is None else _untied(scores, means, k)
+        return j[top], np.take_along_axis(scores, top, 1)
+
+    best, scores = np.zeros((len(wanted), k), int), np.zeros((len(wanted), k))
+    step = _CHUNK // (width + 1) + 1
+    for start in range(0, len(wanted) if k else 0, step):
         part = slice(start, start + step)
-        best[part], estimates[part], scores[part] = _best(
-            state, rows[part], j, k, choice
-        )
-    which, place = np.nonzero(is_unseen := scores > -np.inf)
-    columns = {"row": wanted[which], "place": place + 1}
-    columns["column"] = state.fitted.cols.ids[best[is_unseen]]
-    columns["prediction"] = state.fitted.domain.valid(estimates, best)[is_unseen]
+        best[part], scores[part] = ranked(positions[part])
+    which, place = np.nonzero(scores > -np.inf)
+    i, best = positions[which], best[which, place]
+    columns = {
+        "row": wanted[which],
+        "place": place + 1,
+        "column": fitted.cols.ids[best],
+        "prediction": fitted.domain.valid(fitted.estimate(rows, i, best), best),
+    }
     if choice is not None:
-        columns["score"] = scores[is_unseen]
+        columns["score"] = scores[which, place]
     return pd.DataFrame(columns)
 
 
-def _best(
-    state: Ranked,
-    i: np.ndarray,
-    j: np.ndarray,
-    k: int,
-    choice: tuple[ChoiceModel, Liking] | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Columns, unclipped estimates and scores. Seen cells come last, and score −∞."""
-    seen = _pattern_rows(state, i)
-    standardised = state.fitted.standardised(state.rows, i[:, None], j)
-    scores = estimates = state.fitted.on_data_scale(standardised, j)
-    if choice is not None:
-        picking, liking = choice
-        scores = picking.scores(seen)[:, j] * liking.chance(standardised)
-    scores = np.where(seen.astype(bool).toarray()[:, j], -np.inf, scores)
-    top = highest(scores, k) if choice is None else _untied(scores, estimates, k)
-    return (
-        j[top],
-        np.take_along_axis(estimates, top, 1),
-        np.take_along_axis(scores, top, 1),
-    )
-
-
 def _untied(scores: np.ndarray, estimates: np.ndarray, k: int) -> np.ndarray:
-    """`highest`, where estimates break the ties, also those for the last place."""
+    """Return the positions of each row's k highest scores. Estimates break all ties."""
     last = np.partition(scores, -k, axis=1)[:, [-k]]
     claims = np.where(
         scores == last, estimates, np.where(scores > last, np.inf, -np.inf)
@@ -118,13 +104,12 @@ def _untied(scores: np.ndarray, estimates: np.ndarray, k: int) -> np.ndarray:
     return np.take_along_axis(top, np.lexsort(keys), 1)
 
 
-def _pattern_rows(state: Ranked, i: np.ndarray) -> csr_array:
-    """No key is negative, so the position −1 gets an empty row."""
-    width = len(state.fitted.cols.ids)
+def _pattern(observed: np.ndarray, width: int, i: np.ndarray) -> csr_array:
+    """Return rows with ones at their observed cells. Position −1 gets an empty row."""
     first, end = np.searchsorted(
-        state.observed, np.stack([i, i + 1]).astype(np.int64) * width
+        observed, np.stack([i, i + 1]).astype(np.int64) * width
     )
     starts = np.r_[0, np.cumsum(end - first)]
     at = np.arange(starts[-1]) + np.repeat(first - starts[:-1], end - first)
     ones = np.ones(len(at), np.float32)
-    return csr_array((ones, state.observed[at] % width, starts), (len(i), width))
+    return csr_array((ones, observed[at] % width, starts), (len(i), width))

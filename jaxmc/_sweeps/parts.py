@@ -23,13 +23,6 @@ _ARGUMENTS = {
     "weights": ("sample",),
     "method": ("key", "matrix", "sample", "weights", "rank"),
 }
-# Stored sweeps may hold users' functions under the names of the other built-ins.
-_RESERVED_NAMES = {
-    "matrix": {"gaussian"},
-    "sampler": {"with-replacement"},
-    "weights": set(BUILT_IN["weights"]),
-    "method": {"certificate", "solve"},
-}
 NAME_RULE = "starts with a letter or a digit, and may also hold spaces and _ . = + -"
 
 
@@ -125,7 +118,7 @@ def _resolved(kind: str, item: Plugin) -> Mapping[str, Function]:
                 f"results: pass {{'my-name': function}}, not {item!r}. A name "
                 f"{NAME_RULE}"
             )
-        if name in _RESERVED_NAMES[kind] and known[name] is not function:
+        if known.get(name, function) is not function:
             raise ValueError(f"The name {name} is built in for {kind}. Choose another.")
         _check_signature(kind, name, function)
     return named

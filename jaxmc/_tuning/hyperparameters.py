@@ -163,7 +163,7 @@ HYPERPARAMETERS = (
         # From nearly free offsets to nearly none: a wider range is flat at its ends.
         bounds=lambda context: (1e-2, 1e4),
         step=lambda context: 1.5,
-        placeholder=(1.0, 1.0),
+        is_optional=True,
     ),
 )
-OPTIONAL = tuple(p.name for p in HYPERPARAMETERS if p.placeholder is not None)
+OPTIONAL = tuple(p.name for p in HYPERPARAMETERS if p.is_optional)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
@@ -52,8 +51,8 @@ class Declaration(NamedTuple):
         max_start: The greatest start, in units.
         fallback: The value, in units, to move towards until there is a gradient.
         has_plateaus: Whether the loss can be flat along it far from the minimum.
-        placeholder: Makes it optional: it is in use only if the start gives its value,
-            or True for the default. Otherwise this value keeps its place in a point.
+        is_optional: Whether it is in use only if the start gives its value, or True
+            for the default. Otherwise it has no coordinates.
         shrinkage: The weight of its squared distance from the start, in steps.
     """
 
@@ -67,7 +66,7 @@ class Declaration(NamedTuple):
     max_start: float = math.inf
     fallback: float = math.inf
     has_plateaus: bool = False
-    placeholder: float | tuple[float, ...] | None = None
+    is_optional: bool = False
     shrinkage: ArrayLike = 0.0
 
 
@@ -118,11 +117,8 @@ def checked_start(
     """The start of each hyperparameter that is in use; None stands for its default."""
     start: Values = {}
     for parameter in declared:
-        value, is_optional = (
-            given.get(parameter.name),
-            parameter.placeholder is not None,
-        )
-        if value is (True if is_optional else None):
+        value = given.get(parameter.name)
+        if value is (True if parameter.is_optional else None):
             start[parameter.name] = None
         elif value is not None:
             start[parameter.name] = parameter.checked(value, train)
@@ -140,23 +136,23 @@ def make_space(
     """The space around a `checked_start`. Traceable."""
     dtype = train.values.dtype
     unused = tuple(p.name for p in declared if p.name not in start)
+    used = [p for p in declared if p.name in start]
     starts: Values = {}
     units: Values = {}
     parts: list[Coordinates] = []
-    for parameter in reversed(declared):
+    for parameter in reversed(used):
         name = parameter.name
         context = Context(train, scaled, terms, starts | dict.fromkeys(unused))
-        is_fixed = name in (*fixed, *unused)
+        is_fixed = name in fixed
         # A fixed value needs no unit, which can take long to compile.
         unit = jnp.asarray(1 if is_fixed else parameter.unit(context), dtype)
-        value = start.get(name, np.asarray(parameter.placeholder))
-        value = parameter.start(context, unit) if value is None else value
+        value = parameter.start(context, unit) if start[name] is None else start[name]
         starts[name] = jax.tree.map(lambda x: jnp.asarray(x).astype(dtype), value)
         units[name] = jnp.where(unit > 0, unit, 1)
         relative = ravel_pytree(starts[name])[0] / units[name]
         parts.insert(0, _coordinates(parameter, context, relative, is_fixed))
     flat = Coordinates(*map(jnp.concatenate, zip(*parts, strict=True)))
-    transforms = tuple((p.name, p.transform) for p in declared)
+    transforms = tuple((p.name, p.transform) for p in used)
     return Space(flat, starts, units, terms, transforms, unused)
 
 

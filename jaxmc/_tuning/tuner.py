@@ -70,9 +70,10 @@ class Tuner:
     Args:
         scaled: Whether to tune `solve_scaled` in place of `solve_penalized`.
         fixed: The names, such as "lam", "mix" or "offsets", that keep their start.
-        optimizer: An optax optimiser. It moves (log λ, mix, log γ_row, log γ_col),
-            and then your own hyperparameters in alphabetical order, down the logarithm
-            of the loss. The default needs no learning rate.
+        optimizer: An optax optimiser. It moves one vector down the logarithm of the
+            loss: log λ and the mix; log γ_row and log γ_col if there are offsets; and
+            then your own hyperparameters in alphabetical order. The default needs no
+            learning rate.
         loss, terms: As in `validation_loss`.
         tol, max_steps, max_rank: For each solve. A λ at which the solver does not
             converge counts as too small.

@@ -101,7 +101,7 @@ def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
         "held_out_weights": data.cell_weights if is_split else None,
     }
     constants = {key: x for key, x in constants.items() if x is not None}
-    if not (constants or search_start(design, data)):
+    if not (constants or search_start(design, data, {})):
         return None
     tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
     bases = jax.tree.map(as_float, design.pattern_bases)
@@ -130,8 +130,11 @@ def _block(matrix: scipy.sparse.csr_array) -> Block:
     return features.sparse(matrix)
 
 
-def search_start(design: Design, data: Encoded) -> Values:
-    """The design's own hyperparameters, and any other start that it calls for."""
+def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Values:
+    """Return the start of the design's hyperparameters, and of the mix if it needs one.
+
+    Those in ``fixed``, which has the unit of the data, get no room to move.
+    """
 
     def positive(start: float, low: float, high: float, step: float) -> Hyperparameter:
         return Hyperparameter(start, True, low, high, step)
@@ -153,6 +156,9 @@ def search_start(design: Design, data: Encoded) -> Values:
         deviations = np.abs(data.entries.values - np.median(data.entries.values))
         spread = float(np.median(deviations) or deviations.mean() or 1) / data.unit
         start["delta"] = positive(spread / 2, spread / 100, 100 * spread, 1.0)
+    for name, value in fixed.items():
+        value /= data.unit if name == "delta" else 1
+        start[name] = positive(value, value, value, 1.0)
     return start
 
 

@@ -58,12 +58,14 @@ class Encoded:
         cells[self.entries.rows, self.entries.cols] = by_entry
         return cells
 
-    def part(self, keep: np.ndarray) -> Observations:
-        """``obs`` with only those entries. JAX would compile each step of `subset`."""
-        observed = self.as_cells(keep)
-        values, observed = jax.device_put(
-            (observed * np.asarray(self.obs.values), observed)
-        )
+    def part(self, keep: np.ndarray, kept_values: np.ndarray) -> Observations:
+        """Return ``obs`` with only some entries, and with these values for them.
+
+        This is done in NumPy, since JAX would compile each step of `subset`.
+        """
+        values = np.zeros(len(keep), self.dtype)
+        values[keep] = kept_values / self.unit
+        values, observed = jax.device_put((self.as_cells(values), self.as_cells(keep)))
         return self.obs.replace(values=values, observed=observed)
 
 

@@ -17,9 +17,10 @@ def side_prior(
     values: Values,
     coefficients: np.ndarray,
 ) -> tuple[RowPrior, np.ndarray]:
-    """The prior of one side, and the mean of a line about which nothing is known.
+    """Return one side's prior, and the mean that it gives to each line.
 
-    That mean is not zero, because the features were centred.
+    A last mean is that of a line about which nothing is known. It is not zero, because
+    the features were centred.
     """
     side, ids = ("row", "col")[axis], (standard.row_ids, standard.col_ids)[axis]
     counts, prior = standard.counts()[axis], RowPrior()
@@ -50,4 +51,4 @@ def side_prior(
     if design.ordered_axis == axis:
         order = map(float, (*order_of(values, side), values["lam"]))
         prior = prior._replace(order=OrderPrior(*order))
-    return prior, -counts @ means / counts.sum()
+    return prior, np.vstack([means, 0 * means[0]]) - counts @ means / counts.sum()

@@ -1,54 +1,104 @@
-"""Errors on held-out cells, for the report and for the intervals."""
+"""Splits of the entries, and the errors on their held-out cells."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxmc._methods.calibration import Calibration, calibrate
-from jaxmc._methods.convex.encoding import Encoded
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.scoring import HeldOutErrors
 from jaxmc._numerics.cells import Cells
 from jaxmc._solvers.solution import Solution
 from jaxmc._tables.entries import Entries
+from jaxmc._tables.extremes import trusted
+from jaxmc._tables.scaling import ColumnScaling, find_scaling
 
-# With the mask of the entries that it was not trained on; None for a validation set.
-Scored = tuple[np.ndarray | None, Solution]
+# The least scale of a column's known cells, over that of all. A lower limit would be
+# truer for columns of three or four values, but let one wild cell decide the tuning.
+_MIN_SCALE = 1 / 3
+
+
+class Split(NamedTuple):
+    """The standardised entries that a fit may know, and those that it must estimate."""
+
+    entries: Entries
+    held_out: np.ndarray | Entries  # a mask of the entries, or a validation set
+    scaling: ColumnScaling  # the fit sees both parts standardised once more, by this
+
+    @property
+    def known(self) -> Entries:
+        if isinstance(self.held_out, Entries):
+            return self.entries
+        return self.entries.subset(~self.held_out)
+
+    @property
+    def wanted(self) -> Entries:
+        if isinstance(self.held_out, Entries):
+            return self.held_out
+        return self.entries.subset(self.held_out)
+
+    def estimates(self, sol: Solution, unit: float) -> np.ndarray:
+        """Return the fit's estimates of the wanted cells, before the loss's link."""
+        (rows, cols), rank = self.wanted[:2], int(sol.rank)
+        left, right = (np.asarray(x[:, :rank], float) for x in (sol.left, sol.right))
+        offsets = sol.row_offsets[rows].astype(float) + sol.col_offsets[cols] + sol.mean
+        found = Cells(rows, cols, self.entries.shape).sample(left, right) + offsets
+        return self.scaling.centre[cols] + self.scaling.scale[cols] * unit * found
+
+
+Scored = tuple[Split, Solution]
+
+
+def plain_split(entries: Entries, held_out: np.ndarray | Entries) -> Split:
+    """Return a split whose parts are fitted and scored as they are."""
+    ones = np.ones(len(entries.col_ids) + 1)
+    return Split(entries, held_out, ColumnScaling(0 * ones, ones))
+
+
+def with_own_scaling(split: Split, loss: Loss, is_centred: bool) -> Split:
+    """Scale the columns by their known cells alone, as the final fit does.
+
+    Otherwise a short column gives its held-out cells away: its values sum to zero.
+    """
+    sound = trusted(split.known, loss.name == "huber")
+    centre, scale = find_scaling(sound, True, is_centred)[0]
+    scale = np.where(scale > 0, np.maximum(scale, _MIN_SCALE), 1)
+    return split._replace(scaling=ColumnScaling(np.nan_to_num(centre), scale))
 
 
 def held_out_errors(
-    fits: list[Scored], data: Encoded, validation: Encoded | None, loss: Loss
+    fits: list[Scored], unit: float, loss: Loss
 ) -> tuple[HeldOutErrors, Calibration]:
-    """Return what the fits estimate for the cells that they did not see."""
+    """Score each fit on its split's wanted cells, in the scales that it knew."""
     parts, columns = [], []
-    for mask, sol in fits:
-        known, wanted = data.entries, (validation or data).entries
-        if mask is not None:
-            known, wanted = known.subset(~mask), wanted.subset(mask)
+    for split, sol in fits:
+        known, wanted, scaling = split.known, split.wanted, split.scaling
         parts.append((known, wanted))
         rows, cols = known.counts()
-        null_errors = known.values.mean() - wanted.values
-        fit = data.unit * _estimates(sol, wanted)
-        columns.append([fit, null_errors, rows[wanted.rows], cols[wanted.cols]])
-    fit, null_errors, rows, cols = np.concatenate(columns, axis=1)
-    held_out = HeldOutErrors(parts, fit, np.ones(len(fit)))
-    scores = (loss.mean(fit) - held_out.values) / np.sqrt(loss.variance(loss.mean(fit)))
+        mean = scaling.standardised(known).values.mean()
+        columns.append(
+            [
+                split.estimates(sol, unit),
+                scaling.scale[wanted.cols],
+                mean - scaling.standardised(wanted).values,
+                rows[wanted.rows],
+                cols[wanted.cols],
+            ]
+        )
+    fit, scales, null_errors, rows, cols = np.concatenate(columns, axis=1)
+    held_out, means = HeldOutErrors(parts, fit, scales**-2), loss.mean(fit)
+    scores = (means - held_out.values) / (scales * np.sqrt(loss.variance(means)))
     return held_out, calibrate(scores, null_errors, rows, cols)
 
 
-def entry_losses(fits: Iterable[Scored], source: Encoded, loss: Loss) -> np.ndarray:
+def entry_losses(fits: Iterable[Scored], unit: float, loss: Loss) -> np.ndarray:
     """Return each held-out entry's squared error; under Huber's loss, the absolute."""
     parts = []
-    for mask, sol in fits:
-        wanted = source.entries if mask is None else source.entries.subset(mask)
-        errors = loss.mean(_estimates(sol, wanted)) - wanted.values / source.unit
+    for split, sol in fits:
+        wanted = split.wanted
+        errors = loss.mean(split.estimates(sol, unit)) - wanted.values
+        errors /= unit * split.scaling.scale[wanted.cols]
         weights = 1 if wanted.weights is None else wanted.weights
         parts.append(weights * (np.abs(errors) if loss.name == "huber" else errors**2))
     return np.concatenate(parts)
-
-
-def _estimates(sol: Solution, wanted: Entries) -> np.ndarray:
-    rows, cols, rank = wanted.rows, wanted.cols, int(sol.rank)
-    left, right = (np.asarray(x[:, :rank], float) for x in (sol.left, sol.right))
-    offsets = sol.row_offsets[rows].astype(float) + sol.col_offsets[cols] + sol.mean
-    return Cells(rows, cols, wanted.shape).sample(left, right) + offsets

@@ -17,6 +17,7 @@ from jaxmc._methods.axes import NO_BLOCK, make_axis
 from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.regression import Regression
+from jaxmc._methods.convex.short_rows import ShortRows
 from jaxmc._methods.pattern import pattern_features
 from jaxmc._tables.entries import Entries
 
@@ -42,6 +43,7 @@ class RowPenalty(NamedTuple):
 class Convex(Fitted):
     penalty: RowPenalty
     prior: RowPrior = RowPrior()
+    short_rows: ShortRows | None = None  # ordered rows have their neighbours instead
 
     @one_thread()
     def solve(self, new: NewRows, known: Rows) -> Rows:
@@ -61,6 +63,8 @@ class Convex(Fitted):
             means += np.nan_to_num(from_table)
         if prior.pattern is not None:
             means += pattern_features(standard, 0) @ prior.pattern
+        if (short := self.short_rows) is not None:
+            means += np.outer(short.share(standard.counts()[0]), short.shift)
         solved = _reweighted(standard, self, means) if len(standard.values) else means
         blocks = np.where(is_described & (blocks == NO_BLOCK), 0, blocks)
         return Rows(make_axis(ids, np.vstack([solved, unknown]), counts, blocks))
@@ -90,6 +94,13 @@ class Convex(Fitted):
         table = table._replace(ids=table.ids.map(respelled))
         return dataclasses.replace(model, prior=self.prior._replace(table=table))
 
+    def without_rows(self) -> Self:
+        """Return the model without the ids and the features of the fit's rows."""
+        if (table := self.prior.table) is None:
+            return self
+        table = table._replace(ids=table.ids[:0], means=table.means[:0])
+        return dataclasses.replace(self, prior=self.prior._replace(table=table))
+
 
 class ConvexReplicate(NamedTuple):
     """A refit under the weights of a Bayesian bootstrap, with the fit's calibration."""
@@ -112,7 +123,7 @@ class ConvexReplicate(NamedTuple):
 
 
 def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarray:
-    """Iteratively reweighted least squares, whose first step is exact for squares."""
+    """Solve the rows by reweighted least squares. For squares, one step is exact."""
     loss, cols = model.loss, model.cols
     design = np.column_stack([cols.factors, np.ones(len(cols.factors))])
 
@@ -146,10 +157,13 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
 
 
 def _regressed(entries: Entries, design: np.ndarray, model: Convex) -> np.ndarray:
+    """Return each row's departure from its prior mean, by weighted ridge regression."""
     penalty, order, counts = model.penalty, model.prior.order, entries.counts()[0]
     ridges = np.where(counts > 0, penalty.intercept + penalty.slope * counts, np.inf)
     is_factor = np.arange(design.shape[1]) < design.shape[1] - 1
     variances = np.where(is_factor, 1 / ridges[:, None], penalty.offset_variance)
+    if (short := model.short_rows) is not None:
+        variances[:, -1] /= 1 + short.share(counts) * short.excess
     regression = Regression(entries, design, np.sqrt(variances))
     if order is None:
         return regression.row_by_row()

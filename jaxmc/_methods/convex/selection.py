@@ -8,9 +8,15 @@ import jax
 import numpy as np
 
 from jaxmc._methods.convex import thin
-from jaxmc._methods.convex.design import Design, search_start, tuning_terms
+from jaxmc._methods.convex.design import Design, tuning_terms
 from jaxmc._methods.convex.encoding import MAX_UNCOMPILED_ENTRIES, Encoded
-from jaxmc._methods.convex.held_out_errors import Scored, entry_losses
+from jaxmc._methods.convex.held_out_errors import (
+    Scored,
+    Split,
+    entry_losses,
+    plain_split,
+    with_own_scaling,
+)
 from jaxmc._methods.convex.holdout import held_out_masks
 from jaxmc._methods.convex.uncompiled.engine import Uncompiled
 from jaxmc._methods.convex.uncompiled.sample import Sample
@@ -18,8 +24,10 @@ from jaxmc._methods.options import FitOptions
 from jaxmc._numerics.checks import check_number
 from jaxmc._solvers.calls import MAX_STEPS
 from jaxmc._solvers.solution import Solution
+from jaxmc._tables.entries import Entries
 from jaxmc._tuning.engine import Engine
 from jaxmc._tuning.host import Compiled
+from jaxmc._tuning.terms import Values
 from jaxmc._tuning.tune import Tuned, lambda_ratio, refit, tune_on_splits
 from jaxmc._tuning.tuner import Tuner
 
@@ -41,7 +49,7 @@ class _Task(NamedTuple):
     tuner: Tuner
     obs: Any
     splits: list[tuple[Any, Any]]
-    start: dict[str, Any]
+    start: Values
     options: FitOptions
 
     def tune(
@@ -63,10 +71,11 @@ def select_fit(
     data: Encoded,
     validation: Encoded | None,
     design: Design,
+    start: Values,
     options: FitOptions,
     full_weights: np.ndarray | None,
 ) -> tuple[Tuned, list[Scored]]:
-    """The tuned fit and the fits to score, in NumPy and in the unit of ``data``.
+    """Return the tuned fit and the fits to score, in NumPy and in ``data``'s unit.
 
     ``full_weights`` replace the weights of ``data`` in the tuned fit.
     """
@@ -76,43 +85,61 @@ def select_fit(
     is_compiled, is_thin = _is_compiled(data, design), thin.is_thin(data.entries)
     engine: Engine = Compiled() if is_compiled else Uncompiled()
 
-    def part(source: Encoded, keep: np.ndarray | None = None) -> Any:
+    def whole(source: Encoded) -> Any:
         if is_compiled:
-            return source.obs if keep is None else source.part(keep)
-        entries = source.entries if keep is None else source.entries.subset(keep)
-        return Sample(entries, source.unit, source.dtype, design)
+            return source.obs
+        return Sample(source.entries, source.unit, source.dtype, design)
+
+    def split_at(mask: np.ndarray) -> Split:
+        split = plain_split(data.entries, mask)
+        if not options.scale:
+            return split
+        return with_own_scaling(split, design.loss, has_offsets(options))
+
+    def part(split: Split, is_known: bool) -> Any:
+        """Return a split's known or wanted entries, as the engine takes them."""
+        if isinstance(split.held_out, Entries):
+            return obs if is_known else whole(validation or data)
+        entries = split.scaling.standardised(split.known if is_known else split.wanted)
+        if is_compiled:
+            return data.part(split.held_out != is_known, entries.values)
+        return Sample(entries, data.unit, data.dtype, design)
 
     def losses(fits: list[Solution]) -> np.ndarray:
-        scored = zip(masks, jax.device_get(fits), strict=True)
-        return entry_losses(scored, validation or data, design.loss)
+        scored = zip(splits, jax.device_get(fits), strict=True)
+        return entry_losses(scored, data.unit, design.loss)
 
-    obs = part(data)
-    masks: list[Any]
+    obs = whole(data)
     if validation is None:
         masks, rescored = held_out_masks(data, design, options)
-        splits = [(part(data, ~mask), part(data, mask)) for mask in masks]
+        splits = [split_at(mask) for mask in masks]
     else:
-        masks, rescored, splits = [None], [], [(obs, part(validation))]
+        splits, rescored = [plain_split(data.entries, validation.entries)], []
+    parts = [(part(split, True), part(split, False)) for split in splits]
     loose = _SEARCH_TOL if is_compiled else _UNCOMPILED_SEARCH_TOL
     tuner = Tuner(
         tol=max(options.final_tol, loose * (design.has_features or is_thin)),
         max_rank=options.max_rank,
         terms=tuning_terms(design, data, validation is None) if is_compiled else None,
     )
-    task = _Task(engine, tuner, obs, splits, search_start(design, data), options)
+    task = _Task(engine, tuner, obs, parts, start, options)
     # Features let thin lines share their factors, at scales that only a search finds.
     is_doubtful = is_thin and options.lam is None and not design.has_features
     found = _offsets_alone(task, losses) if is_doubtful else None
     lam = None if options.lam is None else options.lam / data.unit
     tuned, fits = found or task.tune(lam, options.mix)
     if rescored:
-        masks = rescored
-        fits = [_refit(task, tuned, part(data, ~mask), fits[0]) for mask in masks]
+        splits = [split_at(mask) for mask in rescored]
+        fits = [_refit(task, tuned, part(split, True), fits[0]) for split in splits]
     sol = tuned.solution
     if full_weights is not None:
         sol = _fully_weighted(task, tuned, data, design, full_weights)
     tuned = dataclasses.replace(tuned, solution=jax.device_get(sol))
-    return tuned, list(zip(masks, jax.device_get(fits), strict=True))
+    return tuned, list(zip(splits, jax.device_get(fits), strict=True))
+
+
+def has_offsets(options: FitOptions) -> bool:
+    return options.offsets not in (False, None)
 
 
 def _is_compiled(data: Encoded, design: Design) -> bool:
@@ -123,7 +150,7 @@ def _is_compiled(data: Encoded, design: Design) -> bool:
 def _fully_weighted(
     task: _Task, tuned: Tuned, data: Encoded, design: Design, weights: np.ndarray
 ) -> Solution:
-    """The refit by the compiled solver, which alone relaxes very heavy cells."""
+    """Refit under the full weights. Only the compiled solver can take heavy cells."""
     data = dataclasses.replace(data, entries=data.entries._replace(weights=weights))
     tuner = dataclasses.replace(task.tuner, terms=tuning_terms(design, data, False))
     return refit(
@@ -134,7 +161,7 @@ def _fully_weighted(
 def _offsets_alone(
     task: _Task, losses: Callable[[list[Solution]], np.ndarray]
 ) -> tuple[Tuned, list[Solution]] | None:
-    """The tuned fit of rank zero; None if a low-rank part does better."""
+    """Return the tuned fit of rank zero, or None if a low-rank part does better."""
     engine, tuner, mix = task.engine, task.tuner, task.options.mix
     tuned, null = task.tune(_NO_LOW_RANK, thin.MIX if mix is None else mix)
 
@@ -158,7 +185,7 @@ def _offsets_alone(
 
 
 def _refit(task: _Task, tuned: Tuned, train: Any, init: Solution) -> Solution:
-    """The fit to a part of the data. ``init`` must not depend on the held-out cells."""
+    """Fit a part of the data. ``init`` must not depend on the held-out cells."""
     lam = tuned.lam * lambda_ratio(train, task.obs, scaled=False)
     tuner = dataclasses.replace(task.tuner, max_steps=MAX_STEPS)
     return task.engine.solve(tuner, tuned.params | {"lam": lam}, train, init)

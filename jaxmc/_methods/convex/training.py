@@ -11,7 +11,7 @@ from jaxmc._host import memory
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
 from jaxmc._methods.base import Fit, Rows
-from jaxmc._methods.convex.design import Design, make_design
+from jaxmc._methods.convex.design import Design, make_design, search_start
 from jaxmc._methods.convex.encoding import Encoded, encode, precision_for
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
@@ -19,7 +19,8 @@ from jaxmc._methods.convex.holdout import empty_axes
 from jaxmc._methods.convex.model import Convex, ConvexReplicate, RowPenalty
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities
-from jaxmc._methods.convex.selection import select_fit
+from jaxmc._methods.convex.selection import has_offsets, select_fit
+from jaxmc._methods.convex.short_rows import fit_short_rows
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
 from jaxmc._numerics.checks import check_number
@@ -42,8 +43,13 @@ _MAX_SEARCH_WEIGHT = 30
 
 
 @core_settings
-def fit_convex(table: Table, options: FitOptions) -> Fit:
-    """Tune, fit and calibrate. ``options`` names the method, and ``scale`` is a bool."""
+def fit_convex(
+    table: Table, options: FitOptions, fixed: dict[str, float] | None = None
+) -> Fit:
+    """Tune, fit and calibrate. ``options`` names the method, and has a bool ``scale``.
+
+    ``fixed`` holds ``hyperparameters`` of an earlier fit's report, to be kept.
+    """
     entries, loss = table.entries, Loss(options.loss)
     job = f"Fitting {len(entries.values):,} entries"
     memory.require(_BYTES_PER_ENTRY * len(entries.values), job, "Fit a sample of rows.")
@@ -57,13 +63,14 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
         loss.check(part)
     entries, full_weights = _weighted(entries, options)
     domain = _domain(table, entries, loss, options)
-    centred = options.offsets not in (False, None)
+    centred = has_offsets(options)
     scaling, is_scaled = find_scaling(
         trusted(entries, loss.name == "huber"),
         bool(options.scale),
         centred and not loss.has_link,
     )
     standard = scaling.standardised(entries)
+    options = dataclasses.replace(options, scale=is_scaled)
     if full_weights is not None:
         full_weights = full_weights[scaling.scale[entries.cols] > 0]
     if centred and loss.is_at_a_limit(entries):
@@ -79,16 +86,24 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
             held_out = encode(scaling.standardised(validation), standard, loss.has_link)
-        tuned, fits = select_fit(data, held_out, design, options, full_weights)
-        errors, calibration = held_out_errors(fits, data, held_out, loss)
+        start = search_start(design, data, fixed or {})
+        tuned, fits = select_fit(data, held_out, design, start, options, full_weights)
+        errors, calibration = held_out_errors(fits, data.unit, loss)
 
     values, blocks = _values(tuned, data.unit), find_blocks(entries)
-    (rows, prior), (cols, _) = (
+    (rows, prior, own), (cols, _, _) = (
         _fitted_axis(axis, entries, blocks[axis], data, design, tuned)
         for axis in (0, 1)
     )
     rows, cols = _linked(rows, cols, scaling, design)
     covers_empty = validation is None and bool(empty_axes(design, data))
+    loss = loss._replace(delta=values.get("delta", loss.delta))
+    penalty, short_rows = _row_penalty(values, standard), None
+    if prior.order is None:
+        # A likelihood has no noise level to estimate, and Huber's loss caps the errors.
+        noise = 1 if loss.has_link else min(errors.rmse(errors.estimates), loss.delta)
+        counts = standard.counts()[0]
+        short_rows = fit_short_rows(own, counts, noise, penalty.offset_variance)
     model = Convex(
         cols=cols._replace(
             offsets=cols.offsets + float(tuned.solution.mean) * data.unit
@@ -96,9 +111,10 @@ def fit_convex(table: Table, options: FitOptions) -> Fit:
         scaling=scaling,
         domain=domain,
         calibration=calibration._replace(covers_empty=covers_empty),
-        loss=loss._replace(delta=values.get("delta", loss.delta)),
-        penalty=_row_penalty(values, standard),
+        loss=loss,
+        penalty=penalty,
         prior=prior,
+        short_rows=short_rows,
     )
     figures = _figures(tuned, data.unit, rows.factors.shape[1])
     weighted = table._replace(entries=table.entries._replace(weights=entries.weights))
@@ -115,6 +131,7 @@ def _replicate(
     figures: dict[str, Any],
     rng: np.random.Generator,
 ) -> ConvexReplicate:
+    """Refit at the tuned hyperparameters, under a Bayesian bootstrap's weights."""
     entries = table.entries
     weights = rng.exponential(size=len(entries.values))
     weights *= 1 if entries.weights is None else entries.weights
@@ -126,14 +143,15 @@ def _replicate(
         mix=figures["mix"],
         offsets=figures["offsets"] or False,
     )
-    fit = fit_convex(table._replace(entries=entries._replace(weights=weights)), options)
+    table = table._replace(entries=entries._replace(weights=weights))
+    fit = fit_convex(table, options, figures["hyperparameters"])
     assert isinstance(fit.fitted, Convex)
     refit = dataclasses.replace(fit.fitted, calibration=model.calibration)
     return ConvexReplicate(refit, fit.rows)
 
 
 def _validation(entries: Entries, options: FitOptions) -> Entries | None:
-    """Return the user's validation entries, with any new ids after those of the data."""
+    """Return the user's validation entries, with any new ids after the data's."""
     if options.validation is None:
         return None
     known, axis = (entries.row_ids, entries.col_ids), options.ordered_axis
@@ -151,7 +169,7 @@ def _validation(entries: Entries, options: FitOptions) -> Entries | None:
 
 
 def _domain(table: Table, entries: Entries, loss: Loss, options: FitOptions) -> Domain:
-    """Return the table's domain, with a validation set's columns and a loss's limits."""
+    """Return the table's domain, extended to new columns and cut to the loss's."""
     assert table.domain is not None
     positions = np.arange(entries.shape[1] + 1)
     domain = table.domain.take(np.minimum(positions, table.entries.shape[1]))
@@ -168,7 +186,7 @@ def _domain(table: Table, entries: Entries, loss: Loss, options: FitOptions) -> 
 def _weighted(
     entries: Entries, options: FitOptions
 ) -> tuple[Entries, np.ndarray | None]:
-    """Return the entries with the search's weights, and the full ones if they differ."""
+    """Return the entries with capped weights, and the full ones if any was capped."""
     if isinstance(options.cell_weights, str):
         return entries._replace(weights=inverse_propensities(entries)), None
     if entries.weights is None:
@@ -198,8 +216,11 @@ def _fitted_axis(
     data: Encoded,
     design: Design,
     tuned: Tuned,
-) -> tuple[FittedAxis, RowPrior]:
-    """Return one side of the solution by id, out of the core's unit, and its prior."""
+) -> tuple[FittedAxis, RowPrior, np.ndarray]:
+    """Return one side of the solution by id, its prior, and the lines less their means.
+
+    All are out of the core's unit.
+    """
     sol, unit = tuned.solution, data.unit
     rank = np.count_nonzero(sol.singular_values)
 
@@ -211,10 +232,11 @@ def _fitted_axis(
         return np.column_stack([factors * math.sqrt(unit), offsets * unit])
 
     values, coefficients = _values(tuned, unit), side_by_side(sol.coefficients)
-    prior, unknown = side_prior(design, axis, data.entries, values, coefficients)
+    prior, means = side_prior(design, axis, data.entries, values, coefficients)
     lines = side_by_side((sol.left, sol.right, sol.row_offsets, sol.col_offsets))
     ids, counts = (entries.row_ids, entries.col_ids)[axis], entries.counts()[axis]
-    return make_axis(ids, np.vstack([lines, unknown]), counts, blocks), prior
+    fitted = make_axis(ids, np.vstack([lines, means[-1]]), counts, blocks)
+    return fitted, prior, lines - means[:-1]
 
 
 def _row_penalty(values: dict[str, Any], standard: Entries) -> RowPenalty:
@@ -229,7 +251,7 @@ def _row_penalty(values: dict[str, Any], standard: Entries) -> RowPenalty:
 def _linked(
     rows: FittedAxis, cols: FittedAxis, scaling: ColumnScaling, design: Design
 ) -> tuple[FittedAxis, FittedAxis]:
-    """Join in one block all the lines that side information or an observation reaches."""
+    """Join in one block all lines that side information or an observation reaches."""
     if not design.has_side_information:
         return rows, cols
 
