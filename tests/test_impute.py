@@ -88,9 +88,8 @@ def test_the_imputer_samples_its_posterior():
     )
     assert np.array_equal(one, again) and np.array_equal(one == other, ~holes)
     # Given y, x has a variance of a half.
-    assert np.var((one[:, 0] - table[:, 1] / 2)[holes[:, 0]]) == pytest.approx(
-        0.5, rel=0.3
-    )
+    errors = [(x[:, 0] - table[:, 1] / 2)[holes[:, 0]] for x in (one, other)]
+    assert np.var(errors) == pytest.approx(0.5, rel=0.3)
 
 
 def survey(count=300):

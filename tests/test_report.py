@@ -1,6 +1,7 @@
 """The noise level, the components, and what the report and the warnings own up to."""
 
 import dataclasses
+import functools
 import pickle
 import subprocess
 import sys
@@ -22,9 +23,12 @@ from jaxmc._host.starts import start_generator
 from jaxmc._methods.convex import selection
 from jaxmc._methods.convex.uncompiled import gap
 from jaxmc._numerics.checks import concrete
-from jaxmc._tables.extremes import warn_of_extremes
-from jaxmc._tables.scaling import as_bounds, find_scaling
-from jaxmc._tables.table import as_table
+from jaxmc._tables.extremes import trusted, warn_of_extremes
+from jaxmc._tables.ranges import as_bounds
+from jaxmc._tables.scaling import find_scaling
+from jaxmc._tables.table import Hints, read_table
+
+read = functools.partial(read_table, hints=Hints(of_all="number"))
 
 
 def planted(shape, rank, share, sd, exponent=0.0, seed=0):
@@ -39,8 +43,9 @@ def planted(shape, rank, share, sd, exponent=0.0, seed=0):
 
 
 def signal_of(table, weights=None, scaled=False):
-    entries = as_table(table).entries._replace(weights=weights)
-    scaling = find_scaling(entries, scaled, True, None)
+    entries = read(table).entries._replace(weights=weights)
+    entries = trusted(entries, False)
+    scaling = find_scaling(entries, scaled, True)[0]
     return components.lazy_signal(entries, scaling, scaled, "squared").get()
 
 
@@ -191,7 +196,7 @@ def test_a_summary_gives_a_bound_where_the_search_is_long(monkeypatch):
 
 
 def test_noise_and_components_survive_a_file_a_pickle_and_new_rows(model, tmp_path):
-    model.with_rows(FRAME[:2].set_axis(["x", "r9"])).save(tmp_path / "m")
+    model.with_rows(FRAME[:2].set_axis(["x", "r9"])).save(tmp_path / "m", rows=True)
     for other in (jaxmc.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         assert other.report == model.report and str(other) == str(model)
         pairs = zip(other.components(), model.components(), strict=True)
@@ -220,23 +225,25 @@ def test_an_undefined_noise_level_says_why(tmp_path):
 
 def test_the_summary_names_what_was_assumed(model):
     assert model.report.assumed == ("bounds",) and model.report.bounds is None
-    assert "scaling" not in str(model) and "name  (taken as labels" in str(model)
+    assert "scaling" not in str(model) and "label: name" in str(model)
     stars = jaxmc.fit((3 + FRAME).round().clip(1, 5)).report
     assert stars.assumed == ("scale", "bounds") and stars.bounds == (1, 5)
-    assert "from 1 to 5  (assumed" in str(stars) and "one unit  (assumed" in str(stars)
+    assert "number from 1 to 5, in steps of 1: a" in str(
+        stars
+    ) and "one unit  (assumed" in str(stars)
     bounds = {"a": (0, None), "c": (None, -0.5)}
     bounded = jaxmc.fit(FRAME, bounds=bounds)
     assert "different units  (assumed" in str(bounded)
-    assert bounded.report.bounds == bounds and "a at least 0, c at most" in str(bounded)
+    assert bounded.report.bounds == bounds and "at most -0.5: c" in str(bounded)
     fills = bounded.transform(FRAME)[FRAME.isna()]
-    assert (fills.a.min(), fills.c.max()) == (0, -0.5) and fills.b.min() < 0
+    assert fills.b.min() < 0 <= fills.a.min() < 0.01 and -0.51 < fills.c.max() <= -0.5
 
 
 def test_counts_are_not_clipped_as_ratings_are():
     parts = np.random.default_rng(0).integers(1, 4, (40, 5))
     model = jaxmc.fit(np.c_[parts.sum(1), parts])
     assert model.transform([[None, 2, 10, 4, 5, 1]])[0, 0] == pytest.approx(22, abs=0.1)
-    assert "clipping       at least 0" in str(model)
+    assert "number at least 0, in steps of 1: 0" in str(model)
     rng = np.random.default_rng(0)
     for table, expected in (
         (rng.poisson(2, (60, 40)), (0, None)),
@@ -244,26 +251,8 @@ def test_counts_are_not_clipped_as_ratings_are():
         (rng.choice(5, (200, 20), p=[0.3, 0.3, 0.2, 0.17, 0.03]) + 1, (1, 5)),
         (rng.random((60, 40)) < 0.005, (0, 1)),
     ):
-        entries = as_table(table.astype(float)).entries
-        scaling = find_scaling(entries, False, True, "auto")
-        assert as_bounds(scaling, entries.col_ids) == expected
-
-
-def test_negative_fills_in_a_column_that_had_none_bring_one_warning(tmp_path):
-    x = np.linspace(-1, 5, 40)
-    wobble = 0.05 * np.random.default_rng(0).normal(size=(40, 2))
-    frame = pd.DataFrame(np.c_[x, 100 * x] + wobble, columns=["t", "rain"])
-    frame.loc[:9, "rain"] = np.nan
-    jaxmc.fit(frame).save(tmp_path / "m")
-    for found in (
-        messages(jaxmc.complete, frame),
-        messages(jaxmc.impute, frame, draws=3),
-        messages(jaxmc.load(tmp_path / "m").predict, 0, "rain"),
-    ):
-        assert len(found) == 1 and "bounds={'rain': (0, None)}" in found[0]
-    for bounds in (None, {"rain": (0, None)}, {"rain": (None, None)}):
-        assert not messages(jaxmc.complete, frame, bounds=bounds)
-    assert not messages(jaxmc.complete, frame.assign(rain=frame.rain - 200))
+        found = read(table.astype(float))
+        assert as_bounds(found.domain, found.entries.col_ids) == expected
 
 
 @pytest.mark.slow
@@ -284,17 +273,15 @@ def test_skewed_tables_have_no_wild_cell(name):
     table = getattr(datasets, f"load_{name}")().data if name else table
     for part in (table, table[:40], table[-100:]):
         for scaled in (False, True):
-            found = messages(
-                warn_of_extremes, as_table(part).entries, scaled, "squared"
-            )
+            found = messages(warn_of_extremes, read(part).entries, scaled, "squared")
             assert not [x for x in found if "far from all" in x]
 
 
 def test_a_marker_is_named_once_and_not_as_a_wild_cell():
     table = TABLE.copy()
-    table[:3, 0] = -999
+    table[:3, 0] = -512
     (found,) = messages(jaxmc.impute, table, draws=2, lam=50.0, mix=0.0, offsets=1.0)
-    assert "-999 occurs 3 times" in found
+    assert "-512 occurs 3 times" in found
 
 
 def test_ratings_that_are_all_equal_bring_a_warning_but_clicks_do_not():

@@ -29,7 +29,7 @@ def test_the_defaults_are_those_of_fit():
     del expected["progress"]
     expected["sample_posterior"] = False
     expected |= {"missing_values": np.nan, "add_indicator": False, "copy": True}
-    expected["keep_empty_features"] = True
+    expected["keep_empty_features"] = False
     assert LowRankImputer().get_params() == expected
 
 

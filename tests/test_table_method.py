@@ -1,5 +1,7 @@
 """`fit` by the Gaussian method: its accuracy, its intervals, and when it is chosen."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,10 +11,12 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
 import jaxmc
-from jaxmc._methods.choosing import resolved
+from jaxmc._methods.choosing import choose
 from jaxmc._methods.gaussian import folds
 from jaxmc._methods.options import FitOptions
-from jaxmc._tables.table import as_table
+from jaxmc._tables.table import Hints, read_table
+
+read = functools.partial(read_table, hints=Hints(of_all="number"))
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Early stopping|undetermined)")
 
@@ -192,7 +196,7 @@ def test_the_model_agrees_with_its_factors_its_new_rows_and_its_file(tmp_path):
     table = pd.DataFrame(np.exp(table / 3) * 10.0 ** np.arange(6))
     model, pairs = jaxmc.fit(table[:80]), np.indices((120, 6)).reshape(2, -1)
     model = model.with_rows(table[70:])
-    model.save(tmp_path / "m")
+    model.save(tmp_path / "m", rows=True)
     loaded, holes = jaxmc.load(tmp_path / "m"), table.isna().to_numpy().ravel()
     assert loaded.report == model.report
     rows, columns, row_offsets, column_offsets, scales = loaded.factors
@@ -203,12 +207,14 @@ def test_the_model_agrees_with_its_factors_its_new_rows_and_its_file(tmp_path):
     assert_allclose(np.reshape(at_once, (3, -1))[:, holes], np.array(by_pair)[:, holes])
 
 
-def test_the_reported_lambda_serves_the_convex_method():
+def test_the_report_has_only_figures_that_apply_and_says_why_it_chose():
     full, table = planted(0, (60, 30), 2, 0.5, 0.2)
     report = jaxmc.fit(table).report
-    fixed = {name: getattr(report, name) for name in ("lam", "mix", "offsets")}
-    convex = jaxmc.fit(table, scale=report.scaled, **fixed).report
+    assert (report.lam, report.mix, report.offsets, report.rank) == (None,) * 4
+    assert "rank" not in str(report) and "a table of up to 400" in str(report)
+    convex = jaxmc.fit(table, tol=1e-4).report
     assert convex.method == "weighted" and convex.gap <= 1e-4
+    assert convex.reason.startswith("tol was given") and not convex.candidates
     assert convex.held_out_rmse == pytest.approx(report.candidates["weighted"], rel=0.1)
 
 
@@ -248,7 +254,7 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant():
 
 
 def choice(table, **options):
-    found = resolved(as_table(table).entries, True, FitOptions(**options))
+    found = choose(read(table), FitOptions(**options))
     return found.method == "gaussian", found.scale
 
 
@@ -257,7 +263,12 @@ def test_the_choice_of_method():
     assert choice(table)[0] and choice(table, folds=3, scale=True, bounds=(0, 1))[0]
     for options in (
         *({name: 1} for name in ("lam", "mix", "max_rank", "tol", "offsets")),
-        *({"method": "weighted"}, {"loss": "huber"}, {"ordered": "rows"}),
+        *(
+            {"tol": 1e-4},
+            {"method": "weighted"},
+            {"loss": "huber"},
+            {"ordered": "rows"},
+        ),
     ):
         assert not choice(table, **options)[0]
     assert not choice(planted(0, (20, 500), 2, 0.3, 0.2)[1])[0]
@@ -273,7 +284,7 @@ def test_columns_are_scaled_only_if_their_units_differ(shape):
     _, table = planted(0, shape, 3, 0.3, 0.3)
     units = 10 ** np.random.default_rng(0).uniform(-1.2, 1.2, shape[1])
     assert not choice(table)[1] and choice(table * units)[1]
-    assert choice(table, lam=1)[1], "a given λ is for scaled columns"
+    assert not choice(table, lam=1)[1] and choice(table * units, lam=1)[1]
 
 
 def test_entries_can_take_the_method_by_name():

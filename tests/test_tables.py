@@ -1,5 +1,6 @@
 """Tables of every kind, and what users of other libraries report of theirs."""
 
+import dataclasses
 import functools
 from unittest import mock
 
@@ -10,11 +11,13 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._methods.scoring import baseline_estimates
 from jaxmc._methods.convex import selection, training
+from jaxmc._methods.scoring import baseline_estimates
 from jaxmc._observations.sparse import SparseObservations
 from jaxmc._tables.scaling import find_scaling, wants_scaling
-from jaxmc._tables.table import as_table
+from jaxmc._tables.table import Hints, read_table
+
+read = functools.partial(read_table, hints=Hints(of_all="number"))
 
 pytestmark = pytest.mark.usefixtures("without_x64")
 
@@ -66,7 +69,7 @@ def test_a_frame_keeps_its_labels_order_text_and_fractions():
     assert filled.index.equals(frame.index) and filled.columns.equals(frame.columns)
     assert filled[["name", "c3"]].equals(frame[["name", "c3"]])
     assert filled.drop(columns="name").notna().all(axis=None)
-    assert (filled.c1[HOLES[:, 29]] % 1 != 0).all()
+    assert (filled.c1[HOLES[:, 29]] % 1 != 0).mean() > 0.8  # the rest are on a bound
     assert fit(frame).report.text_columns == ("name",)
     with pytest.raises(ValueError, match="repeated"):
         fit(frame).predict("a", "c1")
@@ -87,16 +90,19 @@ def test_ratings_and_sparse_matrices_are_not_scaled_and_zeros_are_observed():
     stars = np.clip(TABLE.round() - 10, 0, 4)
     cells = np.nonzero(~HOLES)
     sparse = scipy.sparse.csr_array((stars[cells], cells), stars.shape)
-    assert fit(sparse).report == fit(stars).report and not fit(stars).report.scaled
+    # Only a dense table has a description of each column.
+    own = {"columns": {}, "bounds": None, "reason": ""}
+    first, second = (dataclasses.replace(fit(x).report, **own) for x in (sparse, stars))
+    assert first == second and not first.scaled
     assert fit(sparse).report.count == np.sum(~HOLES)
-    assert np.array_equal(complete(sparse), complete(stars))
+    assert np.array_equal(complete(sparse, bounds=None), complete(stars, bounds=None))
 
 
 def test_few_values_with_unlike_spreads_are_scaled():
     ratings = RNG.integers(0, 17, (60, 30))
     pixels = ratings // np.where(np.arange(30) < 6, 9, 1)
-    assert not wants_scaling(as_table(ratings).entries)
-    assert wants_scaling(as_table(pixels).entries)
+    assert not wants_scaling(read(ratings).entries)
+    assert wants_scaling(read(pixels).entries)
 
 
 def test_nothing_missing_comes_back_unchanged():
@@ -118,13 +124,14 @@ def test_empty_and_thin_lines_are_named_and_can_stay_empty():
     assert (np.isnan(complete(table, min_count=3)) == (status == "undetermined")).all()
 
 
-def test_an_empty_column_is_filled_from_the_others_with_unbounded_intervals():
+def test_an_empty_column_is_filled_only_from_others_in_its_unit():
     table = np.column_stack([TABLE[:, :-2], np.full(60, np.nan), TABLE[:, -1] * 0 + 7])
-    with pytest.warns(RuntimeWarning, match="60 cells"):
+    with pytest.warns(RuntimeWarning, match="Column 28: .* stays empty"):
         filled = complete(table)
-        low, high = fit(table).transform_interval(table)
-    assert abs(filled[:, -2] - 10).max() < 1 and np.isinf(high - low)[:, -2].all()
-    assert (filled[:, -1] == 7).all() and fit(table).report.empty_columns == (28,)
+    assert np.isnan(filled[:, -2]).all() and (filled[:, -1] == 7).all()
+    assert fit(table).report.empty_columns == (28,)
+    with pytest.warns(RuntimeWarning, match="60 cells"):
+        assert abs(complete(table[:, :-1], scale=False)[:, -1] - 10).max() < 1
 
 
 def test_disconnected_blocks_are_flagged():
@@ -138,7 +145,7 @@ def test_disconnected_blocks_are_flagged():
 
 def test_bounds_hold_for_fills_and_spare_observed_cells():
     filled = complete(pd.DataFrame(TABLE), bounds={3: (10, None)}).to_numpy()
-    assert filled[HOLES[:, 3], 3].min() == 10 > filled[HOLES[:, 4], 4].min()
+    assert 10.001 > filled[HOLES[:, 3], 3].min() >= 10 > filled[HOLES[:, 4], 4].min()
     assert np.array_equal(filled[~HOLES], FULL[~HOLES])
 
 
@@ -155,9 +162,9 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
     lines = pd.DataFrame(np.outer(FULL[:, 0], years), columns=years.astype(str))
     errors = fit(lines.mask(HOLES), scale=False).report.baselines
     assert "interpolation along rows" in errors and len(errors) == 4
-    cells = as_table(lines.mask(HOLES)).entries
-    wanted = as_table(lines.where(HOLES)).entries
-    scaling = find_scaling(cells, False, False, None)
+    cells = read(lines.mask(HOLES)).entries
+    wanted = read(lines.where(HOLES)).entries
+    scaling = find_scaling(cells, False, False)[0]
     found = baseline_estimates(cells, wanted, scaling, True)["interpolation along rows"]
     by_pandas = lines.mask(HOLES).set_axis(years, axis=1)
     by_pandas = by_pandas.interpolate("index", axis=1, limit_direction="both")

@@ -1,5 +1,6 @@
 """Users' containers as DataFrames, and results back in the container that came in."""
 
+import json
 import sys
 from typing import Any
 
@@ -35,7 +36,9 @@ def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
         return result
     if (frame := _as_narwhals(source)) is not None:
         new = (_column_like(frame[:, k], result.iloc[:, k]) for k in changed)
-        return (frame.with_columns(*new) if changed else frame).to_native()
+        filled = frame.with_columns(*new) if changed else frame
+        retyped = [k for k, x in frame.schema.items() if filled.schema[k] != x]
+        return _without_stale_types(filled.to_native(), retyped)
     given = np.asanyarray(source)
     is_numeric = all(x.kind in "fiu" for x in result.dtypes)
     array = result.to_numpy(None if is_numeric else object, copy=True)
@@ -51,13 +54,22 @@ def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
     return array
 
 
+def _without_stale_types(table: Any, names: list[str]) -> Any:
+    """Drop what pandas noted in an Arrow table of columns that now have another type."""
+    if not (noted := names and getattr(table.schema, "pandas_metadata", None)):
+        return table
+    noted["columns"] = [x for x in noted["columns"] if x["field_name"] not in names]
+    metadata = table.schema.metadata | {b"pandas": json.dumps(noted)}
+    return table.replace_schema_metadata(metadata)
+
+
 def _is_xarray(source: object) -> bool:
     return isinstance(source, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
 def _as_narwhals(source: object) -> Any:
     """Return a frame of polars, Arrow or the like in narwhals; None for all else."""
-    if not hasattr(source, "schema") and not hasattr(source, "collect_schema"):
+    if not hasattr(type(source), "schema"):
         return None
     import narwhals  # here, since most users have pandas or NumPy
 

@@ -16,6 +16,8 @@ _SHORT = 30
 # With fewer values in the bulk, such a gap arises by chance. With more than this share
 # beyond it, they are a second group of values.
 _MIN_BULK_COUNT, _MAX_WILD_SHARE = 15, 0.1
+# Values that differ by less than this share of their size may differ by rounding alone.
+_ROUNDING = 1e-9
 
 
 def warn_of_extremes(entries: Entries, scaled: bool, loss: str) -> None:
@@ -76,7 +78,7 @@ def _markers(values: np.ndarray, groups: np.ndarray) -> list[float]:
         second = largest_by_group(rest, rest_groups, size)
         width = second + largest_by_group(-rest, rest_groups, size)
         is_far = np.bincount(rest_groups, minlength=size) >= MIN_COUNT_FOR_SPREAD
-        is_far &= (width > 0) & (largest > second + 2 * width)
+        is_far &= (width > _ROUNDING * np.abs(second)) & (largest > second + 2 * width)
         found, counts = np.unique(values[is_far[groups] & ~is_rest], return_counts=True)
         if counts.max(initial=0) > 1:
             markers.append(found[counts.argmax()])
@@ -94,9 +96,11 @@ def _wild(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
             return np.median(x)
         return pd.Series(x).groupby(groups).transform("median").to_numpy()
 
-    distances, size = np.abs(values - medians(values)), groups.max() + 1
-    unit = medians(distances)
-    distances /= np.where(unit > 0, unit, np.inf)
+    centres, size = medians(values), groups.max() + 1
+    unit = medians(distances := np.abs(values - centres))
+    distances /= np.where(
+        unit > 0, np.maximum(unit, _ROUNDING * np.abs(centres)), np.inf
+    )
     far, is_bulk = np.flatnonzero(distances > _BULK), distances <= _BULK
     if not len(far):
         return far

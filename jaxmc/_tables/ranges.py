@@ -83,7 +83,8 @@ def as_bounds(domain: Domain, ids: pd.Index) -> tuple | dict | None:
     is_bounded = np.isfinite(domain.low) | np.isfinite(domain.high)
     if is_bounded[-1] and all((x == x[-1]).all() for x in domain[:2]):
         return pair(-1)
-    return {ids[k]: pair(k) for k in np.flatnonzero(is_bounded[:-1]).tolist()} or None
+    labels = enumerate(ids.tolist())
+    return {label: pair(k) for k, label in labels if is_bounded[k]} or None
 
 
 def is_auto(option: object) -> bool:
@@ -94,7 +95,8 @@ def _own(values: np.ndarray, is_share: bool, pooled: _Found, is_rated: bool) -> 
     """Return a column's domain, or the table's where its own values say too little."""
     own = _of_values(values, is_share)
     if is_rated:
-        shows_ends = own.is_scale and len(values) >= _MIN_OWN_COUNT
+        is_count = not pooled.is_scale and own.low == 0 and own.high > 1
+        shows_ends = own.is_scale and len(values) >= _MIN_OWN_COUNT and not is_count
         if shows_ends and not any(_is_seldom(values, end) for end in own[:2]):
             return own
         return pooled

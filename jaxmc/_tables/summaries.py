@@ -54,14 +54,16 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
     runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1) if named else []
     starts = [0, *(run[-1] + 1 for run in runs)]
     ends = [*(run[0] for run in runs), len(frame)]
+    levels: set[str] = set()  # labels that also name rows among the data
     for k, run in enumerate(runs):
         is_outer = run[0] == 0 or run[-1] == len(frame) - 1
-        if is_outer or any(_TOTAL.search(named[x]) for x in run):
-            parts = [numbers[starts[x] : ends[x]] for x in (k, k + 1)] + [others]
-            for row in run:
-                is_summary[row] = any(
-                    _sums_up(numbers[row], x, named[row]) for x in parts
-                )
+        if not (is_outer or any(_TOTAL.search(named[x]) for x in run)):
+            levels |= {named[x] for x in run}
+            continue
+        parts = [numbers[starts[x] : ends[x]] for x in (k, k + 1)] + [others]
+        for row in run:
+            is_summary[row] = any(_sums_up(numbers[row], x, named[row]) for x in parts)
+    is_summary[[k for k, label in named.items() if label in levels]] = False
     rest = np.flatnonzero(~is_summary)
     is_summary[rest[_unnamed_totals(numbers[rest])]] = True
     if is_summary.any():

@@ -85,6 +85,7 @@ class Table(NamedTuple):
     entries: Entries  # of the numbers in those rows
     has_labels: bool = True  # if not, its columns are known by their positions
     domain: Domain | None = None  # of those numbers; new rows take that of the fit
+    is_doubtful: np.ndarray | None = None  # which of its bounds the data may refute
 
     @property
     def is_dense(self) -> bool:
@@ -245,7 +246,15 @@ def _described(table: Table, hints: Hints) -> Table:
     refuse_codes(trusted(table.entries, False), is_checked, is_pooled)
     entries = trusted(table.entries, hints.is_robust)
     is_share = np.array([table.is_dense and is_named_as_share(x) for x in ids], bool)
-    return table._replace(domain=find_domain(entries, is_pooled, is_share, bounds))
+    domain = find_domain(entries, is_pooled, is_share, bounds)
+    is_guessed = (
+        ~ids.isin(list(bounds)) if isinstance(bounds, Mapping) else is_auto(bounds)
+    )
+    is_doubtful = domain.is_soft.copy()
+    is_doubtful[:-1] &= (is_guessed & ~is_share)[:, None]
+    # Below zero, a count is likelier to show a wrong total than a wrong bound.
+    is_doubtful[:, 0] &= domain.grid is not None and domain.grid.step == 0
+    return table._replace(domain=domain, is_doubtful=is_doubtful)
 
 
 def _with_weights(table: Table, weights: Any) -> Entries:

@@ -109,25 +109,38 @@ def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
     return result
 
 
-def sample(mixture: Mixture, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the table with a joint draw in the holes of each row.
-
-    Also return the means and the variances of the component that each row drew.
-    """
-    drawn, step = np.empty((3, *table.shape)), max(_CHUNK // table.shape[1], 1)
-    for start in range(0, len(table), step):
+def drawn_components(
+    mixture: Mixture, table: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw a component for each row, given its observed cells."""
+    drawn, step = np.zeros(len(table), int), max(_CHUNK // table.shape[1], 1)
+    for start in range(0, len(table) * (len(mixture.shares) > 1), step):
         part = table[start : start + step]
-        rows, _, chances, given = _responsibilities(mixture, part, rng)
+        rows, components, chances, _ = _responsibilities(mixture, part)
         by_row = np.argsort(rows, kind="stable").reshape(len(part), -1)
         is_past = chances[by_row].cumsum(1)[:, :-1] < rng.random((len(part), 1))
         chosen = by_row[np.arange(len(part)), is_past.sum(1)]
-        found = given.drawn, given.filled, given.variances
-        drawn[:, start : start + step] = [x[chosen] for x in found]
+        drawn[start : start + step] = components[chosen]
     return drawn
 
 
+def sample(
+    mixture: Mixture,
+    table: np.ndarray,
+    components: np.ndarray,
+    rng: np.random.Generator | None,
+) -> np.ndarray:
+    """Return a joint draw of each row's holes in its component, their means and variances."""
+    found, order = np.empty((3, *table.shape)), np.argsort(components, kind="stable")
+    for part in np.array_split(order, table.size // _CHUNK + 1):
+        rows = paired(table[part], components[part])
+        given = condition(mixture.gaussians, rows, rng=rng)
+        found[:, part] = given.drawn, given.filled, given.variances
+    return found
+
+
 def _responsibilities(
-    mixture: Mixture, table: np.ndarray, rng: np.random.Generator | None = None
+    mixture: Mixture, table: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Conditional]:
     """Return pairs of a row and a near component, their chances and conditionals."""
     means, is_observed = mixture.gaussians.means, ~np.isnan(table)
@@ -136,7 +149,7 @@ def _responsibilities(
     nearest = np.argpartition(squares, count - 1, axis=1)[:, :count].ravel()
     order = np.argsort(nearest, kind="stable")
     rows, components = order // count, nearest[order]
-    given = condition(mixture.gaussians, paired(table[rows], components), rng=rng)
+    given = condition(mixture.gaussians, paired(table[rows], components))
     power = (_DEGREES + is_observed.sum(1)[rows]) / 2
     logs = np.empty((len(table), count))
     logs.flat[order] = (

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable
 
 import numpy as np
 
@@ -134,7 +133,9 @@ class Gaussian(Fitted):
         codes, working = self.categories.codes(new.table), self.working(new)
         for k in np.flatnonzero((codes < 0).any(axis=0)).tolist():
             at = codes[:, k] < 0
-            codes[at, k] = self.chances(k, working[at], self.means).argmax(axis=1)
+            rows, is_linear = working[at], not self.is_discriminated[k]
+            means = estimate(self.ensemble, rows)[1] if is_linear else None
+            codes[at, k] = self.chances(k, rows, means).argmax(axis=1)
         return codes
 
     def indicators_of(self, category: int) -> tuple[slice, np.ndarray]:
@@ -145,24 +146,19 @@ class Gaussian(Fitted):
         return part, (identity - self.units.centre[part]) / self.units.unit[part]
 
     def chances(
-        self,
-        category: int,
-        working: np.ndarray,
-        means_of: Callable[[np.ndarray], np.ndarray] | None,
+        self, category: int, working: np.ndarray, means: np.ndarray | None
     ) -> np.ndarray:
         """Return each level's chance in rows that lack it.
 
-        ``means_of`` gives rows' conditional means; None asks for discriminant analysis.
+        They come from the rows' conditional ``means`` or, without those, from
+        discriminant analysis.
         """
         part, patterns = self.indicators_of(category)
         shares = self.units.centre[part]
-        if means_of is None or self.is_discriminated[category]:
-            gaussian = self.ensemble.member(0).gaussians
-            return discriminated(gaussian, working, part, patterns, shares)
-        return shares + self.units.unit[part] * means_of(working)[:, part]
-
-    def means(self, working: np.ndarray) -> np.ndarray:
-        return estimate(self.ensemble, working)[1]
+        if means is not None:
+            return shares + self.units.unit[part] * means[:, part]
+        gaussian = self.ensemble.member(0).gaussians
+        return discriminated(gaussian, working, part, patterns, shares)
 
 
 def with_unknown_row(ensemble: Ensemble, working: np.ndarray) -> tuple[np.ndarray, ...]:

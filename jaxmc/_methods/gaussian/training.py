@@ -16,6 +16,7 @@ from jaxmc._methods.base import Fit, NewRows, Rows
 from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.gaussian import em
 from jaxmc._methods.gaussian.drawing import GaussianReplicate
+from jaxmc._methods.gaussian.ensemble import EXACT_VARIANCE, estimate
 from jaxmc._methods.gaussian.factors import MIN_COLUMNS, first_factors, select_factors
 from jaxmc._methods.gaussian.held_out_errors import calibrated, held_out_errors
 from jaxmc._methods.gaussian.leverage import fit_leverage
@@ -30,6 +31,7 @@ from jaxmc._methods.gaussian.units import Warps, WorkingUnits, working_units
 from jaxmc._methods.options import FitOptions
 from jaxmc._numerics.checks import static_count
 from jaxmc._tables.categories import Categories, find_categories
+from jaxmc._tables.domains import Domain
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ROUNDING, ColumnScaling, find_scaling
 from jaxmc._tables.table import Table
@@ -105,6 +107,7 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
         error_ratios=np.ones(count),
         is_discriminated=np.zeros(len(categories.labels), bool),
     )
+    model = _without_refuted_bounds(model, table.is_doubtful, working, estimates)
     freedom = standard.counts()[1][columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
     ratios, calibration = calibrated(model, selection, estimates[0], freedom)
     model = dataclasses.replace(
@@ -247,6 +250,35 @@ def _columns(
     return make_axis(entries.col_ids, lines, entries.counts()[1], blocks)
 
 
+def _without_refuted_bounds(
+    model: Gaussian,
+    is_doubtful: np.ndarray | None,
+    working: np.ndarray,
+    estimates: tuple[np.ndarray, ...],
+) -> Gaussian:
+    """Drop each doubtful bound beyond which a hole follows exactly from its row."""
+    units, (low, high, is_soft, grid) = model.units, model.domain
+    cols, (_, means, variances) = np.arange(len(units.columns)), estimates
+    is_exact = (np.isnan(working) & (variances[:-1] < EXACT_VARIANCE))[:, cols]
+    if is_doubtful is None or not is_exact.any():
+        return model
+    values = model.warps.backward(units.split(means[:-1])[0], cols)
+    own, margin = model.own_domain, 5 * EXACT_VARIANCE**0.5 * units.unit[cols]
+    is_refuted = np.zeros_like(is_soft)
+    is_refuted[units.columns] = np.column_stack(
+        [
+            (is_exact & x).any(0)
+            for x in (values < own.low - margin, values > own.high + margin)
+        ]
+    )
+    is_refuted &= is_doubtful
+    low, high = np.where(is_refuted, [-np.inf, np.inf], np.c_[low, high]).T
+    grid = grid and grid._replace(high=np.where(is_refuted[:, 1], np.inf, grid.high))
+    return dataclasses.replace(
+        model, domain=Domain(low, high, is_soft & ~is_refuted, grid)
+    )
+
+
 def _with_means(
     model: Gaussian, estimates: tuple[np.ndarray, ...], is_scaled: bool
 ) -> FittedAxis:
@@ -276,7 +308,7 @@ def _are_discriminated(
             is_level = codes[rows, k, None] == np.arange(len(levels))
             own, rival = (
                 np.sum((model.chances(k, hidden, x) - is_level) ** 2)
-                for x in (None, model.means)
+                for x in (None, estimate(model.ensemble, hidden)[1])
             )
             found[k] = own < rival
     return found
