@@ -1,9 +1,13 @@
-"""Imports point down the table in docs/architecture.md, and never in a circle."""
+"""Imports point down the tables in docs/architecture.md, and never in a circle."""
 
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 FILES = {
@@ -29,18 +33,53 @@ def imports(path):
 GRAPH = {name: set(imports(path)) & set(FILES) for name, path in FILES.items()}
 
 
-def test_imports_point_down():
+def depths_in(package):
+    """Read the row of each part of a package from its table."""
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
-    depths = {x: k for k, row in enumerate(rows) for x in re.findall(r"`(\w+)`", row)}
+    table = page.split(f"| in {package.replace('.', '/')}/ |")[1].split("\n\n")[0]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    return {x: k for k, row in enumerate(rows) for x in re.findall(r"`(.+?)`", row)}
 
-    def depth(module):
-        return depths[[*module.split("."), "__init__"][1]]
 
+def part_of(package, module):
+    """Return the file or folder directly in the package that holds a module, if any."""
+    if not f"{module}.".startswith(f"{package}."):
+        return None
+    return f"{module}.__init__".removeprefix(f"{package}.").split(".")[0]
+
+
+@pytest.mark.parametrize("package", ["jaxmc", "jaxmc._methods"])
+def test_imports_point_down(package):
+    depths = depths_in(package)
+    parts = {x: part for x in FILES if (part := part_of(package, x))}
+    assert set(depths) - {"*"} <= set(parts.values())
+    depth = {x: depths[part if part in depths else "*"] for x, part in parts.items()}
     upward = [
-        (a, b) for a, below in GRAPH.items() for b in below if depth(b) < depth(a)
+        (a, b) for a in parts for b in GRAPH[a] & set(parts) if depth[b] < depth[a]
     ]
-    assert len(rows) > 3 and not upward
+    assert len(set(depth.values())) > 2 and not upward
+
+
+@pytest.mark.parametrize("method", ["convex", "gaussian"])
+def test_only_the_choice_and_the_storage_know_a_method(method):
+    own = {x for x in FILES if part_of("jaxmc._methods", x) == method}
+    importers = {x for x in set(FILES) - own if GRAPH[x] & own}
+    assert importers == {"jaxmc._methods.choosing", "jaxmc._model.storage"}
+
+
+def test_filling_a_table_imports_no_jax(user_environment):
+    """The narrow table goes to the ensemble, and the wide one to the factor model."""
+    program = """
+import sys, jaxmc, numpy as np, pandas as pd
+rng = np.random.default_rng(0)
+for width in (6, 50):
+    table = rng.normal(size=(80, 2)) @ rng.normal(size=(2, width))
+    table += 0.1 * rng.normal(size=table.shape)
+    table[:, 1:][rng.random((80, width - 1)) < 0.4] = np.nan
+    assert jaxmc.complete(pd.DataFrame(table)).notna().all(axis=None)
+assert not {"jax", "jaxlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, env=user_environment)
 
 
 def test_no_import_goes_in_a_circle():

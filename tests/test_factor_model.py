@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import scipy.stats
+from sklearn.decomposition import FactorAnalysis
 
 import jaxmc
-from jaxmc._components.variational import FactorModel
+from jaxmc._components import variational
+from jaxmc._components.variational import FactorModel, refit
 from jaxmc._methods.gaussian import factors
 from jaxmc._methods.gaussian import training as table_training
 from jaxmc._methods.gaussian.shared_unit import shares_unit
@@ -66,11 +68,17 @@ def test_columns_in_other_units_are_still_scaled(units):
     assert f"{report.noise:.4g} in the median column's unit" in str(report)
 
 
-def test_a_thin_column_in_another_unit_is_scaled():
+def test_a_scarce_column_in_another_unit_is_scaled():
     entries = read_table(planted()[2], Hints()).entries
     assert shares_unit(entries, 0)
     table = np.column_stack([entries.to_matrix(), np.r_[5e3, np.full(199, np.nan)]])
     assert not shares_unit(read_table(table, Hints()).entries, 0)
+
+
+def test_a_column_that_is_constant_still_gets_some_noise():
+    table = planted()[2]
+    table[:, 0] *= 0
+    assert factors.first_factors(table, np.random.default_rng(0)).noise.min() > 0
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -108,8 +116,7 @@ def test_a_column_that_loses_all_its_noise_goes_to_them_too(refuses_other_models
 def test_holes_have_the_gaussian_conditional_distribution():
     rng = np.random.default_rng(0)
     model = FactorModel(rng.normal(size=6), rng.normal(size=(6, 2)), rng.random(6))
-    row, covariance = rng.normal(size=6), model.loadings @ model.loadings.T
-    covariance += np.diag(model.noise)
+    row, covariance = rng.normal(size=6), covariance_of(model)
     row[:2] = np.nan
     slopes = np.linalg.solve(covariance[2:, 2:], covariance[2:, :2]).T
     means, variances = factors.moments(model, row[None])[:, 0, :2]
@@ -118,6 +125,40 @@ def test_holes_have_the_gaussian_conditional_distribution():
     )
     expected = covariance[:2, :2] - slopes @ covariance[2:, :2]
     np.testing.assert_allclose(variances, expected.diagonal())
+
+
+def covariance_of(model):
+    return model.loadings @ model.loadings.T + np.diag(model.noise)
+
+
+def far_start(width, rank):
+    loadings = np.random.default_rng(1).normal(size=(width, rank))
+    return FactorModel(np.zeros(width), loadings, np.ones(width))
+
+
+def test_a_refit_to_many_whole_rows_is_the_maximum_of_the_likelihood(monkeypatch):
+    monkeypatch.setattr(variational, "_REFIT_TOL", 1e-6)
+    levels = np.geomspace(0.1, 1, 20)
+    table = planted(shape=(3000, 20), rank=2, sd=levels)[1] + np.arange(20) / 10
+    model, is_settled = refit(far_start(20, 2), table)
+    expected = FactorAnalysis(2, tol=1e-4, svd_method="lapack").fit(table)
+    assert is_settled
+    np.testing.assert_allclose(model.means, table.mean(0), atol=1e-6)
+    np.testing.assert_allclose(model.noise, expected.noise_variance_, rtol=0.01)
+    np.testing.assert_allclose(
+        covariance_of(model), expected.get_covariance(), atol=0.01
+    )
+
+
+@pytest.mark.parametrize("shape", [(90, 30), (20, 80)])
+def test_a_row_with_repeats_counts_as_that_many_copies(shape):
+    table = planted(shape=shape, rank=2, share=0.7)[2]
+    start, repeats = far_start(shape[1], 2), np.arange(shape[0]) % 3 + 1
+    model, _ = refit(start, table, repeats)
+    copied, _ = refit(start, np.repeat(table, repeats, axis=0))
+    np.testing.assert_allclose(model.means, copied.means, atol=1e-7)
+    np.testing.assert_allclose(covariance_of(model), covariance_of(copied), atol=1e-7)
+    assert np.abs(model.means - refit(start, table)[0].means).max() > 0.01
 
 
 def test_draws_are_as_wide_as_the_errors(refuses_other_models):
@@ -131,5 +172,5 @@ def test_a_factor_model_survives_a_file(tmp_path):
     table = planted(shape=(100, 50), share=0.5)[2]
     (model := jaxmc.fit(table)).save(tmp_path / "m")
     other = jaxmc.load(tmp_path / "m")
-    assert other.report == model.report and "factors        4" in str(other)
+    assert other.report == model.report and "factors 4" in str(other)
     np.testing.assert_allclose(other.transform(table[:5]), model.transform(table)[:5])

@@ -123,7 +123,9 @@ def test_a_mixture_weighs_its_components_by_students_density():
     assert_allclose(
         mixtures.moments(mixture, row[None])[:, 0], [mean, variance], atol=1e-9
     )
-    drawn = mixtures.sample(mixture, np.tile(row, (40_000, 1)), rng)[0]
+    rows = np.tile(row, (200_000, 1))
+    which = mixtures.drawn_components(mixture, rows, rng)
+    drawn = mixtures.sample(mixture, rows, which, rng)[0]
     assert_allclose([drawn.mean(0), drawn.var(0)], [mean, variance], atol=0.05)
 
 

@@ -64,7 +64,7 @@ class Separated(NamedTuple):
 
 
 def quick_limit(shape: tuple[int, int]) -> float:
-    """Return the most components that a quick search tries in a matrix of this shape."""
+    """Return the most components that a quick search tries at this shape."""
     return max(_QUICK_COMPONENTS, (_QUICK_WORK / sum(shape)) ** (1 / 3))
 
 

@@ -5,7 +5,8 @@ coordinates are its factors and 1, and a column's are its factors and its mean. 
 noise variance σ² is the residual sum of squares over the count of entries less the
 degrees of freedom.
 
-`search` repeats `swept` to find the number of factors, and `refit` at a known number.
+`swept` improves a fit. `search` uses it to find the number of factors, and `refit` to
+fit a known number to other rows.
 """
 
 import functools
@@ -13,7 +14,6 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from jaxmc._numerics.cells import Cells, Matrix
 
@@ -34,6 +34,9 @@ _CHUNK = 2**20
 # A refit ends once a sweep changes the noise variances by less than this share. A
 # smaller one would take more sweeps, for a change that their sampling error hides.
 _REFIT_TOL, _MAX_REFIT_SWEEPS = 1e-3, 100
+# A refit works in this unit, which raises the floor of σ to 2⁻¹⁶. Below that, float64
+# holds neither the model's precision matrix nor the posterior of a row with few cells.
+_REFIT_UNIT = 2**-16 / MIN_NOISE
 
 # The means and the spreads of the normal prior of a line's coordinates.
 _Prior = tuple[np.ndarray, np.ndarray]
@@ -54,8 +57,8 @@ class Observed:
         weights: Each cell's precision, up to a factor.
         noise: Whether the columns have one level, or each its own. "guarded" levels
             cannot fall to zero, as a search needs; "pooled" ones are less biased.
-        repeats: How often each row counts, with a mean of 1. If they are given, the
-            rows are taken as the long side.
+        repeats: How often each row counts. If they are given, the rows are taken as the
+            long side.
     """
 
     def __init__(
@@ -85,7 +88,7 @@ class Observed:
         matrix = self.cells.matrix(by_cell)
         if not self.long:
             return matrix
-        return matrix.T.tocsr() if scipy.sparse.issparse(matrix) else matrix.T
+        return matrix.T if isinstance(matrix, np.ndarray) else matrix.T.tocsr()
 
 
 class FactorFit(NamedTuple):
@@ -111,7 +114,7 @@ class FactorFit(NamedTuple):
         return self.variance < 2 * MIN_NOISE**2
 
     def weights(self, data: Observed) -> np.ndarray:
-        """Return the cells' weights over their columns' shares of the noise variance."""
+        """Return the cells' weights, allowing for each column's noise level."""
         if data.noise == "shared":
             return data.weights
         return data.weights / self.ratios[data.cells.cols]
@@ -148,10 +151,8 @@ def swept(data: Observed, fit: FactorFit) -> FactorFit:
 
     # The estimates' variance over σ² is the degrees of freedom. It also counts the
     # changes of basis, which move no estimate.
-    (explained, residual), expected = (
-        _squares(data, means),
-        np.sum(grams * seconds, (1, 2)),
-    )
+    explained, residual = _squares(data, means)
+    expected = np.sum(grams * seconds, (1, 2))
     spent = (expected.sum() - explained @ (1 / fit.ratios)) / fit.variance
     if fit.variance < _MAX_COUNTING_NOISE**2:
         # Rounding swamps that in a line with too few entries. But without noise nothing
@@ -188,19 +189,19 @@ def refit(
     """Fit a model with as many factors as ``start``, and return whether it settled.
 
     ``table`` has NaN in its holes, and values of size about 1. ``repeats`` says how
-    often each row counts: they are positive, with a mean of 1.
+    often each row counts, which need not be a whole number.
     """
     cells = Cells.of(is_observed := ~np.isnan(table))
     repeats = np.ones(len(table)) if repeats is None else repeats
-    values = table[is_observed]
+    values = table[is_observed] / _REFIT_UNIT
     data = Observed(cells, values, np.ones(len(values)), "pooled", repeats)
-    columns = np.column_stack([start.loadings, start.means])
-    noise = np.maximum(start.noise, MIN_NOISE**2)
+    columns = np.column_stack([start.loadings, start.means]) / _REFIT_UNIT
+    noise = np.maximum(start.noise / _REFIT_UNIT**2, MIN_NOISE**2)
     variance = np.exp(np.log(noise).mean())
     fit = FactorFit(
         means=[np.empty(0), columns],  # a sweep begins with the rows
         seconds=columns[:, None] * columns[:, :, None],
-        spreads=np.sqrt(np.mean(start.loadings**2, 0)),
+        spreads=np.sqrt(np.mean(columns[:, :-1] ** 2, 0)),
         strengths=np.full(start.loadings.shape[1], np.inf),
         variance=variance,
         ratios=noise / variance,
@@ -212,7 +213,8 @@ def refit(
         last, noise = noise, fit.variance * fit.ratios
         if is_settled := bool(np.abs(np.log(noise / last)).mean() < _REFIT_TOL):
             break
-    return FactorModel(fit.means[1][:, -1], fit.means[1][:, :-1], noise), is_settled
+    columns, noise = _REFIT_UNIT * fit.means[1], _REFIT_UNIT**2 * noise
+    return FactorModel(columns[:, -1], columns[:, :-1], noise), is_settled
 
 
 def deviance(data: Observed, fit: FactorFit) -> float:
@@ -292,7 +294,8 @@ def _long_side(data: Observed, fit: FactorFit, prior: _Prior) -> tuple[np.ndarra
         grams += mask[part].T @ (own[part] * _packed(seconds))
         total += data.repeats[part] @ seconds.reshape(len(seconds), -1)
     grams, sums = _unpacked(other * grams, width), other * (values.T @ (own * means))
-    return means, total.reshape(width, width) / lines, squares, grams, sums
+    moments = total.reshape(width, width) / data.repeats.sum()
+    return means, moments, squares, grams, sums
 
 
 def _posterior(

@@ -45,7 +45,7 @@ class Cells:
         )
 
     def matrix(self, cells: np.ndarray) -> Matrix:
-        """Return a number for each cell as a matrix, dense or sparse, zero elsewhere."""
+        """Return a dense or sparse matrix with these numbers at the cells."""
         if not self._is_dense:
             return csr_array((cells, *self._indices), self.shape)
         matrix = np.zeros(self.shape[0] * self.shape[1], cells.dtype)

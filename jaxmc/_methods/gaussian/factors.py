@@ -9,10 +9,9 @@ import pandas as pd
 import scipy.spatial
 
 from jaxmc._components.search import separate
-from jaxmc._components.variational import FactorModel, refit
+from jaxmc._components.variational import MIN_NOISE, FactorModel, refit
 from jaxmc._methods.gaussian.candidates import Candidate
 from jaxmc._methods.gaussian.conditioning import Gaussians, runs
-from jaxmc._methods.gaussian.em import SHRINKAGES
 from jaxmc._methods.gaussian.ensemble import NO_MEMBER, as_ensemble
 from jaxmc._methods.gaussian.exact_rank import MAX_NOISE
 from jaxmc._methods.gaussian.folds import FOLDS, make_folds, sample_rows
@@ -72,7 +71,8 @@ def first_factors(table: np.ndarray, rng: np.random.Generator) -> FactorModel | 
     centre = found.left.mean(0)
     root = np.linalg.qr(found.left - centre)[1].T / len(table) ** 0.5
     means = found.means + found.right @ centre
-    return FactorModel(means, found.right @ root, found.levels**2)
+    # A column can be constant in the sample, and callers take its noise's logarithm.
+    return FactorModel(means, found.right @ root, found.levels.clip(MIN_NOISE) ** 2)
 
 
 def select_factors(
@@ -86,20 +86,20 @@ def select_factors(
     part = table[rows]
     if np.sum(~np.isnan(part), 0).min() < _MIN_VALUES_PER_PARAMETER * (rank + 1):
         return None
-    model, is_settled = fit_factors(start, part)
+    model, is_settled = refit(start, part)
     is_exact = model.noise.max() < MAX_NOISE**2
     if not is_settled or not (is_exact or _suffices(model, part, rng)):
         return None
     split = make_folds(part, table.shape[1], folds or FOLDS, rng)
     cells = split.held_out
     parts = (part[is_trained] for is_trained in split.is_trained[:-1])
-    fits = [fit_factors(model, x)[0] for x in parts]
+    fits = [refit(model, x)[0] for x in parts]
     by_fold = [
         moments(fits[k], cells.copies[at]) for k, at in runs(cells.folds, len(fits))
     ]
     means, variances = np.concatenate(by_fold, 1)[:, cells.places, cells.columns]
     if len(whole := table[~np.isnan(table).all(1)]) > len(part):
-        model, is_settled = fit_factors(model, whole)
+        model, is_settled = refit(model, whole)
     members, weights = [as_mixture(model)], np.ones((1, table.shape[1]))
     return Selection(
         as_ensemble(members, weights[None, [0, 0]], NO_MEMBER),
@@ -112,14 +112,6 @@ def select_factors(
         rank if is_exact else None,
         model,
     )
-
-
-def fit_factors(
-    start: FactorModel, table: np.ndarray, repeats: np.ndarray | None = None
-) -> tuple[FactorModel, bool]:
-    """`refit` the model, with enough noise for float64 to hold its precision matrix."""
-    model, is_settled = refit(start, table, repeats)
-    return model._replace(noise=np.maximum(model.noise, SHRINKAGES[-1])), is_settled
 
 
 def as_mixture(model: FactorModel) -> Mixture:
@@ -149,7 +141,7 @@ def _scores(model: FactorModel, table: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _suffices(model: FactorModel, table: np.ndarray, rng: np.random.Generator) -> bool:
-    """Return whether neither a full covariance nor a mixture could gain on the model."""
+    """Return whether neither a full covariance nor a mixture could do better."""
     if model.noise.min() < MAX_NOISE**2:
         return False  # some columns follow exactly from others
     if len(table) >= _MIN_ROWS_FOR_MIXTURES * table.shape[1]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._components.variational import FactorModel
+from jaxmc._components.variational import FactorModel, refit
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.gaussian import em, factors
 from jaxmc._methods.gaussian.candidates import Candidate
@@ -58,9 +58,7 @@ class FactorPosterior(NamedTuple):
     @one_thread()
     def replicate(self, rng: np.random.Generator) -> Mixture:
         weights = _bootstrap(len(self.table), rng)
-        return factors.as_mixture(
-            factors.fit_factors(self.start, self.table, weights)[0]
-        )
+        return factors.as_mixture(refit(self.start, self.table, weights)[0])
 
 
 def _bootstrap(count: int, rng: np.random.Generator) -> np.ndarray:

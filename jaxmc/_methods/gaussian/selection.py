@@ -40,7 +40,7 @@ class Selection(NamedTuple):
     """The average that fills the table, and the held-out results that chose it."""
 
     ensemble: Ensemble
-    is_settled: bool  # whether EM came within its tolerance
+    is_settled: bool  # whether the final fits came within their tolerance
     candidates: list[Candidate]  # the best Gaussian first
     weights: np.ndarray  # by candidate and column
     held_out: HeldOut  # its rows are numbered as in the table

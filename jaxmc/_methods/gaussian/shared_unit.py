@@ -9,6 +9,7 @@ from jaxmc._methods.gaussian import soft_impute
 from jaxmc._methods.gaussian.em import Prior
 from jaxmc._methods.gaussian.factors import first_factors
 from jaxmc._methods.offsets import fit_offsets
+from jaxmc._methods.splits import hide
 from jaxmc._numerics.cells import Cells
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ROUNDING
@@ -31,7 +32,7 @@ _MIN_FALL = 0.02
 # The rows and columns in which noise levels are compared. More would give steadier
 # levels, in more time.
 _MAX_LINES = 400
-# More trust in a common level would help thin columns, and bias those that differ.
+# More trust in a common level would help scarce columns, and bias those that differ.
 _MAX_MEAN_WEIGHT = 10.0
 # Keeps the prior's covariance regular, at the cost of a slight misfit to it.
 _MAX_CORRELATION = 0.999
@@ -45,9 +46,8 @@ class _Additive(NamedTuple):
 
 def _additive(table: np.ndarray) -> _Additive:
     """Fit each cell as its row's level plus its column's, by least squares."""
-    rows, cols = np.nonzero(~np.isnan(table))
-    cells = Cells(rows, cols, (len(table), table.shape[1]))
-    values, is_seen = table[cells.rows, cells.cols], cells.counts[0] > 0
+    cells = Cells.of(is_observed := ~np.isnan(table))
+    values, is_seen = table[is_observed], cells.counts[0] > 0
     fit = fit_offsets(cells, values)
     shift = fit.rows[is_seen].mean()
     freedom = len(values) - is_seen.sum() - table.shape[1] + 1
@@ -58,7 +58,11 @@ def _additive(table: np.ndarray) -> _Additive:
 
 @one_thread()
 def shares_unit(entries: Entries, seed: int) -> bool:
-    """They do if their spreads or noise levels are alike, or scaling predicts worse."""
+    """Return whether the columns are in one unit, and so should not be scaled.
+
+    They are if their spreads or their noise levels are alike, or if scaling them
+    predicts held-out cells worse.
+    """
     rng = np.random.default_rng(seed % 2**32)
     table = entries.to_matrix()
     table = table[:, entries.counts()[1] > 0]
@@ -71,9 +75,9 @@ def shares_unit(entries: Entries, seed: int) -> bool:
     if _look_alike(table[:, varies | (counts < _MIN_COUNT_FOR_SPREAD)]):
         return True
     # A column with few values shows no noise level, so it must lie among the others.
-    is_thin = counts < _MIN_COUNT_FOR_SPREAD
-    thin, rest = table[:, is_thin], table[:, ~is_thin]
-    is_apart = np.any((thin < np.nanmin(rest)) | (thin > np.nanmax(rest)))
+    has_few = counts < _MIN_COUNT_FOR_SPREAD
+    few, rest = table[:, has_few], table[:, ~has_few]
+    is_apart = np.any((few < np.nanmin(rest)) | (few > np.nanmax(rest)))
     table, spreads = table[:, varies], spreads[varies]
     size = max(_MAX_CELLS // min(table.shape), min(table.shape))
     rows, columns = (rng.permutation(n)[:size] for n in table.shape)
@@ -84,16 +88,15 @@ def shares_unit(entries: Entries, seed: int) -> bool:
 
 
 def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
-    """All columns have one mean, one variance and one correlation.
+    """Return the prior in which all columns have one mean, variance and correlation.
 
     ``table`` is centred on the columns' ``levels``, and has a variance near 1.
     """
     additive, counts = _additive(table), np.sum(~np.isnan(table), 0)
     row_counts = np.sum(~np.isnan(table), 1)
     is_seen = row_counts > 0
-    shared = additive.rows[is_seen].var() - additive.noise * np.mean(
-        1 / row_counts[is_seen]
-    )
+    by_chance = additive.noise * np.mean(1 / row_counts[is_seen])
+    shared = additive.rows[is_seen].var() - by_chance
     total = max(max(shared, 0) + additive.noise, 1e-6)
     correlation = float(np.clip(shared / total, 0, _MAX_CORRELATION))
     noise, means = total * (1 - correlation), levels + additive.columns
@@ -105,23 +108,26 @@ def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
 
 
 def _look_alike(table: np.ndarray) -> bool:
-    """Each column against the levels of the rows that it is observed in."""
+    """Return whether each column's spread is what its rows' levels would give it.
+
+    A column with too few values for a spread must lie near the others' level.
+    """
     additive, is_observed = _additive(table), ~np.isnan(table)
     counts, variances = is_observed.sum(0), np.nanvar(table, axis=0)
     levels = np.where(is_observed, additive.rows[:, None], np.nan)
     expected = np.nanvar(levels, axis=0) + additive.noise * (1 - 1 / counts)
-    is_thin = counts < _MIN_COUNT_FOR_SPREAD
-    ratios = np.log(variances[~is_thin] / np.maximum(expected[~is_thin], 1e-300)) / 2
-    is_similar = _are_similar(ratios, counts[~is_thin])
-    typical = np.sqrt(np.median(variances[~is_thin]))
-    distances = np.abs(table[:, is_thin] - np.median(additive.columns[~is_thin]))
+    has_few = counts < _MIN_COUNT_FOR_SPREAD
+    ratios = np.log(variances[~has_few] / np.maximum(expected[~has_few], 1e-300)) / 2
+    is_similar = _are_similar(ratios, counts[~has_few])
+    typical = np.sqrt(np.median(variances[~has_few]))
+    distances = np.abs(table[:, has_few] - np.median(additive.columns[~has_few]))
     return is_similar and not (distances > _MAX_DISTANCE * typical).any()
 
 
 def _share_noise(
     table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
 ) -> bool:
-    """Whether the noise levels are alike, and more so than scaling would leave them.
+    """Return whether the noise levels are alike, and more so than after scaling.
 
     Under a few strong components, the spreads differ with the loadings alone.
     """
@@ -138,7 +144,10 @@ def _share_noise(
 
 
 def _are_similar(logs: np.ndarray, counts: np.ndarray) -> bool:
-    """The logarithm of a spread has a standard error of about 1/√(2n)."""
+    """Return whether these logarithms of spreads agree, allowing for their errors.
+
+    From n values, one has a standard error of about 1/√(2n).
+    """
     limits = np.log(_MAX_SPREAD_RATIO) + 2 / np.sqrt(2 * counts)
     return bool(np.all(np.abs(logs - np.median(logs)) <= limits))
 
@@ -146,8 +155,11 @@ def _are_similar(logs: np.ndarray, counts: np.ndarray) -> bool:
 def _scaling_loses(
     table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
 ) -> bool:
-    """In absolute errors over the columns' spreads, which is scaling's own measure."""
-    is_hidden = ~np.isnan(table) & (rng.random(table.shape) < 0.2)
+    """Return whether scaled columns predict hidden cells clearly worse.
+
+    Errors are measured in the columns' spreads, which favours scaling.
+    """
+    is_hidden = ~np.isnan(table) & hide(table.shape, rng)
     is_known = ~np.isnan(table) & ~is_hidden
     is_used = is_known.sum(0) >= 2
     table, is_hidden, is_known = (x[:, is_used] for x in (table, is_hidden, is_known))
