@@ -217,3 +217,32 @@ def test_ids_in_both_the_row_numbers_and_a_column_bring_a_warning():
     with pytest.warns(RuntimeWarning, match="set_index"):
         positions(table, [2, 1])
     assert positions(table.rename_axis("id"), [2, 1]) == [2, 1]
+
+
+def test_a_column_has_the_role_that_it_would_have_in_a_table():
+    zips, years = [10001, 60614, 94110] * 2, range(2001, 2007)
+    table = pd.DataFrame({"year": years, "zip": zips, "area": zips})
+    encoding = fitted(table)
+    assert [x.kind for x in encoding.columns] == ["numbers", "categories", "numbers"]
+    later = pd.DataFrame({"year": [2001, 2001], "zip": [60614, np.nan], "area": 1})
+    assert applied(encoding, later)[:, 1:4].tolist() == [[0, 1, 0], [0, 0, 0]]
+    with pytest.raises(ValueError, match="held categories .* now holds numbers"):
+        applied(fitted(table.assign(zip=["02139", "10001"] * 3)), later)
+
+
+def test_stored_categories_match_as_they_did():
+    """Format 3 told these apart, and stored them in lower case."""
+    stored = "1", "1.0", "a  b", "a b", "m2", "m²", "ｗ"
+    encoding = Encoding.from_plain((((0, "categories", 0, 0, False, stored),), 1.0))
+    cells = pd.Series([x.upper() for x in stored])
+    np.testing.assert_array_equal(applied(encoding, cells), np.eye(7))
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_other_frames_are_encoded_as_those_of_pandas(library):
+    columns = {"age": [1, 3, None, 4], "job": ["a", "b", "a", "b"]}
+    columns["day"] = [datetime.date(2020, 1, k) for k in (1, 5, 6, 9)]
+    module = pytest.importorskip(library)
+    frame = module.DataFrame(columns) if library == "polars" else module.table(columns)
+    assert fitted(frame) == fitted(pd.DataFrame(columns))
+    assert fitted(frame).width == 5

@@ -9,6 +9,7 @@ from jaxmc._methods.losses import Loss
 from jaxmc._methods.offsets import offsets_alone
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ColumnScaling
+from jaxmc._tables.times import spelled_values
 
 
 class HeldOutErrors(NamedTuple):
@@ -78,16 +79,14 @@ def _means(groups: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.nda
 
 
 def _positions(labels: pd.Index) -> np.ndarray | None:
-    """Where the labels lie, from 0 to ½, if they are numbers or dates in order."""
+    """Return the labels' places from 0 to ½, if they are ordered numbers or dates."""
     if len(labels) < 3 or labels.equals(pd.RangeIndex(len(labels))):
         return None
     if isinstance(labels, pd.PeriodIndex):
         labels = labels.to_timestamp()
-    text = pd.Series(labels.astype(str))
-    positions = pd.to_numeric(text, errors="coerce")
-    if positions.isna().any():
-        dates = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
-        positions = (dates - dates.min()).dt.total_seconds()
+    positions = spelled_values(labels)
+    if positions.dtype.kind == "M":
+        positions = (positions - positions.min()).dt.total_seconds()
     steps = np.diff(x := positions.to_numpy(float))
     is_ordered = np.isfinite(x).all() and ((steps > 0).all() or (steps < 0).all())
     return (x - x.min()) / (2 * np.ptp(x)) if is_ordered else None

@@ -1,7 +1,7 @@
 """Side information: a user's table, indexed by id, as a matrix of numbers."""
 
 import math
-import unicodedata
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,23 +9,26 @@ import pandas as pd
 import scipy.sparse
 
 from jaxmc._host.warnings import warn
-from jaxmc._tables.dtypes import as_matrix
+from jaxmc._tables.columns import CATEGORY, NUMBER, TIME, find_roles
+from jaxmc._tables.containers import as_frame
+from jaxmc._tables.dtypes import (
+    as_matrix,
+    has_numbers_as_text,
+    holds_numbers,
+    is_complex,
+)
+from jaxmc._tables.ids import folded, text_id
 from jaxmc._tables.summaries import summary_rows
 
 # These words are in messages, and in saved models.
 NUMBERS, DATES, DURATIONS, CATEGORIES = "numbers", "dates", "durations", "categories"
 TAG_SEPARATOR = "|"
-
-# By what pandas infers from the cells. All others are categories.
-_KINDS = {
-    **dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal"), NUMBERS),
-    **dict.fromkeys(("datetime64", "datetime", "date", "period"), DATES),
-    **dict.fromkeys(("timedelta64", "timedelta"), DURATIONS),
-}
+# A whole number that is spelled as it prints.
+_WHOLE = re.compile("0|-?[1-9][0-9]*")
 
 
 class ColumnEncoding(NamedTuple):
-    """What fitting learned of one column of the table."""
+    """How one column of features becomes columns of the matrix."""
 
     label: Any
     kind: str
@@ -41,10 +44,10 @@ class ColumnEncoding(NamedTuple):
     def apply(self, column: pd.Series) -> scipy.sparse.csr_array:
         if self.kind == CATEGORIES:
             rows, tags = _tags(column)
-            cols = pd.Index(self.categories, dtype=object).get_indexer(pd.Index(tags))
-            cells = rows[cols >= 0], cols[cols >= 0]
+            cols = self._positions(tags)
+            cells = np.unique(np.stack([rows, cols])[:, cols >= 0], axis=1)
             shape = len(column), self.width
-            return scipy.sparse.csr_array((np.ones(len(cells[0])), cells), shape)
+            return scipy.sparse.csr_array((np.ones(len(cells[0])), (*cells,)), shape)
         values = _numbers(column, self.kind)
         is_hole = np.isnan(values)
         parts = [is_hole] * self.has_holes
@@ -52,9 +55,20 @@ class ColumnEncoding(NamedTuple):
             parts.insert(0, np.where(is_hole, 0, values - self.mean) / self.deviation)
         return scipy.sparse.csr_array(np.column_stack(parts), dtype=float)
 
+    def _positions(self, tags: np.ndarray) -> np.ndarray:
+        """Return each tag's position among the categories, or −1."""
+        # Models of formats 2 and 3 can hold categories that `folded` makes one.
+        exact = {x: k for k, x in enumerate(self.categories)}
+        alike = {folded(x): k for x, k in exact.items()}
+        codes, distinct = pd.factorize(tags)
+        found = [
+            exact.get(text_id(x.casefold()), alike.get(folded(x), -1)) for x in distinct
+        ]
+        return np.array(found, int)[codes]
+
 
 class Encoding(NamedTuple):
-    """Turns the table that it was fitted to, or a later one, into a matrix."""
+    """The map from a table of features, that of the fit or a later one, to a matrix."""
 
     columns: tuple[ColumnEncoding, ...]
     scale: float  # gave the fitted rows a mean squared length of 1
@@ -64,7 +78,7 @@ class Encoding(NamedTuple):
         return sum(column.width for column in self.columns)
 
     def apply(self, name: str, table: pd.DataFrame) -> scipy.sparse.csr_array:
-        """One row for each of the table's. Other columns than the fitted are unused."""
+        """Encode each row of a table. Columns that the fit did not use are ignored."""
         given = dict(table.items())
         blocks = [x.apply(_column_like(name, x, given)) for x in self.columns]
         return self.scale * scipy.sparse.hstack(blocks, format="csr")
@@ -79,7 +93,10 @@ class Encoding(NamedTuple):
 
 
 def as_feature_table(name: str, source: Any) -> pd.DataFrame:
-    """Checked, with one row for each id. The ids of an array are its positions."""
+    """Return features as a checked DataFrame, with one row for each id.
+
+    The ids of an array, or of a frame that has no index, are its positions.
+    """
     table = _as_frame(name, source)
     if table.empty:
         raise ValueError(
@@ -90,7 +107,7 @@ def as_feature_table(name: str, source: Any) -> pd.DataFrame:
         numbers = table.iloc[:, [x.kind in "fiu" for x in table.dtypes]]
         table = table[~summary_rows(name, source, as_matrix(numbers))]
         # A second check of this table must not find another row.
-        table.attrs = {"totals": False}
+        table.attrs = source.attrs | {"totals": False}
     ids = table.index.to_flat_index()
     if (where := table.index.to_frame().isna().any(axis=1).to_numpy()).any():
         raise ValueError(
@@ -115,7 +132,8 @@ def as_feature_table(name: str, source: Any) -> pd.DataFrame:
 
 def fit_encoding(name: str, table: pd.DataFrame) -> Encoding:
     """Standardise numbers, and give each category or tag an indicator."""
-    fitted = (_fit_column(label, column) for label, column in table.items())
+    kinds = zip(table.items(), _kinds(table), strict=True)
+    fitted = (_fit_column(label, column, kind) for (label, column), kind in kinds)
     columns = tuple(column for column in fitted if column.width)
     if not columns:
         raise ValueError(
@@ -141,14 +159,14 @@ def labelled_features(name: str, source: Any, ids: pd.Index) -> pd.DataFrame:
 
 
 def positions_in(name: str, table: pd.DataFrame, ids: pd.Index) -> np.ndarray:
-    """The position in the table of each id; −1, with a warning, if it is not there."""
+    """Return each id's position in the table; −1, with a warning, if it is absent."""
     if table.index.equals(ids) or ids.empty:
         return np.arange(len(ids))
     positions = table.index.get_indexer(ids)
     is_absent = positions < 0
     _check_index_holds_ids(name, table, ids, int(np.sum(~is_absent)))
     if is_absent.all():
-        are_alike = ids.map(_text).isin(table.index.map(_text)).any()
+        are_alike = ids.map(text_id).isin(table.index.map(text_id)).any()
         raise ValueError(
             f"None of the ids in the data, such as {_first(ids)!r}, is in the index of "
             f"{name}, which starts with {_first(table.index)!r}. "
@@ -169,7 +187,7 @@ def positions_in(name: str, table: pd.DataFrame, ids: pd.Index) -> np.ndarray:
 def _check_index_holds_ids(
     name: str, table: pd.DataFrame, ids: pd.Index, n_found: int
 ) -> None:
-    """Without set_index, row numbers can match integer ids, each to the wrong row."""
+    """Object if the ids lie in a column, where row numbers could be taken for them."""
     if n_found and not (table.index.name is None and table.index.dtype.kind == "i"):
         return
     for label, column in table.items():
@@ -196,6 +214,8 @@ def _check_index_holds_ids(
 def _as_frame(name: str, source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame | pd.Series):
         return pd.DataFrame(source)
+    if len(getattr(source, "shape", ())) == 2 and not scipy.sparse.issparse(source):
+        return as_frame(source)[0].reset_index(drop=True)
     # As one array, a list of numbers and text would become all text.
     array = np.asanyarray(source, object if isinstance(source, list | tuple) else None)
     if array.ndim not in (1, 2):
@@ -210,12 +230,12 @@ def _as_frame(name: str, source: Any) -> pd.DataFrame:
 
 
 def _check_values(name: str, label: Any, column: pd.Series) -> None:
-    if column.dtype.kind == "c":
+    if is_complex(column):
         raise ValueError(
             f"Column {label!r} of {name} is complex. Give its real and imaginary parts "
             "as two columns."
         )
-    if _kind(column) == NUMBERS and (where := np.isinf(_numbers(column))).any():
+    if holds_numbers(column) and (where := np.isinf(_numbers(column))).any():
         raise ValueError(
             f"Column {label!r} of {name} is infinite for the id "
             f"{_first(column.index[where])!r} ({where.sum():,} in all). Correct it, or "
@@ -223,12 +243,14 @@ def _check_values(name: str, label: Any, column: pd.Series) -> None:
         )
 
 
-def _fit_column(label: Any, column: pd.Series) -> ColumnEncoding:
-    if (kind := _kind(column)) == CATEGORIES:
-        codes, tags = pd.factorize(_tags(column)[1], sort=True)
-        counts = np.bincount(codes)
+def _fit_column(label: Any, column: pd.Series, kind: str) -> ColumnEncoding:
+    if kind == CATEGORIES:
+        rows, tags = _tags(column)
+        codes, distinct = pd.factorize(tags)
+        levels = np.array([folded(x) for x in distinct], object)[codes]
+        counts = pd.Series(rows).groupby(levels).nunique()
         is_useful = (counts > 1) & (counts < len(column))
-        return ColumnEncoding(label, kind, categories=tuple(tags[is_useful]))
+        return ColumnEncoding(label, kind, categories=tuple(counts.index[is_useful]))
     values = _numbers(column, kind)
     given = values[~np.isnan(values)]
     has_holes = 0 < len(given) < len(values)
@@ -250,7 +272,12 @@ def _column_like(
             "with holes where it is unknown."
         )
     # A column of holes has whatever dtype pandas gave it.
-    if column.notna().any() and (kind := _kind(column)) != fitted.kind:
+    if column.isna().all():
+        return column
+    (kind,) = _kinds(column.to_frame(), reads_names=False)
+    # Codes may come as numbers, unless that has lost their leading zeros.
+    are_codes = fitted.categories and all(map(_WHOLE.fullmatch, fitted.categories))
+    if kind != fitted.kind and not (kind == NUMBERS and are_codes):
         raise ValueError(
             f"Column {fitted.label!r} of {name} held {fitted.kind} in the fit, but now "
             f"holds {kind}. Convert it to {fitted.kind}."
@@ -258,17 +285,30 @@ def _column_like(
     return column
 
 
-def _kind(column: pd.Series) -> str:
-    if isinstance(column.dtype, pd.CategoricalDtype):
+def _kinds(table: pd.DataFrame, reads_names: bool = True) -> list[str]:
+    """Return how each column is encoded, from the role that it would have in a table.
+
+    The command passes the roles that its flags give in ``attrs["columns"]``.
+    """
+    # Text is never filled here, so it needs no warning that it looks numeric.
+    given = {k: CATEGORY for k, x in table.items() if has_numbers_as_text(x)}
+    roles = find_roles(table, table.attrs.get("columns", {}) | given, reads_names)
+    return [_kind(x, role) for (_, x), role in zip(table.items(), roles, strict=True)]
+
+
+def _kind(column: pd.Series, role: str) -> str:
+    if role not in (NUMBER, TIME):
         return CATEGORIES
-    if column.dtype.kind in "fiu":
+    if holds_numbers(column):
         return NUMBERS
-    cells = column.dropna().to_numpy(object)
-    return _KINDS.get(pd.api.types.infer_dtype(cells), CATEGORIES)
+    held = pd.api.types.infer_dtype(column.dropna().to_numpy(object))
+    if held.startswith("timedelta"):
+        return DURATIONS
+    return DATES if held.startswith(("date", "period")) else CATEGORIES
 
 
 def _numbers(column: pd.Series, kind: str = NUMBERS) -> np.ndarray:
-    """With NaN in the holes. Times are in seconds, whatever their zone or unit."""
+    """Return a column as floats, with NaN in its holes, and times in seconds."""
     values, is_given = np.full(len(column), np.nan), column.notna().to_numpy()
     if not is_given.any():
         return values
@@ -286,25 +326,17 @@ def _numbers(column: pd.Series, kind: str = NUMBERS) -> np.ndarray:
 
 
 def _tags(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct pairs of a row's position and a category or tag that it has."""
+    """Return each category or tag in a column, as text, after its row's position."""
     cells = pd.Series(column.to_numpy(object), dtype=object).explode().dropna()
     # Each distinct text is split once, however many rows hold it.
-    codes, texts = pd.factorize(np.array([_text(x) for x in cells], object))
+    codes, texts = pd.factorize(np.array([text_id(x) for x in cells], object))
     tags = pd.Series([_split(x) for x in texts], dtype=object).iloc[codes]
-    pairs = tags.set_axis(cells.index).explode().dropna().reset_index(name="tag")
-    pairs = pairs.drop_duplicates()
-    return pairs["index"].to_numpy(int), pairs["tag"].to_numpy(object)
+    pairs = tags.set_axis(cells.index).explode().dropna()
+    return pairs.index.to_numpy(int), pairs.to_numpy(object)
 
 
 def _split(text: str) -> list[str]:
-    tags = unicodedata.normalize("NFC", text.casefold()).split(TAG_SEPARATOR)
-    return [tag for tag in map(str.strip, tags) if tag]
-
-
-def _text(cell: Any) -> str:
-    """A hole elsewhere in a column turns 7 into 7.0."""
-    is_whole = isinstance(cell, float | np.floating) and cell.is_integer()
-    return str(int(cell) if is_whole else cell)
+    return [tag for tag in map(str.strip, text.split(TAG_SEPARATOR)) if tag]
 
 
 def _first(labels: pd.Index) -> Any:
