@@ -116,7 +116,7 @@ class Fitted(abc.ABC):
         return self.calibration.half_width(level, counts, is_undetermined, spread)
 
     def placed(self, entries: Entries) -> tuple[Entries, np.ndarray, np.ndarray]:
-        """Return the entries that can inform their rows, and each row's count and block."""
+        """Return the entries in fitted columns, and each row's count and block."""
         entries = entries.subset(self.cols.blocks[entries.cols] != NO_BLOCK)
         # A row that spans several blocks counts as part of the largest.
         blocks = np.full(len(entries.row_ids), len(self.cols.blocks))

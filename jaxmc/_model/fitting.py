@@ -208,7 +208,7 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
 
 
 def _with_listed(name: str, source: Any, ids: pd.Index) -> tuple[Any, pd.Index]:
-    """Return the checked features, and the ids followed by those that only they list."""
+    """Return the checked features, and the ids with those that only they list."""
     if source is None:
         return None, ids
     table = as_feature_table(name, source)

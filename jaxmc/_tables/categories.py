@@ -22,7 +22,7 @@ class Categories(NamedTuple):
     named: tuple = ()  # the labels that the user gave, whose holes are always filled
 
     def codes(self, table: Table) -> np.ndarray:
-        """Return each row's levels; −1 where one is missing, new or not in the table."""
+        """Return each row's levels; −1 where one is missing, new or absent."""
         codes = np.full((len(table.entries.row_ids), len(self.labels)), -1)
         for k, position in enumerate(positions_of(table, self.labels)):
             if position is not None:
@@ -55,7 +55,7 @@ class Categories(NamedTuple):
 
 
 def find_categories(table: Table, named: Collection[Any]) -> Categories:
-    """Return the named categories, and then as many of the others as there is room for."""
+    """Return the named categories, and then the others as far as there is room."""
     found: dict[Any, tuple] = {}
     columns = [table.column(int(k)) for k in np.flatnonzero(table.roles == CATEGORY)]
     others = pd.Index(map(text_id, table.text_columns))
@@ -83,14 +83,14 @@ def positions_of(table: Table, labels: tuple) -> list[int | None]:
 
 def level_codes(column: pd.Series, levels: tuple) -> np.ndarray:
     """Return the position of each cell's level, or −1."""
-    keys = pd.Index(map(folded, levels), dtype=object)
+    keys = pd.Index([folded(x) for x in levels], dtype=object)
     firsts = np.flatnonzero(~keys.duplicated())
     found = keys[firsts].get_indexer(pd.Index(folded_cells(column)))
     return np.append(firsts, -1)[found]
 
 
 def find_levels(column: pd.Series) -> tuple:
-    """Return the levels in the order of their first rows, in their commonest spelling."""
+    """Return the levels by their first rows, each in its commonest spelling."""
     typed = column.astype(object).map(str).to_numpy()
     cells = pd.DataFrame({"key": folded_cells(column).to_numpy(), "as typed": typed})
     counts = cells.groupby(["key", "as typed"])["key"].transform("size").dropna()

@@ -34,7 +34,7 @@ _MAX_LISTED = 6
 
 
 def refuse_codes(entries: Entries, is_checked: np.ndarray, is_pooled: bool) -> None:
-    """Raise an error if a checked column, or all of them pooled, seems to hold codes."""
+    """Raise an error if a checked column, or their pool, seems to hold codes."""
     entries = entries.subset(is_checked[entries.cols])
     groups = entries.cols * (not is_pooled)
     is_candidate = np.isin(entries.values, _CODES)

@@ -55,7 +55,7 @@ def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
 
 
 def _without_stale_types(table: Any, names: list[str]) -> Any:
-    """Drop what pandas noted in an Arrow table of columns that now have another type."""
+    """Drop pandas's notes in an Arrow table on the columns that changed their type."""
     if not (noted := names and getattr(table.schema, "pandas_metadata", None)):
         return table
     noted["columns"] = [x for x in noted["columns"] if x["field_name"] not in names]

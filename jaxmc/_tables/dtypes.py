@@ -58,7 +58,7 @@ def assembled(
 
 
 def filled_column(old: pd.Series, new: np.ndarray, is_discrete: bool) -> pd.Series:
-    """Fill a column in its own type. Integers widen to floats unless ``is_discrete``."""
+    """Fill a column in its type. Integers widen to floats unless ``is_discrete``."""
     old = old.reset_index(drop=True)
     if not old.isna().any():
         return old
@@ -95,7 +95,7 @@ def are_long_ids(column: pd.Series) -> bool:
 
 
 def has_numbers_as_text(column: pd.Series) -> bool:
-    """Return whether text looks numeric, and has holes that a user would want filled."""
+    """Return whether text looks numeric, and has holes that would be left."""
     is_text = column.dtype == object or column.dtype.type is str
     if not (is_text and column.isna().any()) or holds_numbers(column):
         return False

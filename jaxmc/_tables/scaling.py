@@ -65,7 +65,7 @@ def are_ratings(values: np.ndarray) -> bool:
 
 
 def wants_scaling(entries: Entries) -> bool:
-    """Return False for ratings, and for data too sparse to show each column's spread."""
+    """Return False for ratings, and for data too sparse to show their spreads."""
     counts = entries.counts()[1]
     is_thin = counts[counts > 0] < min(MIN_COUNT_FOR_SPREAD, len(entries.row_ids) / 4)
     return not are_on_one_scale(entries) and bool(is_thin.mean() <= 0.25)

@@ -13,8 +13,8 @@ _TOTAL = re.compile(
     r"|всего|合計|合计|总计|小計|小计)\b",
     re.IGNORECASE,
 )
-# These words and the statistics below have other meanings too, as SD and MIN do. So they
-# count only above or below all the data, or beside a total.
+# These words and the statistics below have other meanings too, as SD and MIN do. So
+# they count only above or below all the data, or beside a total.
 _OVERALL = re.compile(r"\b(all|overall)\b", re.IGNORECASE)
 # Each name of a statistic, and how to compute it from the rows that it sums up.
 _STATISTICS = {
@@ -70,8 +70,8 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
         k = int(is_summary.argmax())
         label = named.get(k, str(frame.index[k])).strip()
         more = f" So do {is_summary.sum() - 1:,} more." * bool(is_summary.sum() > 1)
-        ends = {0: "The first row", len(frame) - 1: "The last row"}
-        place = ends.get(k, f"Row {k + 1:,}")
+        outer = {0: "The first row", len(frame) - 1: "The last row"}
+        place = outer.get(k, f"Row {k + 1:,}")
         warn(
             f"{place} of {name}, {label!r}, holds the sums of the columns or the "
             f"like, so it is neither fitted nor filled.{more} If it is data, set the "

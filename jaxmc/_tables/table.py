@@ -175,7 +175,8 @@ def _undescribed(source: Any, hints: Hints, width: int | None = None) -> Table:
         rows, matrix = rows[~is_summary], matrix[~is_summary]
     observed = ~np.isnan(matrix)
     ids = as_ids("ids", frame.index[rows]), as_ids("ids", frame.columns[is_number])
-    entries = checked_cells(*np.nonzero(observed), matrix[observed], *ids)
+    i, j = np.nonzero(observed)
+    entries = checked_cells(i, j, matrix[observed], *ids)
     return Table(source, frame, roles, rows, entries, has_labels)
 
 
@@ -208,7 +209,7 @@ def _sparse_entries(source: Any, missing_values: tuple[float, ...]) -> Entries:
     cells = source.tocoo(copy=True)
     cells.sum_duplicates()
     kept = ~np.isin(cells.data, missing_values)
-    ids = map(pd.RangeIndex, source.shape)
+    ids = pd.RangeIndex(source.shape[0]), pd.RangeIndex(source.shape[1])
     return checked_cells(cells.row[kept], cells.col[kept], cells.data[kept], *ids)
 
 
@@ -216,7 +217,7 @@ def _without_codes(frame: pd.DataFrame, codes: tuple[float, ...]) -> pd.DataFram
     if not codes:
         return frame
     # A float32 column holds its code rounded.
-    is_code = frame.isin([*codes, *np.float32(codes).tolist()]).to_numpy(bool)
+    is_code = frame.isin([*codes, *np.array(codes, np.float32).tolist()]).to_numpy(bool)
     is_code = is_code & [x.kind != "b" for x in frame.dtypes]
     frame = frame.copy()
     for k in np.flatnonzero(is_code.any(axis=0)).tolist():

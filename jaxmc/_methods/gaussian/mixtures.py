@@ -88,10 +88,10 @@ def fit_mixture(
             given.filled, components, chances, sums, overall, shrinkage
         )
     # The mean of a single row would put that row in the model's file.
-    kept = np.flatnonzero(mixture.shares * weights.sum() >= _MIN_ROWS)
-    kept = kept if len(kept) else np.array([mixture.shares.argmax()])
-    shares = mixture.shares[kept]
-    return Mixture(mixture.gaussians.take(kept), shares / shares.sum(), nearest)
+    least = min(_MIN_ROWS / weights.sum(), mixture.shares.max())
+    large = np.flatnonzero(mixture.shares >= least)
+    shares = mixture.shares[large]
+    return Mixture(mixture.gaussians.take(large), shares / shares.sum(), nearest)
 
 
 def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
@@ -130,7 +130,7 @@ def sample(
     components: np.ndarray,
     rng: np.random.Generator | None,
 ) -> np.ndarray:
-    """Return a joint draw of each row's holes in its component, their means and variances."""
+    """Draw each row's holes jointly in its component. Add their means and variances."""
     found, order = np.empty((3, *table.shape)), np.argsort(components, kind="stable")
     for part in np.array_split(order, table.size // _CHUNK + 1):
         rows = paired(table[part], components[part])

@@ -94,15 +94,16 @@ def find_predictors(
         values = pd.DataFrame(numbers[:, best])
         groups, order = values.groupby(codes), rng.permutation(len(codes))
         means = groups.mean().where(groups.count() >= _MIN_VALUES)
-        means = means.reindex(range(len(levels))).to_numpy().T
+        by_level = means.reindex(range(len(levels))).to_numpy().T.tolist()
         half = np.empty_like(codes)
         half[order] = pd.Series(order).groupby(codes[order]).cumcount() % 2
         by_half = values.groupby(np.where(codes < 0, -3, 2 * codes + half)).mean()
         parts.append(by_half.reindex(2 * codes + 1 - half).to_numpy())
-        found = found._replace(
+        found = Predictors(
+            times,
             labels=(*found.labels, column.name),
             levels=(*found.levels, levels),
-            means=(*found.means, tuple(map(tuple, means.tolist()))),
+            means=(*found.means, tuple(map(tuple, by_level))),
         )
     return found, np.hstack(parts)
 

@@ -9,7 +9,7 @@ from jaxmc._tables.domains import Domain
 # A direction with less than this standard deviation, in standardised units, is exact. A
 # higher limit would take in relations that only nearly hold.
 _MAX_NOISE = 1e-3
-# The whole rows that are needed beyond the number of columns, and the most that are used.
+# The whole rows needed beyond the number of columns, and the most that are used.
 _MIN_SURPLUS, _MAX_ROWS = 8, 2000
 # A column that varies less among those rows than this may be constant there by chance.
 _MIN_SPREAD = 1e-2
@@ -35,7 +35,7 @@ class Relations(NamedTuple):
 
     @property
     def is_related(self) -> np.ndarray:
-        return self.normals.any(axis=0)
+        return np.abs(self.normals).sum(axis=0) > 0
 
     def kept(
         self,

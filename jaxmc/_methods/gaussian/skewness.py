@@ -16,7 +16,7 @@ _MIN_GAIN = 0.1
 _MIN_COUNT, _MIN_LEVELS = 15, 12
 # The shifts that are tried, over the median distance from the bound.
 _SHIFTS = 2.0 ** np.arange(-6, 4)
-# The rows, folds and EM steps of the trial. More would decide more surely, in more time.
+# The rows, folds and EM steps of the trial. More would decide more surely, but slowly.
 _MAX_ROWS, _FOLDS, _STEPS = 600, 3, 5
 # The warps stay unless the error rises by this share. They also give the intervals and
 # draws their shape, which is worth a little.
@@ -46,7 +46,7 @@ def choose_warps(table: np.ndarray, domain: Domain, rng: np.random.Generator) ->
 
 
 def _best_shift(distances: np.ndarray) -> float | None:
-    """Return the shift whose logarithm is likeliest to be normal, if it gains enough."""
+    """Return the shift that makes the logarithm most normal, if that gains enough."""
     x = distances[~np.isnan(distances)]
     if len(x) < _MIN_COUNT or x.min() < 0 or len(np.unique(x)) < _MIN_LEVELS:
         return None

@@ -168,7 +168,7 @@ def _selected(
 def _by_factors(
     working: np.ndarray, count: int, folds: int | None, rng: np.random.Generator
 ) -> Selection | None:
-    """Try a factor model, unless there are predictors, whose noise is not independent."""
+    """Try a factor model. Predictors rule it out, as their noise is dependent."""
     start = first_factors(working, rng) if count == working.shape[1] else None
     return None if start is None else select_factors(working, start, folds, rng)
 

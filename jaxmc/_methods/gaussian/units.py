@@ -1,7 +1,7 @@
 """The units in which the Gaussian method works: near 1, and with long tails pulled in.
 
-A *warp* takes the logarithm of a skewed column plus a shift. Beyond the column's largest
-value it goes on as a straight line, so that an estimate cannot grow exponentially.
+A *warp* takes the logarithm of a skewed column plus a shift. Beyond the largest value
+it goes on as a straight line, so that an estimate cannot grow exponentially.
 """
 
 from typing import NamedTuple
@@ -73,7 +73,7 @@ class Warps(NamedTuple):
 class WorkingUnits(NamedTuple):
     """The modelled columns are some of the numeric ones, and then the predictors.
 
-    A working value is a standardised one after its warp, less ``centre``, over ``unit``.
+    A working value is a warped standardised one, less ``centre``, over ``unit``.
     """
 
     columns: np.ndarray  # the positions of those numeric ones
