@@ -79,6 +79,10 @@ class Fitted(abc.ABC):
         """Whether neighbouring rows are alike, so that new ones must be in order."""
         return False
 
+    def without_rows(self) -> Self:
+        """Return the model without anything that it holds of the rows of the fit."""
+        return self
+
     def with_ids(self, respelled: Callable[[Any], Any]) -> Self:
         """Return the same model, with each id that it holds respelled."""
         cols = self.cols._replace(ids=self.cols.ids.map(respelled))

@@ -74,8 +74,10 @@ def baseline_estimates(
 
 
 def _means(groups: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    means = pd.Series(values).groupby(groups).mean()
-    return means.reindex(wanted, fill_value=values.mean()).to_numpy()
+    """Return the mean of each wanted group, or that of all values if it has none."""
+    size = max(groups.max(initial=0), wanted.max(initial=0)) + 1
+    counts, sums = (np.bincount(groups, x, size)[wanted] for x in (None, values))
+    return np.where(counts > 0, sums / np.maximum(counts, 1), values.mean())
 
 
 def _positions(labels: pd.Index) -> np.ndarray | None:

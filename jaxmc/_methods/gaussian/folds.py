@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._methods.gaussian.conditioning import runs
+from jaxmc._methods.gaussian.conditioning import Gaussians, condition, paired, runs
 from jaxmc._methods.gaussian.mixtures import Mixture, moments
 from jaxmc._methods.splits import deal_rows
 
@@ -50,10 +50,14 @@ class HeldOut(NamedTuple):
 
     def estimates(self, models: list[Mixture]) -> np.ndarray:
         """Return the cells' means and variances, each by the model of its fold."""
-        parts = runs(self.folds, len(models))
-        whole = np.concatenate(
-            [moments(models[k], self.copies[at]) for k, at in parts], 1
-        )
+        if all(len(x.shares) == 1 for x in models):  # all folds in one pass
+            parts = zip(*(x.gaussians for x in models), strict=True)
+            stack = Gaussians(*map(np.concatenate, parts))
+            given = condition(stack, paired(self.copies, self.folds))
+            whole = np.stack([given.filled, given.variances])
+        else:
+            by_fold = zip(models, runs(self.folds, len(models)), strict=True)
+            whole = np.hstack([moments(x, self.copies[at]) for x, (_, at) in by_fold])
         return whole[:, self.places, self.columns]
 
     def deviance(self, means: np.ndarray, variances: np.ndarray) -> float:

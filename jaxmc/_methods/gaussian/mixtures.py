@@ -100,6 +100,10 @@ def moments(mixture: Mixture, table: np.ndarray) -> np.ndarray:
     step = max(_CHUNK // table.shape[1], 1)
     for start in range(0, len(table), step):
         part = table[start : start + step]
+        if len(mixture.shares) == 1:
+            given = condition(mixture.gaussians, paired(part, np.zeros(len(part), int)))
+            result[:, start : start + step] = given.filled, given.variances
+            continue
         rows, _, chances, given = _responsibilities(mixture, part)
         by_row = np.argsort(rows, kind="stable").reshape(len(part), -1)
         chances, filled = chances[by_row, None], given.filled[by_row]

@@ -159,8 +159,8 @@ def _selected(
         )
     if not selection.is_settled:
         warn(
-            "The Gaussian model's fills were still moving when EM stopped. There may "
-            'be too few observations for it: try method="weighted".'
+            "The Gaussian model's fills were still moving when its fit stopped. There "
+            'may be too few observations for it: try method="weighted".'
         )
     return selection
 
