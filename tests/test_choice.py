@@ -8,12 +8,15 @@ import pytest
 from scipy.sparse import csr_array, random_array
 from scipy.special import expit
 
+import jaxmc
 from jaxmc._methods.axes import make_axis
-from jaxmc._model.state import State
+from jaxmc._methods.base import Rows
+from jaxmc._methods.convex.model import Convex
 from jaxmc._ranking import picks as choice
 from jaxmc._ranking import top as ranking
 from jaxmc._ranking.liking import Liking, fit_liking, liking_from_estimates
 from jaxmc._ranking.picks import fit_choice
+from jaxmc._tables.domains import Domain
 from jaxmc._tables.scaling import ColumnScaling
 
 
@@ -182,8 +185,8 @@ def test_liking_without_values_is_near_to_that_with_them():
     np.testing.assert_allclose(guessed, fitted, atol=0.03)
 
 
-def state_of(mask):
-    """Random factors, and bounds that clip many of the estimates."""
+def model_of(mask):
+    """A model and its rows: random factors, and bounds that clip many estimates."""
     rng, width = np.random.default_rng(0), mask.shape[1] + 1
 
     def axis(prefix, counts):
@@ -192,14 +195,14 @@ def state_of(mask):
         lines = np.vstack([np.column_stack([factors, offsets]), np.zeros(3)])
         return make_axis(ids, lines, counts, np.zeros_like(counts))
 
-    centre, scale = rng.random((2, width)) + 0.5
-    known = {
-        "rows": axis("r", mask.sum(axis=1)),
-        "cols": axis("c", mask.sum(axis=0)),
-        "scaling": ColumnScaling(centre, scale, np.zeros(width), np.full(width, 2)),
-        "observed": np.flatnonzero(mask),
-    }
-    return State(**known, penalty=None, calibration=None)
+    fitted = Convex(
+        scaling=ColumnScaling(*rng.random((2, width)) + 0.5),
+        cols=axis("c", mask.sum(axis=0)),
+        domain=Domain(np.zeros(width), np.full(width, 2), np.zeros((width, 2), bool)),
+        calibration=None,
+        penalty=None,
+    )
+    return fitted, Rows(axis("r", mask.sum(axis=1)))
 
 
 class Coarse:
@@ -215,17 +218,17 @@ def test_top_k_is_a_sort_of_the_unseen_columns(by, k, min_count, monkeypatch):
     monkeypatch.setattr(ranking, "_CHUNK", 50)
     mask = planted((20, 25))[0]
     mask[3], mask[:, 5] = True, False
-    state, positions = state_of(mask), [7, 3, -1, 19, 0, 7]
-    ids = [f"r{i}" for i in positions]
+    (fitted, rows), positions = model_of(mask), [7, 3, -1, 19, 0, 7]
+    ids, observed = pd.Index([f"r{i}" for i in positions]), np.flatnonzero(mask)
     models = {
         "estimate": None,
-        "choice": (fit_choice(ranking.pattern_of(state)), Liking(1.5, -0.5)),
+        "choice": (fit_choice(csr_array(mask)), Liking(1.5, -0.5)),
         "tied choice": (Coarse(), Liking(0.0, 0.0)),
     }[by]
     with pytest.warns(RuntimeWarning, match="'r-1'"):
-        found = ranking.top_k(state, ids, k, min_count, models)
+        found = ranking.top_k(fitted, rows, observed, ids, k, min_count, models)
 
-    expected, (rows, cols, scaling) = [], state[:3]
+    expected, rows, cols, scaling = [], rows.axis, fitted.cols, fitted.scaling
     for name, i in zip(ids, positions, strict=True):
         seen = mask[i] & (i >= 0)
         z = (cols.factors @ rows.factors[i] + rows.offsets[i] + cols.offsets)[:-1]
@@ -241,7 +244,82 @@ def test_top_k_is_a_sort_of_the_unseen_columns(by, k, min_count, monkeypatch):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4)
 
 
-def test_the_pattern_is_the_mask():
+def test_the_lazy_model_is_that_of_the_mask():
     mask = planted((20, 25))[0]
     mask[[0, -1]] = False
-    assert np.array_equal(ranking.pattern_of(state_of(mask)).toarray(), mask)
+    lazy, rows = ranking.LazyChoice(np.flatnonzero(mask), mask.shape), csr_array(mask)
+    assert np.array_equal(lazy.get().scores(rows), fit_choice(rows).scores(rows))
+
+
+def stars(shape):
+    """A table of ratings from 1 to 5, with the holes of a planted mask."""
+    rng, mask = np.random.default_rng(0), planted(shape)[0] | planted(shape, 1)[0]
+    mask[:, 0] = True
+    values = 3 + rng.normal(size=(shape[0], 1)) + rng.normal(size=shape)
+    return np.where(mask, values.round().clip(1, 5), np.nan)
+
+
+def fitted_as(form, table):
+    i, j = np.nonzero(~np.isnan(table))
+    measurements = table + np.random.default_rng(0).random(table.shape)
+    return {
+        "entries": lambda: jaxmc.fit_entries(i, j, table[i, j]),
+        "clicks": lambda: jaxmc.fit_entries(i, j, None),
+        "sparse": lambda: jaxmc.fit(csr_array((table[i, j], (i, j)))),
+        "ratings": lambda: jaxmc.fit(table),
+        "measurements": lambda: jaxmc.fit(measurements),
+    }[form]()
+
+
+@pytest.mark.parametrize(
+    "form", ["entries", "clicks", "sparse", "ratings", "measurements"]
+)
+def test_ratings_rank_by_choice_by_default_but_only_a_ranking_learns_it(
+    form, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.delattr(ranking, "fit_choice")
+        model = fitted_as(form, stars((80, 14)))
+    lists = {by: model.top_k([2, 3, 5], by=by) for by in ("estimate", "choice")}
+    assert not lists["estimate"].column.equals(lists["choice"].column)
+    expected = lists["estimate" if form == "measurements" else "choice"]
+    assert model.top_k([2, 3, 5]).equals(expected)
+
+
+@pytest.mark.parametrize("max_exact", [2048, 10])
+@pytest.mark.parametrize(
+    ("form", "shape"), [("entries", (30, 40)), ("ratings", (80, 14))]
+)
+@pytest.mark.parametrize("rows", [True, False])
+def test_a_saved_model_ranks_alike_with_no_refit(
+    form, shape, rows, max_exact, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(choice, "_MAX_EXACT", max_exact)
+    monkeypatch.setattr(choice, "_RANK", 5)
+    model, new = fitted_as(form, stars(shape)), (["a", "a", "b"], [0, 3, 1], [5, 1, 4])
+    model.with_rows(new).save(tmp_path / "m", rows=rows)
+    ids = ["a", "b", *[2, 3] * rows]
+    expected = model.with_rows(new).top_k(ids)
+    monkeypatch.delattr(choice, "_spectrum")
+    found = jaxmc.load(tmp_path / "m").with_rows(new).top_k(ids)
+    assert "score" in found and found.equals(expected)
+
+
+def test_a_table_saved_without_rows_cannot_learn_the_choice_later(tmp_path):
+    table = stars((80, 14))
+    fitted_as("measurements", table).save(tmp_path / "m")
+    grown = jaxmc.load(tmp_path / "m").with_rows(table[:5])
+    assert len(grown.top_k(2, 3)) == 3
+    with pytest.raises(ValueError, match="saved without them"):
+        grown.top_k(2, by="choice")
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (40, 30)])
+def test_a_choice_model_does_not_tell_which_row_had_which_picks(shape):
+    mask = planted(shape)[0]
+    first, second = (
+        choice.choice_model(csr_array(x), (0, 0), 7.0).spectrum
+        for x in (mask, mask[::-1])
+    )
+    assert np.array_equal(first.picks, second.picks)
+    assert len(first.picks) == (mask.sum() if shape == (30, 40) else 0)

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from cases import slow
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import jaxmc
 from jaxmc._cli import main
+from jaxmc._methods.convex import training
 from jaxmc._methods.pattern_evidence import pattern_helps
 from jaxmc._tables.entries import number_entries
 from jaxmc._tables.times import in_order
@@ -18,7 +20,7 @@ def rmse(estimates, truth):
 
 
 def reloaded(model, folder):
-    model.save(folder / "model.jaxmc")
+    model.save(folder / "model.jaxmc", rows=True)
     loaded = jaxmc.load(folder / "model.jaxmc")
     assert loaded.report == model.report
     return loaded
@@ -51,7 +53,7 @@ def test_the_pattern_is_used_only_where_it_tells(seed):
 def test_ratings_gain_from_the_pattern(tmp_path):
     truth, seen, entries = ratings(0, 2.0)
     model, cells = jaxmc.fit_entries(*entries), np.nonzero(~seen)
-    weighted = jaxmc.fit_entries(*entries, mix=0.5)
+    weighted = jaxmc.fit_entries(*entries, method="weighted")
     assert (model.report.method, weighted.report.method) == ("pattern", "weighted")
     assert model.report.converged
     estimates = model.predict(*cells)
@@ -72,9 +74,41 @@ def test_ratings_gain_from_the_pattern(tmp_path):
     assert truth[best.row, best.column].mean() > 0.6
 
 
+@pytest.mark.parametrize("name", ["lam", "mix", "max_rank"])
+def test_a_given_option_leaves_the_pattern_and_its_gain(name):
+    truth, seen, entries = ratings(0, 2.0)
+    free, cells = jaxmc.fit_entries(*entries), np.nonzero(~seen)
+    value = 36 if name == "max_rank" else getattr(free.report, name)
+    given = jaxmc.fit_entries(*entries, **{name: value})
+    assert (given.report.method, given.report.scaled) == ("pattern", False)
+    assert given.report.hyperparameters.keys() == {"row_pattern", "col_pattern"}
+    assert name == "max_rank" or getattr(given.report, name) == value
+    # Without the pattern, the error is over 5% higher.
+    errors = [rmse(x.predict(*cells), truth[cells]) for x in (given, free)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.02)
+
+
+@pytest.mark.parametrize("loss", ["squared", slow("huber")])
+def test_the_replicates_of_impute_keep_the_tuned_scales(loss, monkeypatch):
+    _, seen, (i, j, values) = ratings(0, 2.0)
+    table, searches, select = np.full(seen.shape, np.nan), [], training.select_fit
+    table[i, j] = 100 * values
+
+    def recorded(*arguments):
+        searches.append((found := select(*arguments))[0])
+        return found
+
+    monkeypatch.setattr(training, "select_fit", recorded)
+    jaxmc.impute(table[:300], 1, method="pattern", scale=False, loss=loss, folds=2)
+    first, replicate = searches
+    assert len(first.history.loss) > 1 == len(replicate.history.loss)
+    for name, value in first.params.items():
+        assert_allclose(replicate.params[name], value, rtol=1e-6, err_msg=name)
+
+
 def test_clicks_are_ranked_without_values():
     truth, _, (i, j, _) = ratings(0, 2.0)
-    best = jaxmc.fit_entries(i, j, None).top_k(np.arange(1500), 3, by="choice")
+    best = jaxmc.fit_entries(i, j, None).top_k(np.arange(1500), 3)
     assert truth[best.row, best.column].mean() > 0.5
 
 

@@ -30,7 +30,7 @@ def rmse(errors):
 
 
 def assert_rows_come_back(model, data, seen, estimates, folder):
-    model.save(folder / "model.jaxmc")
+    model.save(folder / "model.jaxmc", rows=True)
     filled = jaxmc.load(folder / "model.jaxmc").transform(np.where(seen, data, np.nan))
     assert rmse((filled - estimates)[~seen]) < 0.01 * estimates.std()
 

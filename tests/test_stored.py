@@ -124,10 +124,68 @@ def test_a_model_of_format_3_keeps_its_noise_level_and_components():
 
 @pytest.mark.parametrize("name", MODELS, ids=str)
 def test_a_stored_model_is_written_again_with_all_that_it_held(name, tmp_path):
-    jaxmc.load(STORED / name).save(tmp_path / "m")
-    expected, found = members(STORED / name), members(tmp_path / "m")
-    del expected["version"]
+    jaxmc.load(STORED / name).save(tmp_path / "m", rows=True)
+    held, found = members(STORED / name), members(tmp_path / "m")
+    dead = {"version", "units.floor"}
+    if held.get(("report", "method")) == "gaussian":
+        dead |= {"penalty.flat", "penalty.slope", "penalty.offset"}
+    expected = {key: x for key, x in held.items() if key not in dead}
     np.testing.assert_equal({key: found[key] for key in expected}, expected)
+
+
+def test_old_ratings_still_rank_by_estimate_and_can_rank_by_choice(tmp_path):
+    old = jaxmc.load(STORED / "model1/ratings.jaxmc")
+    old.save(tmp_path / "m")
+    for model in (old, jaxmc.load(tmp_path / "m")):
+        assert model.top_k("007").equals(old.top_k("007", by="estimate"))
+        assert model.top_k("007", by="choice").equals(old.top_k("007", by="choice"))
+
+
+def private_table():
+    """97 rows, a length that nothing else has, of which one is empty and one thin."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(97, 2)) @ rng.normal(size=(2, 8))
+    values = np.where(rng.random((97, 8)) < 0.15, np.nan, rng.normal(values, 0.1))
+    values[0], values[1] = np.nan, [0.5, *[np.nan] * 7]
+    ids = [f"secret {k}" for k in range(97)]
+    features = pd.DataFrame({"age": rng.normal(size=97)}, ids)
+    return pd.DataFrame(values, ids, list("abcdefgh")), features
+
+
+@pytest.mark.filterwarnings("ignore:.*undetermined:RuntimeWarning")
+@pytest.mark.parametrize("kind", ["gaussian", "weighted", "pattern", "features"])
+def test_a_table_is_saved_without_its_rows_and_fills_alike(kind, tmp_path):
+    table, features = private_table()
+    given = {"row_features": features} if kind == "features" else {}
+    model = jaxmc.fit(table, **(given or {"method": kind}))
+    assert model.report.empty_rows and model.report.thin_rows
+    model.save(path := tmp_path / "m")
+    assert b"secret" not in path.read_bytes()
+    # The ends of a column's range are values, but not those of any one row.
+    inner = table.where((table > table.min()) & (table < table.max()))[2:].stack()
+    for name, x in members(path).items():
+        if isinstance(x, np.ndarray):
+            assert not {97, 98} & set(x.shape), name
+            assert not np.isin(inner.dropna(), x).any(), name
+
+    loaded = jaxmc.load(path)
+    for rows in (table, table[::-3] + 1):
+        found, expected = (
+            [m.transform(rows, **given), *m.transform_interval(rows, **given)]
+            for m in (loaded, model)
+        )
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+    found, expected = loaded.components(), model.components()
+    assert found.scores.empty and expected.scores.shape == (97, 2)
+    for name in set(found._fields) - {"scores"}:
+        assert_allclose(getattr(found, name), getattr(expected, name), err_msg=name)
+    for ask in (lambda: loaded.predict("secret 5", "a"), lambda: loaded.top_k("x")):
+        with pytest.raises(ValueError, match="saved without .* rows=True"):
+            ask()
+
+    model.save(path, rows=True)
+    pair = table.index[2:], "a"
+    assert np.array_equal(jaxmc.load(path).predict(*pair), model.predict(*pair))
 
 
 def test_a_model_of_each_version_is_stored(tmp_path):

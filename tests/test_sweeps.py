@@ -16,6 +16,7 @@ from scipy import stats
 import jaxmc
 from jaxmc import plots, sampling, sweeps
 from jaxmc._cli import main
+from jaxmc._sweeps.builtin import BUILT_IN
 
 # The size and rank of the manual's examples and the stored sweeps, which compile once.
 GRID = {"size": 20, "ranks": 1, "rates": [0.5, 2, 8], "trials": 16}
@@ -78,14 +79,14 @@ def test_a_noisy_study_uses_the_same_engine(tmp_path):
     def noisy(key, shape, rank):
         return sampling.planted(key, shape, rank, noise=0.1)
 
-    def bernoulli(key, matrix, rank, rate, exponent):
+    def even(key, matrix, rank, rate, exponent):
         return sampling.bernoulli(key, jnp.ones(matrix.shape), rate * matrix.size)
 
     def zero_fill(key, matrix, sample, weights, rank):
         return {"lost": jnp.sum(matrix**2, where=~sample.observed), "w": weights.row[0]}
 
     twos = {"twos": lambda s: jaxmc.Weights(jnp.full(36, 2.0), jnp.ones(25))}
-    plugins = {"matrix": noisy, "sampler": bernoulli, "method": zero_fill}
+    plugins = {"matrix": noisy, "sampler": even, "method": zero_fill}
     sweeps.run((36, 25), 2, [0.25, 0.75], weights=twos, folder=tmp_path, **plugins)
     stored = sweeps.load(tmp_path)
     assert (stored.attrs["method"], stored.attrs["weights"]) == ("zero_fill", ["twos"])
@@ -93,6 +94,14 @@ def test_a_noisy_study_uses_the_same_engine(tmp_path):
     summary = sweeps.summarize(stored)
     np.testing.assert_allclose(summary.lost, [0.7575, 0.2525], atol=0.02)
     assert (summary.w == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for kind in BUILT_IN for name in BUILT_IN[kind]]
+)
+def test_a_plugin_cannot_take_the_name_of_a_built_in(kind, name):
+    with pytest.raises(ValueError, match=f"{name} is built in for {kind}"):
+        sweeps.run(20, 1, 1, **{kind: {name: lambda *_: None}})
 
 
 @pytest.mark.parametrize(

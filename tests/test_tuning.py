@@ -128,7 +128,8 @@ def test_own_optimiser_and_loss():
     assert tuned.loss <= 1.005 * least
 
 
-def test_an_optimiser_moves_a_vector_of_four_also_without_offsets():
+@pytest.mark.parametrize("offsets", [(), slow((2.0, 5.0))])
+def test_an_optimiser_gets_coordinates_for_offsets_only_if_there_are_some(offsets):
     received = []
 
     def update(grads, state, params, **extra):
@@ -136,16 +137,21 @@ def test_an_optimiser_moves_a_vector_of_four_also_without_offsets():
         return 0 * grads, state
 
     optimizer = optax.GradientTransformationExtraArgs(lambda _: (), update)
-    tune(optimizer=optimizer, start={"lam": 2.0, "mix": 0.25})
+    start = {"lam": 2.0, "mix": 0.25, "offsets": offsets or None}
+    tune(optimizer=optimizer, start=start)
     ((grads, point, extra),) = received
     weights = jaxmc.smoothed_weights(jaxmc.marginals(TRAIN), 0.25)
-    largest = jaxmc.lambda_max(TRAIN, weights=weights)
-    np.testing.assert_allclose(point, [np.log(2 / largest), 0.25, 0, 0])
-    by_lam = np.log(loss_at(2 * np.exp(0.01), 0.25) / loss_at(2.0, 0.25)) / 0.01
-    assert grads[0] == pytest.approx(by_lam, rel=0.05) and not grads[2:].any()
-    assert set(extra) == {"value", "lower", "upper"}
-    np.testing.assert_allclose(extra["lower"], [np.log(1e-5), 0, 0, 0])
-    np.testing.assert_allclose(extra["upper"], [np.log(1e3), 1, 0, 0])
+    largest = jaxmc.lambda_max(TRAIN, weights=weights, offsets=start["offsets"])
+    np.testing.assert_allclose(point, [np.log(2 / largest), 0.25, *np.log(offsets)])
+    low, high = (
+        jaxmc.validation_loss(start | {"lam": 2 * np.exp(x)}, TRAIN, HELD_OUT)[0]
+        for x in (0, 0.01)
+    )
+    assert grads[0] == pytest.approx(np.log(high / low) / 0.01, rel=0.05)
+    assert grads.shape == point.shape and set(extra) == {"value", "lower", "upper"}
+    lower, upper = np.log([[1e-5, 1, 1e-2, 1e-2], [1e3, np.e, 1e4, 1e4]])
+    np.testing.assert_allclose(extra["lower"], lower[: len(point)])
+    np.testing.assert_allclose(extra["upper"], upper[: len(point)])
 
 
 def test_a_new_hyperparameter_is_one_declaration():

@@ -74,7 +74,7 @@ def test_a_step_of_the_search_is_that_of_the_core(
     tuner = jaxmc.Tuner(
         tol=1e-9, max_steps=20_000, terms=tuning_terms(design, data, True)
     )
-    start = search_start(design, data) | {"offsets": offsets}
+    start = search_start(design, data, {}) | {"offsets": offsets}
 
     def first_step(engine, split):
         space, search = engine.begin(tuner, split[0], start)
@@ -92,7 +92,9 @@ def test_a_step_of_the_search_is_that_of_the_core(
     parts = ~mask, mask
     samples = [Sample(entries.subset(x), data.unit, data.dtype, design) for x in parts]
     params, sol, loss, gradient = first_step(ENGINE, samples)
-    expected = first_step(Compiled(), tuple(map(data.part, parts)))
+    expected = first_step(
+        Compiled(), tuple(data.part(x, entries.values[x]) for x in parts)
+    )
     assert params["lam"] == pytest.approx(float(expected[0]["lam"]), rel=1e-5)
     assert sol.objective == pytest.approx(float(expected[1].objective), rel=1e-5)
     assert sol.sigma == pytest.approx(float(expected[1].sigma), rel=1e-4)

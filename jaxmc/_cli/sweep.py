@@ -130,7 +130,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _plugin(text: str, read: Callable[[str], dict[str, object]]) -> Plugin:
-    """The name of a built-in, or the function that FILE.py:FUNCTION names."""
+    """Return a built-in's name, or load the function that FILE.py:FUNCTION names."""
     path, colon, name = text.rpartition(":")
     if not colon:
         return text.lower()

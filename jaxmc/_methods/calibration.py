@@ -108,5 +108,5 @@ def calibrate(
 def _difficulty(
     coefficients: np.ndarray | tuple[float, ...], rows: np.ndarray, cols: np.ndarray
 ) -> np.ndarray:
-    """√(1 + a / (n_row + 1) + b / (n_column + 1))."""
+    """Return each cell's difficulty, √(1 + a / (n_row + 1) + b / (n_column + 1))."""
     return np.sqrt(1 + coefficients[0] / (rows + 1) + coefficients[1] / (cols + 1))

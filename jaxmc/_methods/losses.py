@@ -31,7 +31,7 @@ class Loss(NamedTuple):
         return limits.get(self.name, (-np.inf, np.inf))
 
     def datafit(self) -> "DataFit | None":
-        """None for Huber's, which depends on a hyperparameter, and for squares."""
+        """Return the core's data fit; None for squares, and for Huber's tuned one."""
         from jaxmc._terms import datafits  # here, since it loads JAX
 
         return {"logistic": datafits.Logistic(), "poisson": datafits.Poisson()}.get(
@@ -44,7 +44,7 @@ class Loss(NamedTuple):
         return scipy.special.expit(x) if self.name == "logistic" else np.exp(x)
 
     def variance(self, mean: np.ndarray) -> np.ndarray:
-        """Of a value with this mean, up to a factor."""
+        """Return the variance of a value with this mean, up to a factor."""
         if not self.has_link:
             return np.ones_like(mean)
         return np.maximum(mean * (1 - mean * (self.name == "logistic")), _MIN_VARIANCE)
@@ -52,7 +52,7 @@ class Loss(NamedTuple):
     def linearised(
         self, x: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and targets of a step of iteratively reweighted least squares."""
+        """Return the weights and targets of a step of reweighted least squares."""
         if self.name == "huber":
             return self.delta / np.maximum(np.abs(values - x), self.delta), values
         variance = self.variance(mean := self.mean(x))

@@ -14,14 +14,14 @@ _OVERSAMPLING, _POWER_STEPS = 8, 5
 
 
 def pattern_features(entries: Entries, axis: int) -> csr_array:
-    """As in `features.pattern`, at a scale of 1."""
+    """Return one side's features as `features.pattern` has them, at a scale of 1."""
     lines, others = entries[axis], entries[1 - axis]
     shape = entries.shape[axis], entries.shape[1 - axis]
     return csr_array((entries.counts()[axis][lines] ** -0.5, (lines, others)), shape)
 
 
 def pattern_basis(entries: Entries, axis: int) -> np.ndarray | None:
-    """The leading right singular vectors of `pattern_features`; None to keep it whole.
+    """Return the leading right singular vectors of `pattern_features`; None for all.
 
     The long side has fewer features than lines, and gains from all of them. The short
     side has more, and gains only from the leading ones.

@@ -128,7 +128,8 @@ class ChoiceModel(NamedTuple):
                 f"The rows have {rows.shape[1]} columns, but the pattern had "
                 f"{len(self.popularity)}. Number the columns as in the fit."
             )
-        smoothed = self.spectrum.smoother(rows)(self.ridge)
+        # From a file, λ is a NumPy float, which would widen the float32 arrays.
+        smoothed = self.spectrum.smoother(rows)(float(self.ridge))
         scores = _regressed(smoothed, self.leverages, self.spectrum.col_scales)
         i, j = rows.nonzero()
         scores[i, j] -= (self.leverages / _unexplained(self.leverages))[j]

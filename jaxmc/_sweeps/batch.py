@@ -95,7 +95,7 @@ def _outcomes(
     rival: Rival,
     float32_device: jax.Device | None,
 ) -> Iterator[tuple[np.ndarray, Columns]]:
-    """Which trials are new, and their columns, both by rate and then by trial."""
+    """Yield masks of newly decided trials and their columns, by rate and trial."""
     rank, parameters = batch.setting.rank, batch.setting.parameters
     needed, method, width = batch.needed, grid.method[rival.method], batch.chunk.width
     weights: list[object] = [None] * len(batch.rates)

@@ -37,7 +37,7 @@ def gaussian(key: Array, shape: tuple[int, int], rank: int, decay: float = 0) ->
 def certificate(
     key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
 ) -> dict[str, Array]:
-    """One trial's verdict. `verdicts` reaches the same for many, with less work."""
+    """Certify one trial. `verdicts` does the same for many, with less work."""
     verdict = certify_recovery(matrix, sample.observed, weights=weights, rank=rank)
     return {
         "recovered": verdict.recovered,

@@ -34,7 +34,7 @@ def load(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def claim(folder: Path, settings: Description) -> pd.DataFrame:
-    """The trials that the folder holds for these settings. A new folder is made."""
+    """Return the folder's trials if its settings match. Make it if it is new."""
     # Looked for first, since another run writes its settings before any of them.
     results = [name for name in (TRIALS, SUMMARY, POINTS) if (folder / name).exists()]
     if not (folder / SETTINGS).exists():

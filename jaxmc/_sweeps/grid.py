@@ -152,7 +152,7 @@ class Grid(NamedTuple):
         return [*POINT, *NAMES, *self.parameters, "trial"]
 
     def describe(self, is_adaptive: bool) -> Description:
-        """What must match for stored trials to belong to this grid, as JSON."""
+        """Return the settings that stored trials must share to belong to this grid."""
 
         def names(parts: dict[str, Part]) -> str | list[str]:
             return sorted(parts) if len(parts) > 1 else next(iter(parts))

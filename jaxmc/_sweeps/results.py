@@ -11,7 +11,7 @@ from jaxmc._sweeps.columns import axes, curve_axes
 
 
 def tidy(trials: pd.DataFrame, settings: Mapping[str, object]) -> pd.DataFrame:
-    """Each trial once, in an order that does not depend on how they were run."""
+    """Drop repeated trials, and sort the rest whatever the order they ran in."""
     place = [*axes(trials), "trial"]
     outcomes = sorted(set(trials.columns) - {*place, "revealed"})
     trials = trials[[*place, "revealed", *outcomes]].drop_duplicates(place)

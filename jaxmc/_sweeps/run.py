@@ -104,7 +104,7 @@ def run(
     with Runner(grid, total, execution, is_adaptive=False) as runner:
 
         def in_turns(group: list[Setting]) -> Iterator[Batch]:
-            """So that an unfinished sweep has filled the group's points evenly."""
+            """Interleave the settings' batches, so that an unfinished sweep is even."""
             queues = [
                 runner.batches(x, grid.rivals(), grid.rates, numbers) for x in group
             ]

@@ -91,7 +91,7 @@ class Runner(contextlib.ExitStack):
     def batches(
         self, setting: Setting, rivals: list[Rival], rates: list[float], trials: range
     ) -> Iterator[Batch]:
-        """Those trials in chunks, short enough to leave a batch for every worker."""
+        """Split the trials into batches, short enough that every worker gets one."""
         chunk, total = self._chunks[setting.shape], self.grid.curves() * len(trials)
         step = min(chunk.length, -(-total // (len(rivals) * self.all_workers)))
         for first in range(0, len(trials), step):

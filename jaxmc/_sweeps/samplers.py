@@ -22,7 +22,7 @@ def with_replacement(
 def draw_more(
     key: Array, earlier: Array, rate: Array, exponent: Array
 ) -> tuple[Array, Sample]:
-    """`with_replacement` and its counts, from the counts at a lower rate."""
+    """Add draws to the counts of a lower rate. Return the counts and the sample."""
     p = _power_law(earlier, exponent)
     counts = more_counts(key, p, rate * earlier.size, earlier)
     return counts, Sample(counts > 0, normalised(p), marginals(counts))

@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
 
 
 def count_workers(grid: Grid, workers: int | None) -> int:
-    """One for each accelerator, or else for each core that the memory allows."""
+    """Count a worker for each accelerator, or else each core that memory allows."""
     devices = xla.default_devices()
     if workers is not None:
         if not 1 <= static_count("workers", workers) <= _MAX_WORKERS:

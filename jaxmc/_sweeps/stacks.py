@@ -69,7 +69,7 @@ def on_host(
     args: tuple[object, ...],
     keywords: Mapping[str, object],
 ) -> T:
-    """`compiled` for a function that cannot be traced. It gets NumPy's arrays."""
+    """Call an untraceable function on each trial's NumPy arrays, and stack results."""
 
     def pick(x: Array, trial: int) -> Array | np.ndarray:
         is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)

@@ -69,7 +69,7 @@ def _cells(data: bytes) -> pd.DataFrame:
 
 
 def _from_version_1(cells: pd.DataFrame, settings: Description) -> pd.DataFrame:
-    """It had one method and one sampler, and each trial had a proof of its own."""
+    """Add the columns that version 1 lacks: method, sampler and proved_at."""
     method, sampler = settings["method"], settings["sampler"]
     if not (isinstance(method, str) and isinstance(sampler, str)):
         return cells

@@ -56,7 +56,7 @@ def certify_rates(
     width: int,
     float32_device: jax.Device | None,
 ) -> Iterator[tuple[np.ndarray, Columns]]:
-    """In rounds, a mask of the trials just decided, and the columns so far.
+    """Certify in rounds. Yield a mask of the newly decided, and the columns so far.
 
     The masks, weights, and all that is yielded are indexed by rate and then by trial.
     If there is a ``float32_device``, each proof is first sought there in float32.
@@ -150,7 +150,7 @@ def _certify_rounded(
     width: int,
     device: jax.Device,
 ) -> Proofs:
-    """`_certify` in float32, and again in float64 where that proves nothing."""
+    """Certify in float32, and again in float64 where that proves nothing."""
     inputs = Stack(matrices), Stack(masks), Stack(weights)
     rounded, valid = compiled(_rounded, needed, inputs, width=width)
     valid = np.asarray(valid) & np.asarray(has_rank)

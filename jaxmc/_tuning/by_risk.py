@@ -72,7 +72,7 @@ def _evaluate(
     sol: Solution,
     tol: float,
 ) -> tuple[Evaluation, Array]:
-    """With an RMSE against new values as loss; and the degrees of freedom a cell."""
+    """Evaluate the RMSE to expect on new values, and the degrees of freedom a cell."""
     signs = jax.random.rademacher(key, (PROBES, *obs.values.shape), obs.values.dtype)
     accuracy, widths = Accuracy(jnp.asarray(tol, point.dtype)), (sol.left.shape[1],)
 

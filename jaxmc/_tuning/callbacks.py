@@ -11,7 +11,7 @@ F = TypeVar("F")
 
 
 def as_pytree(x: F) -> F:
-    """A plain function becomes a static part of a pytree; anything else stays."""
+    """Make a plain function a static part of a pytree. Leave anything else alone."""
     if callable(x) and jax.tree.leaves(x) == [x]:
         return cast(F, Partial(x))
     return x

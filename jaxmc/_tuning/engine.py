@@ -16,7 +16,7 @@ class Engine(Protocol):
     """It has its own kind of observations, which have a ``count``."""
 
     def begin(self, tuner: Tuner, train: Any, start: Start) -> tuple[Space, Search]:
-        """As `tuner.begin`."""
+        """Check the start, and make the space and a fresh search."""
 
     def solve(
         self,

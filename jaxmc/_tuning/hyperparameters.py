@@ -94,7 +94,7 @@ def _number(name: str, **limits: Any) -> Any:
 
 
 def _arguments(context: Context) -> dict[str, Any]:
-    """Those at the start, with stand-ins for the values that are not yet known."""
+    """Return the solver's arguments at the start, with stand-ins for unknown values."""
     values = {"lam": 1.0, "mix": 0.0, "offsets": None} | context.later
     return solver_arguments(values, context.train, context.terms)[0]
 
@@ -104,7 +104,7 @@ def _lambda_max(context: Context) -> Array:
 
 
 def _first_lambda(context: Context, largest: Array) -> Array:
-    """A smaller start is often nearer the best λ, but its solve has a higher rank."""
+    """Return λ's start. A smaller one is often nearer, but solves at a higher rank."""
     if not context.scaled:
         return 0.3 * largest
     given, key = _arguments(context), jax.random.key(0)
@@ -113,7 +113,7 @@ def _first_lambda(context: Context, largest: Array) -> Array:
 
 
 def _first_ridge(context: Context, _: Array) -> Array:
-    """For another loss, that for squares times the loss's curvature at the mean."""
+    """Return the offsets' likely penalties, times the loss's curvature at the mean."""
     train, datafit = context.train, _arguments(context).get("datafit") or Squared()
     mean = jnp.mean(train.values, where=train.observed)
     return likely_ridge(train) * datafit._model_curvature(datafit._link(mean), mean)

@@ -157,7 +157,7 @@ def _path(
     held_out: Observations | None,
     method: _Method,
 ) -> Solution | tuple[Array, Array]:
-    """The solutions or, to save their memory, just held-out errors and statuses."""
+    """Solve along the λs. With ``held_out``, keep only the errors and statuses."""
     solve = solve_scaled if method.scaled else solve_penalized
     features = checked_features(options["features"], obs)
     settings: dict[str, Any] = options | {

@@ -70,7 +70,7 @@ def _or_default(
 def _shrunk(
     evaluation: Evaluation, point: Array, box: Coordinates
 ) -> tuple[Array, Array]:
-    """The loss, grown by a share for the distance from the start; and its gradient."""
+    """Return the loss and its gradient, penalised for the distance from the start."""
     loss, distance = evaluation.loss, (point - box.start) / box.step
     share, slope = box.shrinkage @ distance**2 / 2, box.shrinkage * distance / box.step
     gradient = evaluation.gradient * (1 + jnp.sign(loss) * share) + abs(loss) * slope

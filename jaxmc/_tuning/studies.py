@@ -42,7 +42,7 @@ def tune_many(
     max_evaluations: int = MAX_EVALUATIONS,
     chunk: int | None = None,
 ) -> TunerState:
-    """What ``jax.vmap(tuner.run)`` gives, without waiting for the slowest search.
+    """Tune many problems as ``jax.vmap(tuner.run)`` does, but not in lockstep.
 
     It runs on the host. After each solve, the searches that have not ended are grouped
     anew. A CPU gains nothing from a batch, so by default each core takes whole
@@ -126,7 +126,7 @@ def _advanced(
     held_out: Observations,
     max_evaluations: Array,
 ) -> TunerState:
-    """One update of a batch, or all updates of a single search."""
+    """Run one update of a batch, or all updates of a single search."""
     if is_batch:
         update = functools.partial(updated, tuner, solve_limits)
         return jax.vmap(update)(state, train, held_out)

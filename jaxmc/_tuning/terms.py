@@ -31,7 +31,7 @@ def _learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
 
 
 def with_constants(terms: Terms | None, **constants: Any) -> Terms | None:
-    """``terms`` as a pytree, which also gives those constants that are not None."""
+    """Return ``terms`` as a pytree that also gives the constants that are not None."""
     given = {key: as_pytree(x) for key, x in constants.items() if x is not None}
     terms = with_callers_promotion(as_pytree(terms))
     return Partial(_joined, given, terms) if given else terms

@@ -41,7 +41,7 @@ class _Model(NamedTuple):
 def trust_region(
     scale: Array, has_plateaus: Array, resolution: Array | float = 0.0
 ) -> optax.GradientTransformationExtraArgs:
-    """``update`` takes the ``value``, and the bounds ``lower`` and ``upper``.
+    """Make an optimiser whose ``update`` takes ``value``, ``lower`` and ``upper``.
 
     ``scale`` is the typical step in each parameter, and ``has_plateaus`` marks those
     along which the objective can be flat far from its minimum. A decrease below
@@ -83,7 +83,7 @@ def trust_region(
 
 
 def _first_model(model: _Model, point: Array, value: Array, gradient: Array) -> _Model:
-    """Its minimum lies `_FIRST_STEP` away in every parameter that matters."""
+    """Return a quadratic model whose minimum is `_FIRST_STEP` off in each parameter."""
     sizes = jnp.abs(gradient)
     sizes = jnp.maximum(sizes, jnp.max(sizes) / _MAX_FIRST_CONDITION)
     hessian = jnp.diag(sizes / _FIRST_STEP)

@@ -217,7 +217,7 @@ def refit(
     init: Solution | None,
     tol: Any,
 ) -> Solution:
-    """The certified fit, under the limits of a solver and not those of a search."""
+    """Return the certified fit, under a solver's limits and not a search's."""
     final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
     sol = engine.solve(final, params, obs, init, "final")
     if not sol.converged:
@@ -226,7 +226,7 @@ def refit(
 
 
 def lambda_ratio(obs: Any, other: Any, scaled: bool) -> float:
-    """A good λ for ``obs`` over one for ``other``, a sample of the same matrix."""
+    """Return a good λ for ``obs`` over one for another sample of the same matrix."""
     return (int(obs.count) / int(other.count)) ** (-0.5 if scaled else 0.5)
 
 
@@ -256,6 +256,6 @@ def _checked_tuner(tuner: Tuner, fixed: tuple[str, ...]) -> Tuner:
 
 
 def _as_floats(value: Any) -> Any:
-    """As a Python float, or as a tuple of them."""
+    """Convert a value to a Python float, or to a tuple of them."""
     numbers = None if value is None else np.asarray(value, float).tolist()
     return tuple(numbers) if isinstance(numbers, list) else numbers

@@ -149,7 +149,7 @@ class SolveLimits(NamedTuple):
 
 
 def parted(tuner: Tuner, train: Observations) -> tuple[Tuner, SolveLimits]:
-    """The options that a program is compiled for, and those that it takes as arrays.
+    """Split a tuner into the options that are compiled in, and those that are traced.
 
     The state holds the rest. So a new value compiles nothing unless it has to.
     """
@@ -209,7 +209,7 @@ def begin_at(
 def _checked_start(
     tuner: Tuner, train: Observations, start: Start
 ) -> tuple[Values, Values]:
-    """That of the built-in hyperparameters, and that of the others."""
+    """Check the start, and split it into built-in hyperparameters and the user's."""
     given = as_dict(start)
     if missing := [name for name in tuner.fixed if given.get(name) is None]:
         raise ValueError(f"{missing[0]} is fixed, so the start must give its value.")

@@ -44,7 +44,7 @@ class Params(NamedTuple):
 
 
 def as_values(params: Any, terms: Terms | None) -> Values:
-    """By name. Names beyond those of `Params` need ``terms`` to give them a meaning."""
+    """Return hyperparameters as a dict. Names beyond `Params` need ``terms``."""
     if not isinstance(params, Mapping):
         return Params(
             params.lam, params.mix, getattr(params, "offsets", None)
@@ -175,7 +175,7 @@ def loss_at_optimum(
     loss: Loss | None,
     terms: Terms | None,
 ) -> Array:
-    """`validation_loss`, with a rough derivative, from a solution already at hand."""
+    """Return `validation_loss` from a solution at hand, with a rough derivative."""
     problem, weights = problem_with(values, train, scaled, terms)
     method = Method(widths=(sol.left.shape[1],), is_rough=True)
     sol = differentiable(method, problem, Accuracy(tol), sol)

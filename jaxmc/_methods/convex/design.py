@@ -74,7 +74,7 @@ class Design(NamedTuple):
         return any(self.descriptions) or self.ordered_axis is not None
 
     def is_described(self, axis: int, size: int) -> np.ndarray:
-        """Which lines can be estimated without an observation."""
+        """Return a mask of the lines that can be estimated without an observation."""
         if self.ordered_axis == axis or (side := self.descriptions[axis]) is None:
             return np.full(size, self.ordered_axis == axis)
         return side.positions >= 0
@@ -94,7 +94,7 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
 
 
 def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
-    """The terms for the core's tuner. ``is_split``: held-out cells are of ``data``."""
+    """Return the core tuner's terms. If ``is_split``, it scores cells of ``data``."""
     constants = {
         "datafit": design.loss.datafit(),
         "cell_weights": data.cell_weights,
@@ -119,7 +119,7 @@ def _description(
 
 
 def as_matrix(matrix: scipy.sparse.csr_array) -> Any:
-    """Dense, unless that wastes too much."""
+    """Return the matrix as a dense array, unless it is very sparse."""
     limit = _MAX_CELLS_PER_ENTRY * max(matrix.nnz, len(matrix.indptr))
     return matrix.toarray() if np.prod(matrix.shape) <= limit else matrix
 
@@ -188,7 +188,7 @@ def _terms(
 def _pattern(
     obs: Observations, basis: Array | None, scale: Array | None
 ) -> Block | None:
-    """The rows of `features.pattern`, in the basis if there is one."""
+    """Return the rows' `features.pattern`, in the basis if there is one."""
     if basis is None or scale is None:
         return features.pattern(obs, scale, None).row
     sums = obs.matmul(obs.observed.astype(basis.dtype), basis)
@@ -203,5 +203,5 @@ def _order(values: Values, side: str, size: int) -> Block | None:
 
 
 def order_of(values: Values, side: str) -> list[Any]:
-    """The scale, the length and the smoothness."""
+    """Return the scale, the length and the smoothness of a side's order."""
     return [values[f"{side}_order{part}"] for part in ("", "_length", "_smoothness")]

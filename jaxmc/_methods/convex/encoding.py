@@ -51,7 +51,7 @@ class Encoded:
         return self.as_cells(self.entries.weights.astype(self.dtype))
 
     def as_cells(self, by_entry: np.ndarray) -> np.ndarray:
-        """In the shape of ``obs.values``."""
+        """Arrange one value for each entry in the shape of ``obs.values``."""
         if not self.is_dense:
             return by_entry
         cells = np.zeros(self.entries.shape, by_entry.dtype)
@@ -70,7 +70,7 @@ class Encoded:
 
 
 def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
-    """The scope in which to encode and fit them."""
+    """Return a context with the precision in which to fit these entries."""
     count, longest = len(entries.values), max(map(np.max, entries.counts()))
     is_rounded = count <= MAX_UNCOMPILED_ENTRIES and longest > _MAX_FLOAT32_LINE
     return _scope(count <= _MAX_FLOAT64_ENTRIES or is_rounded)
@@ -81,7 +81,7 @@ def _scope(needs_float64: bool) -> contextlib.AbstractContextManager[Any]:
 
 
 def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:
-    """In the unit and the layout that suit the training entries, ``like``."""
+    """Encode entries in the unit and layout that suit the training ones, ``like``."""
     # A power of two loses no digits, and keeps the squares within float32's range.
     unit = 1.0 if keeps_unit else 2.0 ** math.frexp(np.abs(like.values).max())[1]
     max_cells = max(_MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY * len(like.values))

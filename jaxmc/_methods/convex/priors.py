@@ -19,7 +19,7 @@ class TablePrior(NamedTuple):
     means: np.ndarray  # their features times the coefficients; NaN if they have none
 
     def of(self, ids: pd.Index, given: Any) -> np.ndarray:
-        """From the given table where it has the id, and else from that of the fit."""
+        """Return the ids' prior means, from the given features or else the fit's."""
         means = np.full((len(ids), self.means.shape[1]), np.nan)
         is_new = np.ones(len(ids), bool)
         if given is not None:

@@ -44,7 +44,7 @@ class _Mask(NamedTuple):
     singular_values: np.ndarray
 
     def features(self, i: np.ndarray, j: np.ndarray, is_observed: bool) -> np.ndarray:
-        """One line a cell, as it would be if that cell were not observed."""
+        """Return each cell's features, as they would be if it were not observed."""
         rows, cols, values = self
         margins = (
             logit((rows.counts[i] - is_observed + 1) / (len(cols.counts) + 1)),
@@ -58,7 +58,7 @@ class _Mask(NamedTuple):
 
 
 def inverse_propensities(entries: Entries) -> np.ndarray:
-    """For each entry, 1 / the chance that its cell is observed, scaled to mean 1."""
+    """Return one over each entry's chance of being observed, scaled to mean 1."""
     count, size = len(entries.rows), entries.shape[0] * entries.shape[1]
     if count in (0, size):
         return np.ones(count)
@@ -108,7 +108,7 @@ def _summary(entries: Entries) -> _Mask:
 
 
 def _noise_edge(row_counts: np.ndarray, col_counts: np.ndarray) -> float:
-    """About the largest singular value, if the margins were all that the mask held."""
+    """Estimate the largest singular value of a random mask with these margins."""
     count = row_counts.sum()
     # A scaled cell then has the variance a_i·b_j·(1 − its chance) / count.
     a, b = (x / (x + x.mean()) for x in (row_counts, col_counts))

@@ -40,7 +40,7 @@ class Regression(NamedTuple):
         return solved
 
     def jointly(self, amplitudes: np.ndarray) -> np.ndarray:
-        """With cosines added to x, whose coefficients have these standard deviations.
+        """Solve all rows at once, with shared cosines of these prior amplitudes in x.
 
         Each row's own part is eliminated, and conjugate gradients find the cosines'.
         """
@@ -92,7 +92,7 @@ def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """argmin ‖design · x − target‖² + ‖x‖², through the smaller Gram matrix."""
+    """Minimise ‖design · x − target‖² + ‖x‖², through the smaller Gram matrix."""
     count, width = design.shape[1:]
     if count < width:
         return design.mT @ np.linalg.solve(design @ design.mT + np.eye(count), target)

@@ -36,7 +36,7 @@ def is_thin(entries: Entries) -> bool:
 
 
 def shows_gain(null: np.ndarray, trials: Iterable[np.ndarray]) -> bool:
-    """Whether the first trial that clearly differs in its held-out losses is better."""
+    """Return whether the first trial that clearly differs from the null is better."""
     for losses in trials:
         gains = null - losses
         error = _THRESHOLD * gains.std() / math.sqrt(len(gains))

@@ -33,7 +33,7 @@ def by_log_penalties(
 def _solve(
     problem: Problem, x: np.ndarray, dual: Any, rhs: np.ndarray, tol: float
 ) -> np.ndarray:
-    """By conjugate gradients, on the Hessian made definite as in `_solvers.hessian`."""
+    """Solve with the Hessian, made definite as in `_solvers.hessian`, by CG."""
     (a, b, _), (left, right) = problem.parts(x), problem.expand(x)
     slope = problem.cells.matrix(-dual)
     values = np.sum(b**2, axis=0)

@@ -88,7 +88,7 @@ def descend(
 
 
 def _first_root(*coefficients: float) -> float:
-    """Of the objective's derivative along a line: a cubic, negative at zero."""
+    """Find the first root of the objective's slope on a line, a cubic below 0 at 0."""
     c0, c1, c2, c3 = map(float, coefficients)
 
     def is_falling(t: float) -> bool:

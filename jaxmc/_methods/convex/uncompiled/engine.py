@@ -82,7 +82,7 @@ class Uncompiled:
 def _held_out_loss(
     problem: Problem, x: np.ndarray, held_out: Sample
 ) -> tuple[float, np.ndarray]:
-    """The RMSE, and its gradient in the point."""
+    """Return the held-out RMSE, and its gradient in the point."""
     cells, factors = held_out.cells, problem.expand(x)
     there = problem._replace(
         cells=cells, values=held_out.values, offsets=problem.offsets.on(cells)
@@ -98,7 +98,7 @@ def _held_out_loss(
 def _by_coordinate(
     train: Sample, problem: Problem, mix: float, by_log: np.ndarray
 ) -> dict[str, Any]:
-    """The derivative in the mix and in the logarithms of the others, by name."""
+    """Return the loss's slopes by name: in the mix, and in the others' logarithms."""
     a, b, offsets = problem.parts(by_log)
     slopes = {"lam": a.sum() + b.sum(), "mix": 0.0, "offsets": np.zeros(2)}
     for k, (side, factor) in enumerate(((problem.row, a), (problem.col, b))):

@@ -41,7 +41,7 @@ def bounds(
     nuclear: float,
     residual: np.ndarray,
 ) -> Bounds:
-    """The dual point is made from ``residual``, which is near minus the errors."""
+    """Bound the objective, with a dual point made from ``residual`` ≈ −``errors``."""
     weights, term = problem.weights, problem.offsets
     residual = residual.astype(float)
     loss = (weights * errors) @ errors.astype(float) + (term.ridge * offsets) @ offsets
@@ -62,7 +62,7 @@ def bounds(
 
 
 def proved_bounds(problem: Problem, x: np.ndarray, residual: np.ndarray) -> Bounds:
-    """`bounds` in float64, at the rounded factors that are returned for the point."""
+    """Return `bounds` in float64, at the rounded factors that the caller gets."""
     left, right = (factor.astype(float) for factor in problem.expand(x))
     a, b, offsets = problem.parts(x.astype(float))
     nuclear = float(np.linalg.norm(a, axis=0) @ np.linalg.norm(b, axis=0))
@@ -87,7 +87,7 @@ def dual_norm(problem: Problem, y: np.ndarray) -> float:
 def dual_norm_bound(
     problem: Problem, y: np.ndarray, guess: float, margin: float
 ) -> float:
-    """No less than the dual norm of y; inf if the guess is low by more than a margin.
+    """Bound y's dual norm from above; inf if the guess is low by over the margin.
 
     For a short side the bound is the norm itself. Otherwise it is that of a Lanczos
     test, as in `spectral.is_below`. y is in float64, since the long sums lose digits.

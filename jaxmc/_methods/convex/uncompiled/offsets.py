@@ -44,13 +44,13 @@ class Offsets:
             self._flat[k] /= np.sqrt(ridge[k] * share.sum() or np.inf)
 
     def on(self, cells: Cells) -> Self:
-        """The same variable, for `at_cells` and `adjoint` on other cells."""
+        """Return the same offsets, with `at_cells` and `adjoint` on other cells."""
         other = copy.copy(self)
         other.cells = cells
         return other
 
     def expand(self, x: np.ndarray) -> list[np.ndarray]:
-        """The offsets of the rows and of the columns, as one column each."""
+        """Return the offsets of the rows and of the columns, as one column each."""
         pairs = zip(self.sides, self.parts, strict=True)
         return [side.matmul(x[part, None]) for side, part in pairs]
 
@@ -59,7 +59,7 @@ class Offsets:
         return (x[0] + row).take(self.cells.rows) + col.take(self.cells.cols)
 
     def adjoint(self, cells: np.ndarray) -> np.ndarray:
-        """The transpose of `at_cells`."""
+        """Apply the transpose of `at_cells`."""
         sums = self.cells.sums(cells)
         return self._from_sums(*(x[:, None].astype(cells.dtype) for x in sums))
 
@@ -70,7 +70,7 @@ class Offsets:
         return result
 
     def fit(self, values: np.ndarray) -> np.ndarray:
-        """The variable that minimises the loss, with no low-rank part."""
+        """Return the variable that minimises the loss without a low-rank part."""
         matrix, (by_row, by_col) = self.cells.matrix(self.weights), self._totals
         transposed = matrix.T
 

@@ -32,29 +32,29 @@ class Problem(NamedTuple):
         return factors[:m], factors[m:], x[end:]
 
     def expand(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The factors of X."""
+        """Return the left and right factors of X at a point."""
         a, b, _ = self.parts(x)
         return self.row.matmul(a), self.col.matmul(b)
 
     def errors(self, left: np.ndarray, right: np.ndarray, offsets: np.ndarray) -> Any:
-        """The estimate less the values."""
+        """Return the estimate less the value, for each observed cell."""
         estimate = self.cells.sample(left, right) + self.offsets.at_cells(offsets)
         return estimate - self.values
 
     def penalised(self, x: np.ndarray) -> np.ndarray:
-        """The gradient of the penalties."""
+        """Return the gradient of the penalties."""
         result, end = self.lam * x, len(x) - self.offsets.size
         result[end:] = self.offsets.ridge * x[end:]
         return result
 
     def adjoint(self, cells: np.ndarray, left: np.ndarray, right: np.ndarray) -> Any:
-        """The gradient of ⟨cells, estimate⟩, at the point with these factors of X."""
+        """Return the gradient of ⟨cells, estimate⟩, given the factors of X."""
         matrix = self.cells.matrix(cells)
         a, b = self.row.rmatmul(matrix @ right), self.col.rmatmul(matrix.T @ left)
         return joined(a, b, self.offsets.adjoint(cells))
 
     def operator(self, cells: np.ndarray) -> tuple[Solve, Solve]:
-        """The products with Φ₁ᵀSΦ₂ and with its transpose."""
+        """Return functions that multiply by Φ₁ᵀSΦ₂ and by its transpose."""
         matrix, row, col = self.cells.matrix(cells), self.row, self.col
         transposed = matrix.T
         return (
@@ -63,13 +63,16 @@ class Problem(NamedTuple):
         )
 
     def core_curvature(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Of the loss along the product of each left column with each right one."""
+        """Return the loss's curvature along each left column times each right one."""
         return (self.cells.matrix(self.weights).T @ left**2).T @ right**2
 
     def preconditioner(
         self, x: np.ndarray, core: np.ndarray, core_weight: float
     ) -> Callable[[np.ndarray], np.ndarray]:
-        """At balanced factors, given the `core_curvature` of their unit columns."""
+        """Approximate the inverse Hessian at balanced factors.
+
+        ``core`` is the `core_curvature` of their columns, scaled to length 1.
+        """
         (a, b, _), (left, right) = self.parts(x), self.expand(x)
         matrix = self.cells.matrix(self.weights)
         by_row = self._side_inverse(self.row, matrix, right, self.cells.counts[1])

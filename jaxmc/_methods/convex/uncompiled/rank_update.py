@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 
 
 def balanced(a: np.ndarray, b: np.ndarray) -> Spectrum:
-    """The SVD of ``a @ b.T``, without the values that are rounding error."""
+    """Return the SVD of ``a @ b.T``, without the values that are rounding error."""
     basis, triangle = np.linalg.qr(b)
     image = a @ triangle.T
     values, rotation = _right_vectors(image)
@@ -102,7 +102,7 @@ def new_values(
 
 
 def _right_vectors(tall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The singular values, descending, and the right singular vectors."""
+    """Return the singular values, descending, and the right singular vectors."""
     wide = tall.astype(float, copy=False)
     squares, vectors = np.linalg.eigh(wide.T @ wide)
     # A square this far below the largest is rounding error.

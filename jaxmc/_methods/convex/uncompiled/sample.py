@@ -53,7 +53,7 @@ class Sample:
         return sides
 
     def relative_counts(self) -> list[np.ndarray]:
-        """The squared weights at a mix of 1."""
+        """Return the lines' squared weights at a mix of 1."""
         return [len(counts) * counts / self.count for counts in self.cells.counts]
 
     def problem(self, params: Values) -> Problem:
@@ -76,7 +76,7 @@ class Sample:
         return Problem(self.cells, self.values, self.weights, lam, row, col, offsets)
 
     def point(self, problem: Problem, sol: Any) -> np.ndarray:
-        """That with the estimate and the coefficients of a solution."""
+        """Return the point that has a solution's estimate and coefficients."""
         sol, term = sol._transpose() if self.axes[0] else sol, problem.offsets
         known = sol.coefficients
         a = problem.row.coordinates(sol.left, known.left)
@@ -92,7 +92,7 @@ class Sample:
         return joined(a, b, np.concatenate([[sol.mean], row[:, 0], col[:, 0]]))
 
     def solution(self, problem: Problem, result: Result) -> Solution:
-        """The inverse of `point`. In NumPy, with the dual point in the cells' order."""
+        """Turn a result into a NumPy `Solution`, with its dual in the cells' order."""
         (a, b, x), term = problem.parts(result.point), problem.offsets
         sides = problem.row, problem.col
         if isinstance(term, NoOffsets):

@@ -89,14 +89,14 @@ class Side:
         self.width = self.size + (features.width if features else 0)
 
     def matmul(self, thin: np.ndarray) -> np.ndarray:
-        """``Φ @ thin``."""
+        """Return ``Φ @ thin``."""
         result = self.own * thin[: self.size]
         if self.features:
             result += self.features.matmul(thin[self.size :])
         return result
 
     def rmatmul(self, thin: np.ndarray) -> np.ndarray:
-        """``Φ.T @ thin``."""
+        """Return ``Φ.T @ thin``."""
         if not self.features:
             return self.own * thin
         result = np.empty((self.width, thin.shape[1]), thin.dtype)
@@ -105,7 +105,7 @@ class Side:
         return result
 
     def coordinates(self, thin: np.ndarray, coefficients: Any) -> np.ndarray:
-        """Those with these coefficients that `matmul` takes to ``thin``."""
+        """Invert `matmul`, given the features' coefficients."""
         inverse = np.divide(1, self.own, np.zeros_like(self.own), where=self.own > 0)
         if not self.features:
             return inverse * thin

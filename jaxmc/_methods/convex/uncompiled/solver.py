@@ -60,7 +60,7 @@ class _Check(NamedTuple):
 
 
 def solve(problem: Problem, start: np.ndarray | None, limits: Limits) -> Result:
-    """Without a start, it follows the path of λ down from where the rank is zero."""
+    """Solve from ``start``, or else along a path of λ down from rank zero."""
     if start is not None:
         return _iterate(problem, start, 0, limits)
     x, steps = problem.offsets.fit(problem.values), 0
@@ -80,7 +80,7 @@ def lambda_max(problem: Problem, offsets: np.ndarray) -> float:
 
 
 def _iterate(problem: Problem, x: np.ndarray, steps: int, limits: Limits) -> Result:
-    """The point x is one of the smoothed problem, which at first is the problem."""
+    """Descend from x until the gap or a limit is reached, smoothing if need be."""
     smooth = Smoothed(problem, 0 * problem.offsets.ridge)
     conjugacy, candidates = None, np.zeros((problem.col.width, 0), x.dtype)
     target, power_steps = 0.9 * limits.tol, _FIRST_POWER_STEPS
@@ -141,7 +141,7 @@ def _check(
 def _updated(
     problem: Problem, smooth: Smoothed, check: _Check, max_rank: int, smooths: bool
 ) -> tuple[np.ndarray, Smoothed, np.ndarray, np.ndarray, np.ndarray]:
-    """The point and the problem for the next steps, and their `core_curvature`.
+    """Return the next steps' point and problem, and their `core_curvature`.
 
     Also the candidates, and which columns were active before.
     """
@@ -197,7 +197,7 @@ def _reason_to_stop(
 def _certified(
     problem: Problem, check: _Check, tol: float, status: Status | None
 ) -> float:
-    """The gap. If there is a reason to stop, it is finite even where it exceeds tol."""
+    """Return a proved gap. Above tol it may be inf, unless the solve is to stop."""
     point = _point(*check.active, check.offsets)
     bounds = gap.proved_bounds(problem, point, check.residual)
     guess = max(check.survey.norm, problem.lam)
