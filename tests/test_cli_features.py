@@ -10,9 +10,10 @@ import pytest
 import jaxmc
 from jaxmc._cli import complete as command
 from jaxmc._cli import main
-from jaxmc._files.features import Subjects, read_features
+from jaxmc._files.features import feature_table
 from jaxmc._files.grids import Dialect
-from jaxmc._tables.features import as_feature_table
+from jaxmc._files.layout import Subjects, read_sheet
+from jaxmc._tables.features import as_feature_table, fit_encoding
 
 IDS = ["007", "NA", "Åsa", "7"]
 USERS = pd.DataFrame(
@@ -43,14 +44,17 @@ def calls(monkeypatch):
     """Records the calls of the fits and of the model, which leaves tables unfilled."""
     calls = mock.Mock()
     model = calls.model
-    calls.fit.return_value = calls.fit_entries.return_value = model
-    model.factors.columns.index = pd.Index(["a", "b"])
-    model.report.text_columns = model.report.categories = ()
+    calls.fit_entries.return_value = model
     model.predict.side_effect = lambda rows, *_, **__: np.zeros(len(rows))
     model.transform.side_effect = model.transform_status.side_effect = lambda x, **_: x
     model.transform_interval.side_effect = lambda x, *_, **__: (x, x)
-    for name in ("fit", "fit_entries"):
-        monkeypatch.setattr(command, name, getattr(calls, name))
+
+    def fit_table(table, options):
+        calls.fit(table.frame, **vars(options))
+        return model, None
+
+    monkeypatch.setattr(command, "fit_table", fit_table)
+    monkeypatch.setattr(command, "fit_entries", calls.fit_entries)
     return calls
 
 
@@ -73,8 +77,9 @@ def complete(flags):
 
 
 def read(name="users.csv", categories=(), ids=IDS, **dialect):
-    files = {"rows": (Path(name), Subjects(pd.Index(ids), ["user"]))}
-    return read_features(files, Dialect(**dialect), categories)["rows"]
+    users = Subjects(pd.Index(ids), ["user"])
+    sheet = read_sheet(Path(name), Dialect(**dialect), users)
+    return feature_table(sheet, users, dict.fromkeys(categories, "category"))
 
 
 def assert_same(table, expected):
@@ -138,6 +143,25 @@ def test_unclear_dates_are_named(cells, message):
     USERS.assign(other=cells).to_csv("users.csv")
     with pytest.raises(ValueError, match=message):
         read()
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%y %I:%M:%S %p"])
+def test_dates_may_have_a_time_of_day(spelling):
+    seen = pd.Timestamp("2021-03-14 10:00") + pd.to_timedelta([0, 5, None, 900], "h")
+    USERS.assign(seen=seen).to_csv("users.csv", date_format=spelling)
+    assert read().seen.tolist() == seen.tolist()
+
+
+def test_a_feature_has_the_role_that_the_flags_or_its_name_give_it(calls):
+    write("users.csv", "user,zip,job\n007,10001,1\nNA,60614,1\n7,10001,2\n8,94110,2\n")
+    for flags, kinds in (
+        ("", ["categories", "numbers"]),
+        ("--column zip=number --column job=category", ["numbers", "categories"]),
+    ):
+        for source, fit in ((ENTRIES, calls.fit_entries), (WIDE, calls.fit)):
+            assert complete(f"{source} --row-features users.csv {flags}") == 0
+            table = as_feature_table("", fit.call_args.kwargs["row_features"])
+            assert [x.kind for x in fit_encoding("", table).columns] == kinds
 
 
 def test_digits_may_be_grouped_by_any_space():

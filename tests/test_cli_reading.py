@@ -12,11 +12,12 @@ import pandas as pd
 import pytest
 
 from jaxmc._cli import main
-from jaxmc._files.entries import read_entries, read_pairs
+from jaxmc._files.entries import EntryFile, read_entries, read_pairs
 from jaxmc._files.grids import Dialect
-from jaxmc._files.wide import Roles, read_wide
+from jaxmc._files.layout import read_sheet
+from jaxmc._files.tables import known_to_user, table_in
 from jaxmc._tables.entries import number_entries
-from jaxmc._tables.summaries import totals_row
+from jaxmc._tables.summaries import summary_rows
 
 CLEAN = "name,a,b\nP1,1137.96,-23.05\nP2,2,\nP3,4.5,1\n"
 VALUES = [[1137.96, -23.05], [2, np.nan], [4.5, 1]]
@@ -33,13 +34,14 @@ def write(text, name="in.csv"):
     return Path(name)
 
 
-def table(path, **dialect):
-    return read_wide(Path(path), Dialect(**dialect), Roles()).table
+def table(path, roles=None, **dialect):
+    sheet = read_sheet(Path(path), Dialect(**dialect))
+    return table_in(sheet, known_to_user(sheet, roles or {}, True), False, False).frame
 
 
 def entries(text, names="1,2,3", ordered=None, **dialect):
     found = read_entries(write(text), names.split(","), Dialect(**dialect), ordered)
-    return [x.tolist() for x in found]
+    return [x.tolist() for x in found[:3]]
 
 
 def error(flags, capsys):
@@ -120,9 +122,9 @@ def test_a_stray_quote_never_joins_two_ratings(later):
 
 def test_a_header_is_skipped_where_columns_are_counted():
     assert entries("Title\n0,1,2\na,x,4\n", header=True) == [["a"], ["x"], [4]]
-    known, dialect = (["a"], ["x"]), Dialect(header=True)
+    known, dialect = EntryFile(["a"], ["x"], [4]), Dialect(header=True)
     pairs = read_pairs(write("u,i\na,x\n"), "12", dialect, None, known)
-    assert pairs[0].header == ["u", "i"] and pairs[1].tolist() == ["a"]
+    assert pairs.sheet.header == ["u", "i"] and pairs.rows.tolist() == ["a"]
     with pytest.raises(ValueError, match="first line is a pair"):
         read_pairs(write("a,x\nb,x\n"), "12", dialect, None, known)
 
@@ -151,10 +153,10 @@ def test_an_id_with_a_final_zero_is_named():
         number_entries(["101", "101.0", "1010", "10.10", "10.1"], [1] * 5, [1] * 5)
 
 
-def test_codes_are_labels_unless_the_labels_are_named():
+def test_codes_are_text_unless_they_are_called_numbers():
     path = write("a,zip,b\n1.5,02139,1\n2.5,10001,2\n")
     assert table(path).zip.tolist() == ["02139", "10001"]
-    assert read_wide(path, Dialect(), Roles(["a"])).is_numeric.sum() == 2
+    assert table(path, {1: "number"}).zip.tolist() == [2139, 10001]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ def test_ordinary_numbers_are_no_labels(text):
 )
 def test_ordinary_rows_are_no_totals(last, others):
     frame = pd.DataFrame([*others, last[1:]], [*range(len(others)), last[0]])
-    assert totals_row("it", frame, frame.to_numpy(float)) is None
+    assert not summary_rows("it", frame, frame.to_numpy(float)).any()
 
 
 def test_a_quotation_within_a_cell_is_named():
@@ -293,8 +295,87 @@ def test_a_damaged_file_is_named(kind, content, capsys):
         ("in.csv --save m", "--min-count 1"),
         ("in.csv --entries 1,2,3", "--labels 1"),
         ("in.csv --entries a,b,c", "--no-header"),
+        ("in.csv", "--save-rows"),
+        ("in.csv --model m --save n", "--save-rows"),
+        ("in.csv --entries a,b,c", "--replace-rows"),
+        ("in.csv --model m", "--column real"),
+        ("in.csv --model m", "--bounds 0,1"),
         ("--model m --predict in.csv --entries 1,2", "--skip-rows 1"),
     ],
 )
 def test_a_flag_that_cannot_be_obeyed_is_refused(source, flag, capsys):
     assert f"{flag.split()[0]} cannot apply" in error(f"{source} {flag}", capsys)
+
+
+@pytest.mark.parametrize("marker", ["1,000", "1.000"])
+def test_a_marker_that_could_be_two_numbers_matches_only_as_typed(marker):
+    path = write(f"a;b\n1;2,5\n{marker};1,0\n1000;-200,0\n")
+    found = table(path, missing=(marker, "-200"))
+    np.testing.assert_array_equal(found, [[1, 2.5], [np.nan, 1], [1000, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "header, options",
+    [
+        ("a b c", {}),
+        ("a b c", {"delimiter": ","}),
+        ("a,b,c", {"delimiter": ","}),
+        ("a\tb\tc", {"delimiter": "\t"}),
+        ("Run 7, made on a Monday\n\na b c", {"footer": "the end of the run"}),
+    ],
+)
+def test_the_header_of_savetxt_names_the_columns(header, options):
+    values = np.array([[1.5, np.nan, 3], [4, 5, 6.5]])
+    np.savetxt("in.txt", values, header=header, **options)
+    assert table("in.txt").to_dict("list").keys() == set("abc")
+    np.testing.assert_array_equal(table("in.txt"), values)
+
+
+@pytest.mark.parametrize("header", ["#,a,b", "# of cases,a,b", "# a b"])
+def test_a_column_may_be_called_a_number_sign(header):
+    rows = "\n7,2.5,3\n4,5,6.5\n".replace(",", "," if "," in header else " ")
+    assert table(write(header + rows)).columns[0] in ("#", "# of cases")
+
+
+def test_a_merged_cell_holds_for_all_that_it_spans():
+    page = (book := openpyxl.Workbook()).active
+    rows = [[2000, "x", 1], [None, None, 2], [None, "y", 3], [2001, "z", 4]]
+    for row in (["Harvests"], ["year", "farm", "tons"], *rows):
+        page.append(row)
+    for span in ("A1:C1", "A3:A5", "B3:B4"):
+        page.merge_cells(span)
+    book.save("in.xlsx")
+    for found in (table("in.xlsx"), table("in.xlsx", skip_rows=1)):
+        assert found.year.tolist() == [2000, 2000, 2000, 2001]
+        assert found.farm.tolist() == list("xxyz")
+
+
+def test_a_zip_that_a_mac_made_is_read(capsys):
+    with zipfile.ZipFile("in.csv.zip", "w") as archive:
+        archive.writestr("__MACOSX/", "")
+        archive.writestr("__MACOSX/._in.csv", b"\0\5\x16\7")
+        archive.writestr("in.csv", CLEAN)
+    np.testing.assert_array_equal(table("in.csv.zip")[["a", "b"]], VALUES)
+    with zipfile.ZipFile("in.csv.zip", "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    assert "holds 2 files" in error("in.csv.zip", capsys)
+
+
+def test_a_repeated_cell_of_matrix_market_is_the_sum():
+    lines = "%%MatrixMarket matrix coordinate real general", "2 2 3", "1 1 1", "2 2 5"
+    path = write("\n".join([*lines, "1 1 2.5", ""]), "in.mtx")
+    np.testing.assert_array_equal(table(path), [[3.5, np.nan], [np.nan, 5]])
+    assert read_entries(path, "123", Dialect()).values.tolist() == [3.5, 5]
+
+
+def test_a_note_is_no_entry_and_a_long_title_is_no_note():
+    assert entries("a,x,4\nb,y,2\nSource: a survey,,\n")[0] == ["a", "b"]
+    path = write("film,user,note\nUp,a,\nStar Wars: A New Hope,b,\n")
+    pairs = read_pairs(path, ["user", "film"], Dialect(), None, EntryFile([], [], []))
+    assert pairs.rows.tolist() == ["a", "b"]
+
+
+def test_the_text_of_parquet_is_not_taken_for_numbers():
+    pd.DataFrame({"a": [1.5, 2], "b": ["10", "20"]}).to_parquet("in.parquet")
+    assert table("in.parquet").b.tolist() == ["10", "20"]
+    assert table("in.parquet", {1: "number"}).b.tolist() == [10, 20]

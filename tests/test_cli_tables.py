@@ -99,7 +99,7 @@ def test_label_columns_come_back_as_typed_and_formulas_stay_text(expected, capsy
 
 
 def test_a_saved_model_fills_tables_and_predicts_pairs(expected):
-    assert complete("in.csv --save m") == 0
+    assert complete("in.csv --save m --save-rows") == 0
     TABLE.iloc[:3, ::-1].to_csv("new.csv")
     assert complete("new.csv --model m -o out.csv --interval 0.8 --status") == 0
     np.testing.assert_allclose(read("out.csv"), expected.iloc[:3, ::-1], atol=1e-4)

@@ -1,6 +1,7 @@
 """Outputs are checked first and replaced together, and a stopped run costs little."""
 
 import errno
+import io
 import os
 import signal
 import subprocess
@@ -10,6 +11,8 @@ from unittest import mock
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import jaxmc
@@ -30,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_fit(monkeypatch):
-    for name in ("fit", "fit_entries"):
+    for name in ("fit_table", "fit_entries"):
         monkeypatch.setattr(command, name, mock.Mock(side_effect=AssertionError))
 
 
@@ -119,7 +122,7 @@ def fit(*_, **__):
     threading.Timer(0.2, print, ["fitting"], {"flush": True}).start()
     libc.pthread_mutex_lock(mutex)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-complete.fit = fit
+complete.fit_table = fit
 sys.exit(main())
 """
     before = files()
@@ -184,3 +187,56 @@ def test_each_column_may_have_its_own_bounds(flags, bounds):
     expected = jaxmc.complete(pd.read_csv("in.csv"), bounds=bounds)
     assert expected.b.iloc[-1] == 0
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "xlsx"])
+def test_text_that_was_inert_stays_so(kind, no_fit, capsys):
+    frame = pd.DataFrame({"name": ["=1+1", "plain"], "@a": [-1.5, 2], "b": [1, 2]})
+    Path("in.csv").write_text(text := frame.to_csv(index=False).replace(".0", ""))
+    assert complete(f"-o in.{kind}") == 0
+    flags = f"complete in.{kind} --quiet --no-cache -o out.csv"
+    assert main(flags.split()) == 0 and "formula" not in capsys.readouterr().err
+    assert Path("out.csv").read_text() == text.replace("=", "'=").replace("@", "'@")
+    assert main([*flags.split(), "--no-escape-formulas"]) == 0
+    assert Path("out.csv").read_text() == text
+
+
+def test_a_level_from_a_model_is_no_live_formula():
+    table = pd.read_csv("in.csv")[:12].assign(name=["=1+1"] * 6 + ["plain"] * 6)
+    jaxmc.fit(table, discrete=True).save("m")
+    Path("in.csv").write_text("name,a,b\n,0.5,0\n")
+    assert complete("--model m -o out.csv") == 0
+    assert Path("out.csv").read_text() == "name,a,b\n'=1+1,0.5,0\n"
+
+
+def test_parquet_keeps_its_metadata():
+    table = pa.Table.from_pandas(pd.read_csv("in.csv"))
+    fields = [x.with_metadata({"unit": f"of {x.name}"}) for x in table.schema]
+    fields[0] = fields[0].with_nullable(False)
+    pq.write_table(table.cast(pa.schema(fields, {"licence": "CC0"})), "in.parquet")
+    assert main("complete in.parquet --quiet --no-cache -o out.parquet".split()) == 0
+    found, given = (pq.read_table(f"{x}.parquet") for x in ("out", "in"))
+    assert found.schema.equals(given.schema, check_metadata=True)
+    assert found["a"].null_count == 0 < given["a"].null_count
+
+
+def test_a_gzip_names_its_content_after_the_output():
+    assert complete("-o out.csv.gz") == 0
+    assert Path("out.csv.gz").read_bytes()[10:].startswith(b"out.csv\0")
+
+
+def test_another_name_of_one_file_is_refused_as_an_output(no_fit, capsys):
+    if not Path("In.CSV").exists():  # as it does where names ignore case
+        os.link("in.csv", "In.CSV")
+    assert complete("-o In.CSV") == complete("-o out.csv --save OUT.csv") == 1
+    first, second = capsys.readouterr().err.splitlines()
+    assert "would replace in.csv" in first and "would replace out.csv" in second
+
+
+def test_standard_output_on_windows_has_one_line_end(monkeypatch):
+    Path("in.csv").write_text(WHOLE)
+    monkeypatch.setattr(os, "linesep", "\r\n")
+    stream = io.TextIOWrapper(io.BytesIO(), newline="\r\n")
+    monkeypatch.setattr(sys, "stdout", stream)
+    assert complete("") == 0
+    assert stream.buffer.getvalue() == WHOLE.replace("\n", "\r\n").encode()

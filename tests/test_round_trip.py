@@ -226,11 +226,11 @@ def test_a_file_without_labels(kind, seed, capsys):
 
 
 def test_an_empty_row_keeps_its_place_unless_it_is_after_the_last(capsys):
-    Path("a.csv").write_text("a,b,c\n1.5,2,3\n,,\n2.5,3,4\n\n3.5,1,4\n,,\n\n")
+    Path("a.csv").write_text("a,b,c\n1.5,2,3\n,,\n2.5,3,4\n\nNA,,\n3.5,1,4\n,,\n\n")
     messages = complete("a.csv -o b.csv --status --interval 0.5", capsys).splitlines()
-    assert len(set(messages)) == len(messages) and "line 3" in messages[-1]
-    status = pd.read_csv("b.status.csv").a.tolist()
-    assert status == ["observed", "undetermined", "observed", "observed"]
+    assert len(set(messages)) == len(messages) and "line 6" in messages[-1]
+    status = pd.read_csv("b.status.csv").a.fillna("").tolist()
+    assert status == ["observed", "", "observed", "undetermined", "observed"]
 
 
 @pytest.mark.parametrize("kind", ["dia", "bsr"])

@@ -4,37 +4,40 @@ Each job reads and checks every file, then fits, and only then writes.
 """
 
 import argparse
+import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxmc._cli import columns
 from jaxmc._cli.interruption import ending_at_once
 from jaxmc._cli.refusals import check_flags, given_options
-from jaxmc._files.entries import position_of, positions_of, read_entries, read_pairs
-from jaxmc._files.features import Subjects, of_entries, read_features
-from jaxmc._files.grids import ARRAYS, Dialect, format_of, suffixes
+from jaxmc._files.entries import EntryFile, read_entries, read_pairs
+from jaxmc._files.features import feature_table, subjects_of
+from jaxmc._files.grids import Dialect, format_of
+from jaxmc._files.layout import Subjects, naming_sheets, read_sheet
 from jaxmc._files.sheets import Sheet
 from jaxmc._files.streams import say
-from jaxmc._files.wide import Roles, Wide, read_wide
-from jaxmc._files.writing import check_format, check_outputs, write_all
+from jaxmc._files.tables import known_to_model, known_to_user, table_in
+from jaxmc._files.writing import check_format, check_outputs, paths_beside, write_all
 from jaxmc._host.warnings import warn, warnings_once
 from jaxmc._methods.options import FitOptions
-from jaxmc._model.fitting import check_draws, draw_tables, fit, fit_entries, fit_table
+from jaxmc._model.fitting import (
+    check_draws,
+    draw_tables,
+    fit_entries,
+    fit_table,
+    is_whole,
+)
 from jaxmc._model.model import Model, load
 from jaxmc._tables.extremes import warn_of_extremes
 from jaxmc._tables.ids import text_id
 from jaxmc._tables.scaling import wants_scaling
-from jaxmc._tables.table import (
-    Hints,
-    read_table,
-    require_dense,
-    statuses_like,
-    warn_of_holes,
-)
+from jaxmc._tables.table import Table, read_table, statuses_like, warn_of_holes
 
 # The model, unless none was needed, and what to write where.
 Outcome = tuple[Model | None, dict[Path | None, Sheet]]
@@ -56,202 +59,142 @@ def run(args: argparse.Namespace) -> None:
         model, sheets = job(args, saved)
     if model and not args.quiet:
         say(model.report, sys.stderr if None in sheets else sys.stdout)
-    models = {args.save: model.save} if model and args.save else {}
+    models = {}
+    if model and args.save:
+        keeps_rows = args.save_rows or (saved and len(saved._state.rows.axis.ids) > 0)
+        models[args.save] = functools.partial(model.save, rows=keeps_rows or None)
     write_all(sheets, models, args.escape_formulas)
 
 
 def _entries_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
-    dialect = _dialect(args)._replace(header=args.header)
+    names, said = args.entries, columns.said_of_columns(args, None)
+    dialect = _dialect(args, saved)._replace(header=args.header)
     ordered = FitOptions(ordered=args.ordered).ordered_axis
     ordered = 0 if saved and saved._state.fitted.orders_rows else ordered
-    entries: Any = [], [], []
+    entries = EntryFile(pd.Series(dtype=str), pd.Series(dtype=str), np.zeros(0))
     if args.file:
-        entries = read_entries(
-            args.file, args.entries, _of_file(args), ordered, args.cell_weights
-        )
-    given = {"cell_weights": entries[3]} if entries[3:] else {}
-    entries, wanted = entries[:3], list[Any]()
+        own = _of_file(args, saved)
+        entries = read_entries(args.file, names, own, ordered, args.cell_weights)
+    options = _options(args) | columns.entry_options(said, entries.cols)
+    options["missing_values"] = entries.missing_values
+    if entries.weights is not None:
+        options["cell_weights"] = entries.weights
     if args.validation:
-        given["validation"] = read_entries(
-            args.validation, args.entries, dialect, ordered
-        )
+        options["validation"] = read_entries(args.validation, names, dialect, ordered)[
+            :3
+        ]
+    ids = [entries[:2]]
     if args.predict:
-        pairs, *wanted = read_pairs(
-            args.predict, args.entries, dialect, ordered, entries
-        )
-        _check_pairs(args, pairs)
-    features = _features(
-        args, of_entries(args.entries, entries, wanted), args.categories
-    )
-    if saved:
-        model = saved.with_rows(entries, **features) if args.file or features else saved
+        pairs = read_pairs(args.predict, names, dialect, ordered, entries)
+        added = ["prediction", *_extras(args)]
+        samples = {x: "filled" if x == "status" else 0.0 for x in added}
+        check_format(args.output, pairs.beside(samples))
+        ids.append(pairs[:2])
+    sides = [subjects_of(*x) for x in zip(names, *ids, strict=False)]
+    features = _features(args, sides, said, _dialect(args, saved))
+    if saved is None:
+        model = fit_entries(*entries[:3], **options | features)
+    elif args.file or features:
+        model = saved.with_rows(entries[:3], replace=args.replace_rows, **features)
     else:
-        options = _options(args, entries[1], text_id) | features | given
-        model = fit_entries(*entries, **options)
+        model = saved
     if not args.predict:
         return model, {}
-    results = _results(args, model, "predict", *wanted)
-    return model, {args.output: _with_columns(args, pairs, results)}
-
-
-def _check_pairs(args: argparse.Namespace, pairs: Sheet) -> None:
-    if clash := {"prediction", *_extras(args)} & set(pairs.titles):
-        raise ValueError(f"{args.predict} has a column {min(clash)}. Rename it.")
-    samples = [0.0] + ["filled" if x == "status" else 0.0 for x in _extras(args)]
-    check_format(args.output, _with_columns(args, pairs, samples))
-
-
-def _with_columns(args: argparse.Namespace, pairs: Sheet, results: list) -> Sheet:
-    new = dict(enumerate(results, pairs.cells.shape[1]))
-    return pairs._replace(
-        header=pairs.header and [*pairs.header, "prediction", *_extras(args)],
-        cells=pd.concat([pairs.cells, pd.DataFrame(new, pairs.cells.index)], axis=1),
-    )
+    results = _results(args, model, "predict", pairs.rows, pairs.cols)
+    return model, {args.output: pairs.beside(dict(zip(added, results, strict=True)))}
 
 
 def _table_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
-    wide, features, categories = _read_table(args, saved)
-    table, is_wanted = wide.table, bool(args.output or not args.save)
-    if is_wanted:
-        check_format(args.output, wide.around(table))
-    draws: list[pd.DataFrame] = []
-    if saved:
-        model, table = saved, table if wide.sheet.header else _named_like(saved, wide)
-    else:
-        numeric = table.columns[wide.is_numeric]
-        options = _options(args, numeric, lambda x: _column_name(wide.sheet, x))
-        options |= features | {"categories": categories}
-        if _has_nothing_to_fill(args, wide, categories) and not args.save:
-            return None, _table_sheets(args, wide, _as_it_is(args, wide))
-        model, draws = _fit_and_draw(table, options, args)
+    dialect = _of_file(args, saved)._replace(has_bare_rows=bool(args.row_features))
+    is_ordered = saved._state.fitted.orders_rows if saved else args.ordered == "rows"
+    with naming_sheets(args.file, dialect):
+        sheet = read_sheet(args.file, dialect)
+        said = columns.said_of_columns(args, sheet)
+        if saved:
+            known = known_to_model(sheet, said.roles, saved)
+        else:
+            known = known_to_user(sheet, said.roles, said.of_all is None)
+        has_places = is_ordered or bool(args.row_features)
+        file = table_in(sheet, known, has_places, is_new=saved is not None)
+    features = _features(args, file.subjects, said, _dialect(args, saved))
+    if is_wanted := bool(args.output or not args.save):
+        check_format(args.output, file.around(file.frame))
+    model, results, draws = saved, [], []
+    if saved is None:
+        given = _options(args) | columns.table_options(said, file, known.labels)
+        given |= features | {"missing_values": file.missing_values}
+        options = FitOptions(**given, categories=columns.uses_text(args))
+        table, features = read_table(file.frame, options.hints), {}
+        model, draws = _fit_and_draw(args, table, options)
+        results = [] if model else _as_it_is(args, table)
     if not is_wanted:
         return model, {}
-    results = _results(args, model, "transform", table, **features if saved else {})
-    return model, _table_sheets(args, wide, [*results, *draws])
+    if model:
+        results = _results(args, model, "transform", file.frame, **features) + draws
+    return model, dict(zip(_table_paths(args), map(file.around, results), strict=True))
 
 
-def _read_table(
-    args: argparse.Namespace, saved: Model | None
-) -> tuple[Wide, dict, Any]:
-    """The table, its features, and the fit's option ``categories``."""
-    uses_text = [x.lower() for x in args.categories] != ["none"]
-    listed = args.categories * uses_text
-    # With features, the flag is about their columns.
-    has_features = bool(args.row_features or args.col_features)
-    roles = Roles(args.labels, [] if has_features else listed)
-    if saved:
-        # An array's columns count from 0, and those of a file from 1.
-        named = saved._state.fitted.categories.named
-        roles = Roles(
-            args.labels,
-            [str(x + 1 if isinstance(x, int) else x) for x in named],
-            set(saved.factors.columns.index),
-            {x for x in saved.report.text_columns if isinstance(x, str)},
-            saved.report.categories,
+def _fit_and_draw(
+    args: argparse.Namespace, table: Table, options: FitOptions
+) -> tuple[Model | None, list[pd.DataFrame]]:
+    """Return the model and its draws. A table without holes is fitted only to save."""
+    if is_whole(table, options, options.discrete or bool(args.draws)):
+        then = "It is fitted for --save." if args.save else "It is written with no fit."
+        warn(
+            f"{args.file} has no holes among its numbers. {then} If a value marks the "
+            "missing cells, name it with --missing. For a list of ratings, see --entries."
         )
-    wide = read_wide(args.file, _of_file(args), roles)
-    sheet, table = wide.sheet, wide.table
-    require_dense(table.shape)
-    table.attrs["totals"] = not args.no_totals
-    fields = [x for x in wide.labels if not x.isdecimal()]
-    rows = Subjects(table.index, fields, bool(wide.labels))
-    others = [x for x in listed if has_features or not positions_of(sheet, [x])]
-    features = _features(args, [rows, Subjects(table.columns[wide.is_numeric])], others)
-    own = [sheet.name(k) for k in positions_of(sheet, roles.categories)]
-    return wide, features, own or uses_text
+        if not args.save:
+            return None, []
+    if args.draws:
+        check_draws(args.draws, table.entries.shape)
+    model, replicates = fit_table(table, options)
+    if not args.draws:
+        return model, []
+    draws = draw_tables(table, model, replicates, args.draws, options, args.min_count)
+    return model, draws
 
 
-def _has_nothing_to_fill(args: argparse.Namespace, wide: Wide, categories: Any) -> bool:
-    named = FitOptions(categories=categories).named_categories
-    is_filled = wide.is_numeric | wide.table.columns.isin(named) | bool(args.discrete)
-    if wide.table.iloc[:, is_filled].isna().to_numpy().any():
-        return False
-    then = "It is fitted for --save." if args.save else "It is written with no fit."
-    warn(
-        f"{args.file} has no holes among its numbers. {then} If a value marks the "
-        "missing cells, name it with --missing. For a list of ratings, see --entries."
-    )
-    return True
-
-
-def _as_it_is(args: argparse.Namespace, wide: Wide) -> list[pd.DataFrame]:
-    """The results for a table without holes."""
-    table = read_table(wide.table, Hints())
+def _as_it_is(args: argparse.Namespace, table: Table) -> list[pd.DataFrame]:
+    """Return a result for each output of a table without holes."""
     # This names a value that seems to mark the missing cells.
     warn_of_extremes(table.entries, wants_scaling(table.entries), "huber")
     warn_of_holes(table, {})
     status = statuses_like(table, np.empty(table.entries.shape, object), {})
     names = ["", *_extras(args), *[""] * (args.draws or 0)]
-    return [status if name == "status" else wide.table for name in names]
-
-
-def _fit_and_draw(
-    frame: pd.DataFrame, given: dict[str, Any], args: argparse.Namespace
-) -> tuple[Model, list]:
-    if args.draws is None:
-        return fit(frame, **given), []
-    table = read_table(frame, (options := FitOptions(**given)).hints)
-    check_draws(args.draws, table.entries.shape)
-    model, replicates = fit_table(table, options)
-    return model, draw_tables(
-        table, model, replicates, args.draws, options, args.min_count
-    )
-
-
-def _table_sheets(args: argparse.Namespace, wide: Wide, results: list) -> dict:
-    return dict(zip(_table_paths(args), map(wide.around, results), strict=True))
+    return [status if name == "status" else table.frame for name in names]
 
 
 def _table_paths(args: argparse.Namespace) -> list[Path | None]:
-    """The output, and the files beside it. Draws have names of one length, to sort."""
-    if not (output := args.output):
+    """Return the output and the files beside it. Draws are padded, so that they sort."""
+    if not args.output:
         return [None]
-    draws = args.draws or 0
-    names = [f"draw{k:0{len(str(draws))}}" for k in range(1, draws + 1)]
-    stem = output.name[: len(output.name) - len("".join(suffixes(output)))]
-    paths = [output]
-    for name in (*_extras(args), *names):
-        is_text = name == "status" and format_of(output) in ARRAYS
-        suffix = ".csv" if is_text else output.name[len(stem) :]
-        paths.append(output.with_name(f"{stem}.{name}{suffix}"))
-    return paths
-
-
-def _named_like(model: Model, wide: Wide) -> pd.DataFrame:
-    """Without a header, the columns are the model's, in order."""
-    known, others = model.factors.columns.index, model.report.text_columns
-    names, is_numeric = wide.table.columns.to_numpy(object, copy=True), wide.is_numeric
-    if is_numeric.sum() != len(known):
-        raise ValueError(
-            f"The file has {is_numeric.sum()} numeric columns and no header, but the "
-            f"model has {len(known)}."
-        )
-    names[is_numeric], names[~is_numeric] = known, None
-    if np.sum(~is_numeric) == len(others):
-        names[~is_numeric] = np.fromiter(map(str, others), object)
-    return wide.table.set_axis(list(names), axis=1)
-
-
-def _column_name(sheet: Sheet, given: str) -> str:
-    return sheet.name(position_of(sheet, given, "--bounds"))
+    count = args.draws or 0
+    draws = [f"draw{k:0{len(str(count))}}" for k in range(1, count + 1)]
+    return [args.output, *paths_beside(args.output, _extras(args) + draws)]
 
 
 def _features(
-    args: argparse.Namespace, sides: list[Subjects], categories: list[str]
+    args: argparse.Namespace,
+    sides: Sequence[Subjects],
+    said: columns.Said,
+    dialect: Dialect,
 ) -> dict[str, pd.DataFrame]:
-    """The tables that the flags name, as keywords of the fit."""
+    """Read the files of features, as keywords of the fit."""
+    dialect = dialect._replace(has_bare_rows=True)
     files = {
-        name: (path, side)
+        name: (read_sheet(path, dialect, side), side)
         for name, side in zip(("row_features", "col_features"), sides, strict=True)
         if (path := getattr(args, name))
     }
-    return read_features(files, _dialect(args), categories)
+    columns.check_features(said, [sheet for sheet, _ in files.values()])
+    return {name: feature_table(*x, said.features) for name, x in files.items()}
 
 
 def _results(
     args: argparse.Namespace, model: Model, verb: str, *cells: Any, **features: Any
 ) -> list:
-    """The estimates, and then what `_extras` names."""
+    """Return the estimates, and then each result that `_extras` names."""
     keywords = {"min_count": args.min_count} | features
     results = [getattr(model, verb)(*cells, **keywords)]
     if args.interval:
@@ -265,30 +208,24 @@ def _extras(args: argparse.Namespace) -> list[str]:
     return ["low", "high"] * bool(args.interval) + ["status"] * args.status
 
 
-def _dialect(args: argparse.Namespace) -> Dialect:
-    """The flags that hold for every file."""
-    marks = args.separator, args.decimal, args.encoding
+def _dialect(args: argparse.Namespace, saved: Model | None) -> Dialect:
+    """Return the flags that hold for every file, with the markers that a model knows."""
+    known = saved._state.missing_values if saved else ()
     return Dialect(
-        *marks,
-        missing=tuple(args.missing),
+        args.separator,
+        args.decimal,
+        args.encoding,
+        missing=(*args.missing, *map(text_id, known)),
         quotes=not args.no_quotes,
         totals=not args.no_totals,
     )
 
 
-def _of_file(args: argparse.Namespace) -> Dialect:
+def _of_file(args: argparse.Namespace, saved: Model | None) -> Dialect:
+    """Return the flags that hold for FILE."""
     own = {name: getattr(args, name) for name in ("skip_rows", "sheet", "header")}
-    return _dialect(args)._replace(**own)
+    return _dialect(args, saved)._replace(**own)
 
 
-def _options(
-    args: argparse.Namespace, columns: Iterable[str], find: Callable[[str], str]
-) -> dict[str, Any]:
-    """``find`` gives the label of the column that a flag names."""
-    options = given_options(args) | {"progress": not args.quiet}
-    if args.bounds:
-        own = {find(name): x for name, x in args.bounds if name is not None}
-        common = dict(args.bounds).get(None, "auto")
-        rest = dict.fromkeys(columns, common) if own and common != "auto" else {}
-        options["bounds"] = rest | own or common
-    return options
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    return given_options(args) | {"progress": not args.quiet}

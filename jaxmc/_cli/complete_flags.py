@@ -8,6 +8,9 @@ from typing import Any
 from jaxmc._cli import complete
 from jaxmc._files.entries import PROPENSITY
 from jaxmc._methods.options import DEFAULT_TOL
+from jaxmc._tables.columns import NUMBER, ROLES
+from jaxmc._tables.ranges import Range
+from jaxmc._tables.table import REAL
 
 
 def add_to(commands: Any) -> None:
@@ -33,10 +36,66 @@ def add_to(commands: Any) -> None:
     )
     add("--predict", type=Path, metavar="FILE", help="pairs, in the same columns")
     add("--model", type=Path, metavar="FILE", help="use a saved model, with no refit")
+    add(
+        "--replace-rows",
+        action="store_true",
+        help="with --model, a known row's new entries replace all of its old ones",
+    )
+
+    add = parser.add_argument_group(
+        "columns (what is not said is guessed)"
+    ).add_argument
+    add(
+        "--column",
+        type=_column,
+        action="append",
+        default=[],
+        metavar="[NAME=]KIND",
+        help="what a column of the table or of the features is: number, real (a number "
+        "without bounds), LOW,HIGH, category, label or time; repeat it for each; "
+        "without a name, it holds for all numbers",
+    )
+    add(
+        "--labels",
+        type=_names,
+        default=[],
+        metavar="COLUMNS",
+        help="short for --column NAME=label, for each of these",
+    )
+    add(
+        "--categories",
+        type=_names,
+        default=[],
+        metavar="COLUMNS",
+        help="likewise for categories; with features, it names columns of those; "
+        "'none' keeps a table's text from informing its numbers",
+    )
+    add(
+        "--bounds",
+        type=_bounds,
+        action="append",
+        default=[],
+        metavar="[NAME=]LOW,HIGH",
+        help="keep estimates within these (either end may be empty), or 'none'; repeat "
+        "it for each column that has its own",
+    )
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="MARKER",
+        help="a cell that marks a hole, such as -999 or ?; repeat it for each",
+    )
 
     add = parser.add_argument_group("output").add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     add("--save", type=Path, metavar="FILE", help="save the model")
+    add(
+        "--save-rows",
+        action="store_true",
+        help="also save a table's rows, which --predict needs; their values can be "
+        "worked out from the file",
+    )
     add("--interval", type=float, metavar="LEVEL", help="add intervals, such as 0.9")
     add("--status", action="store_true", help="add observed, filled or undetermined")
     add(
@@ -60,9 +119,9 @@ def add_to(commands: Any) -> None:
     )
     add(
         "--escape-formulas",
-        action="store_true",
+        action=argparse.BooleanOptionalAction,
         help="in text files, put ' before labels that a spreadsheet would take for "
-        "formulas",
+        "formulas (default: if they come from .xlsx or .parquet)",
     )
     add("--quiet", action="store_true", help="show no progress bar or report")
 
@@ -104,14 +163,6 @@ def add_to(commands: Any) -> None:
     )
     add("--validation", type=Path, metavar="FILE", help="entries to tune on")
     add("--folds", type=int, metavar="K", help="tune by K-fold cross-validation")
-    add(
-        "--bounds",
-        type=_bounds,
-        action="append",
-        metavar="[COLUMN=]LOW,HIGH",
-        help="clip the estimates (either end may be empty), or 'none'; repeat it for "
-        "each column that has its own; by default ratings stay within their range",
-    )
     add("--max-rank", type=int, help="the most that the rank may grow to")
     add("--tol", type=float, help=f"the duality gap (default: {DEFAULT_TOL:g})")
     add("--seed", type=int, help="draws the held-out entries, and --draws")
@@ -125,14 +176,6 @@ def add_to(commands: Any) -> None:
         "--model, it describes the new rows",
     )
     add("--col-features", type=Path, metavar="FILE", help="the same for column ids")
-    add(
-        "--categories",
-        type=_names,
-        default=[],
-        metavar="COLUMNS",
-        help="columns of the table or of the features whose numbers are categories, "
-        "such as postcodes; 'none' keeps a table's text from informing its numbers",
-    )
 
     add = parser.add_argument_group("reading").add_argument
     add("--separator", type=_separator, help="such as ';', '::', 'tab' or 'space'")
@@ -140,8 +183,6 @@ def add_to(commands: Any) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     add("--encoding", type=_encoding, help="default: UTF-8")
     add("--skip-rows", type=int, default=0, metavar="N", help="at the top of FILE")
-    add("--missing", action="append", default=[], metavar="MARKER", help="such as -99")
-    add("--labels", type=_names, metavar="COLUMNS", help="numbers that are labels")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
@@ -177,10 +218,23 @@ def _penalties(text: str) -> bool | float | tuple[float, ...]:
         raise argparse.ArgumentTypeError("give one or two numbers, or none") from None
 
 
-def _bounds(text: str) -> tuple[str | None, Any]:
-    """The column, if one is named, and its range."""
-    column, is_named, ends = (x.strip() for x in text.rpartition("="))
-    name = column if is_named else None
+def _column(text: str) -> tuple[str | None, str | Range]:
+    """Return the column's name, if one is given, and its role or its range."""
+    name, _, kind = (x.strip() for x in text.rpartition("="))
+    if kind.lower() in ((*ROLES, REAL) if name else (NUMBER, REAL)):
+        return name or None, kind.lower()
+    if "," in kind:
+        return _bounds(text)
+    raise argparse.ArgumentTypeError(
+        "give number, real or LOW,HIGH; or NAME= before one of those, or before "
+        "category, label or time"
+    )
+
+
+def _bounds(text: str) -> tuple[str | None, str | Range]:
+    """Return the column's name, if one is given, and its range."""
+    column, _, ends = (x.strip() for x in text.rpartition("="))
+    name = column or None
     if ends.lower() == "none":
         return name, (None, None)
     if ends.lower() == "auto" and name is None:
@@ -189,7 +243,7 @@ def _bounds(text: str) -> tuple[str | None, Any]:
         low, high = (float(end) if end.strip() else None for end in ends.split(","))
     except ValueError:
         raise argparse.ArgumentTypeError(
-            "give LOW,HIGH or COLUMN=LOW,HIGH, such as 1,5 or age=0,"
+            "give LOW,HIGH or NAME=LOW,HIGH, such as 1,5 or age=0,"
         ) from None
     return name, (low, high)
 

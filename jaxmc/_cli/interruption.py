@@ -12,7 +12,7 @@ INTERRUPTED = 128 + signal.SIGINT
 
 @contextlib.contextmanager
 def leaving_threads(is_wanted: bool) -> Iterator[None]:
-    """Ctrl-C cleans up, and then ends the process without waiting for its threads."""
+    """Let Ctrl-C clean up, and then end the process without waiting for its threads."""
     try:
         yield
     except KeyboardInterrupt:
@@ -23,7 +23,7 @@ def leaving_threads(is_wanted: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def ending_at_once(is_wanted: bool) -> Iterator[None]:
-    """Ctrl-C ends the process without cleaning up, so no file may be half written."""
+    """Let Ctrl-C end the process with no cleaning up. Write no file inside this."""
     if not is_wanted or threading.current_thread() is not threading.main_thread():
         yield
         return

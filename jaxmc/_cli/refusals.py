@@ -1,4 +1,4 @@
-"""A flag that could not be obeyed is refused, before any file is read."""
+"""Refuse the flags that could not be obeyed, before any file is read."""
 
 import argparse
 from typing import Any
@@ -8,12 +8,13 @@ from jaxmc._files.grids import ARRAYS, format_of
 from jaxmc._methods.calibration import check_level
 from jaxmc._methods.options import OPTION_NAMES
 from jaxmc._numerics.checks import static_count
+from jaxmc._tables.columns import CATEGORY, LABEL, NUMBER, TIME
 
 # The options that a flag of their name passes on.
 _OPTIONS = tuple(
     x
     for x in OPTION_NAMES
-    if x not in ("progress", "categories", "columns", "missing_values")
+    if x not in ("progress", "categories", "columns", "missing_values", "bounds")
 )
 # This catches a mistyped number before it writes that many files.
 _MAX_DRAWS = 1000
@@ -31,10 +32,19 @@ def check_flags(args: argparse.Namespace) -> None:
     if args.model:
         fitting = [name for name in given_options(args) if name != "row_features"]
         fitting += ["draws"] * (args.draws is not None)
+        fitting += ["bounds"] * bool(args.bounds)
+        # These say how new rows and their features are read.
+        read = [LABEL, TIME, *[NUMBER, CATEGORY] * bool(args.row_features)]
+        fitting += ["column" for name, x in args.column if not (name and x in read)]
+        fitting += ["save_rows"] * (args.save_rows and not args.entries)
         fitting += ["categories"] * bool(args.categories and not args.row_features)
         _refuse("--model is not fitted again", **dict.fromkeys(fitting, True))
     if not (args.file or (args.model and args.predict)):
         raise ValueError("Give a FILE, or --model with --predict.")
+    if not args.save:
+        _refuse("Without --save, no model is written", save_rows=args.save_rows)
+    if not (args.model and args.file and args.entries):
+        _refuse("No entries are added to a --model", replace_rows=args.replace_rows)
     _check_reading(args)
     if args.entries or args.predict:
         _check_entries(args)
@@ -67,7 +77,7 @@ def _check_entries(args: argparse.Namespace) -> None:
         raise ValueError("Name the columns with --entries, such as user,item,rating.")
     if args.draws is not None:
         raise ValueError("--draws is for tables. For pairs, see --interval.")
-    _refuse("--entries names the ids", labels=args.labels is not None)
+    _refuse("--entries names the ids", labels=args.labels)
     if not all(name.isdecimal() for name in args.entries):
         _refuse("--entries gives names in a header", no_header=args.header is False)
     wants_output = args.output or args.interval or args.status or args.min_count

@@ -1,10 +1,14 @@
 """A file's cells, in the format that its name gives, and not yet interpreted."""
 
 import array
+import bz2
 import collections
 import csv
+import gzip
 import io
+import lzma
 import re
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +16,11 @@ import numpy as np
 import pandas as pd
 import scipy.io
 import scipy.sparse
-from pandas.io.common import get_handle  # type: ignore
 
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
 from jaxmc._tables.dtypes import MAX_EXACT, NUMBER_LIKE
+from jaxmc._tables.ids import folded
 from jaxmc._tables.table import require_dense
 
 ARRAYS = (".npy", ".mtx")
@@ -26,6 +30,8 @@ HEAD_LINES = 50
 HEAD_COLUMNS = 100
 # In a tie the first is taken, so a comma yields to the marks that it can stand between.
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")
+_DECOMPRESSORS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+_COMMENT = "# "
 
 
 class Dialect(NamedTuple):
@@ -41,6 +47,7 @@ class Dialect(NamedTuple):
     quotes: bool = True
     totals: bool = True
     names: tuple[str, ...] = ()  # columns that the file has, by name or by number
+    has_bare_rows: bool = False  # whether rows that hold only an id are to be expected
 
 
 class Grid(NamedTuple):
@@ -51,8 +58,8 @@ class Grid(NamedTuple):
 
 
 def suffixes(path: Path) -> tuple[str, str]:
-    """That of the format, and that of any compression after it, in lower case."""
-    if (last := path.suffix.lower()) in (".gz", ".bz2", ".xz", ".zip"):
+    """Return the suffix of the format, and that of any compression, in lower case."""
+    if (last := path.suffix.lower()) in (*_DECOMPRESSORS, ".zip"):
         return Path(path.stem).suffix.lower(), last
     return last, ""
 
@@ -63,12 +70,21 @@ def format_of(path: Path) -> str:
 
 
 def _content(path: Path) -> io.BytesIO:
-    with get_handle(path, "rb", compression="infer", is_text=False) as file:
-        return io.BytesIO(file.handle.read())
+    """Return a file's bytes, decompressed."""
+    if (compression := suffixes(path)[1]) != ".zip":
+        with _DECOMPRESSORS.get(compression, io).open(path, "rb") as file:
+            return io.BytesIO(file.read())
+    with zipfile.ZipFile(path) as archive:
+        # A Mac adds hidden files, which hold the attributes of the others.
+        files = (x.filename for x in archive.infolist() if not x.is_dir())
+        names = [x for x in files if not Path(x).name.startswith(".")]
+        if len(names) != 1:
+            raise ValueError(f"it holds {len(names)} files. Unpack it, and name one.")
+        return io.BytesIO(archive.read(names[0]))
 
 
 def text_grid(path: Path, dialect: Dialect) -> Grid:
-    """The records, without blank lines or the fences of a Markdown code block."""
+    """Split text into records, without blank lines or the fences of a Markdown code block."""
     flat, widths, lines, mark = _parse(path, dialect)
     offsets, columns = np.cumsum(widths) - widths, np.arange(widths.max(initial=0))
     kept, is_lone = widths > 1, widths == 1
@@ -80,13 +96,15 @@ def text_grid(path: Path, dialect: Dialect) -> Grid:
 
 
 def _parse(path: Path, dialect: Dialect) -> tuple[np.ndarray, Any, Any, str]:
-    """All cells and then an empty one; each record's width and line; the separator."""
+    """Return all cells and an empty one, the records' widths and lines, the separator."""
     csv.field_size_limit(2**31 - 1)
     with io.TextIOWrapper(_content(path), dialect.encoding or "utf-8", newline="") as f:
         # With one more line, a quotation that never closes always spans several.
         lines = [f.readline().removeprefix("\ufeff"), *f, ""][dialect.skip_rows :]
-    head = lines[:HEAD_LINES]
+    top = next(k for k, x in enumerate(lines) if not x.startswith(_COMMENT))
+    head = lines[top : top + HEAD_LINES]
     mark = dialect.separator or max(_SEPARATORS, key=lambda x: _score(head, x, dialect))
+    lines[:top] = _uncommented(lines[:top], lines[top], mark, dialect)
     # A list for each record would keep the garbage collector busy.
     flat, widths, ends = [], [], array.array("q", [0])
     for record in (records := _records(lines, mark, dialect)):
@@ -101,6 +119,28 @@ def _parse(path: Path, dialect: Dialect) -> tuple[np.ndarray, Any, Any, str]:
     return np.fromiter(flat, object, len(flat)), np.array(widths, int), numbers, mark
 
 
+def _uncommented(
+    lines: list[str], below: str, mark: str, dialect: Dialect
+) -> list[str]:
+    """Blank the comments above a table, but for a header as `numpy.savetxt` writes it."""
+
+    def split(line: str) -> list[str]:
+        return next(_records([line], mark, dialect), [])
+
+    if not lines or len(cells := split(below)) < 2:
+        return lines
+    # The mark can also start a cell, as in "# of cases".
+    kept = [x if len(split(x)) == len(cells) else "\n" for x in lines]
+    is_number = [bool(NUMBER_LIKE.fullmatch(x)) or x in ("", "nan") for x in cells]
+    names = lines[-1].removeprefix(_COMMENT)
+    if kept[-1] == lines[-1] and (not all(is_number) or names.startswith("of ")):
+        return kept
+    for header in (names, mark.join(names.split()) + "\n"):
+        if len(split(header)) == len(cells) and any(is_number):
+            return ["\n"] * (len(lines) - 1) + [header]
+    return kept
+
+
 def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> Any:
     if not dialect.quotes or len(mark) > 1:  # files with :: never quote
         options["quoting"] = csv.QUOTE_NONE
@@ -112,11 +152,11 @@ def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> A
 
 
 def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, int]:
-    """Whether it shows the columns; the lines that it splits alike; their numbers."""
+    """Rate a separator by the names it finds, the lines it splits alike, and numbers."""
     rows = [x for x in _records(head, mark, dialect) if len(x) > 1]
-    words = {x.casefold() for x in dialect.names if not x.isdecimal()}
+    words = {folded(x) for x in dialect.names if not x.isdecimal()}
     wide = (row for row in rows if len(row) >= len(dialect.names))
-    has_names = any(words <= {x.strip().casefold() for x in row} for row in wide)
+    has_names = any(not words or words <= set(map(folded, row)) for row in wide)
     lines: collections.Counter[int] = collections.Counter()
     for row in rows:
         lines[len(row)] += 1 + "".join(row).count("\n")
@@ -129,7 +169,7 @@ def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, i
 def _check_quotes(
     path: Path, lines: list[str], starts: np.ndarray, mark: str, dialect: Dialect
 ) -> None:
-    """A quotation mark that is part of a cell's text is lost, and can join lines."""
+    """Object to quotation marks that are part of a cell's text, and would be lost."""
     remedy = "If such marks are part of the text, pass --no-quotes."
     for k in np.flatnonzero(np.diff(starts) > 1):
         if _is_joined(lines[starts[k] : starts[k + 1]], mark, dialect):
@@ -145,7 +185,7 @@ def _check_quotes(
 
 
 def _is_joined(lines: list[str], mark: str, dialect: Dialect) -> bool:
-    """Whether the lines of this record were meant as several."""
+    """Return whether the lines of this record were meant as several."""
     if mark != " ":  # spaces may follow a closing quotation mark
         lines = [re.sub('" +', '"', x) for x in lines]
     try:
@@ -163,22 +203,26 @@ def workbook(path: Path, has_values: bool = False) -> Any:
 
 
 def workbook_grid(path: Path, dialect: Dialect) -> Grid:
-    """The cells in their own types. pandas would take #DIV/0! for a hole."""
+    """Read a sheet's cells in their own types. pandas would take #DIV/0! for a hole."""
 
-    def rows(has_values: bool) -> list[tuple]:
+    def read(has_values: bool) -> tuple[list[tuple], list[bytes]]:
+        """Return the rows, and the merged ranges, which openpyxl does not stream."""
         book = workbook(path, has_values)
         if dialect.sheet not in (None, *book.sheetnames):
             listed = ", ".join(map(repr, book.sheetnames))
             raise ValueError(f"it has no sheet {dialect.sheet!r}, but only {listed}.")
         page = book[dialect.sheet] if dialect.sheet else book.worksheets[0]
         page.reset_dimensions()  # some programs store wrong ones
-        return list(page.iter_rows(min_row=dialect.skip_rows + 1))
+        with page._get_source() as source:
+            merged = re.findall(rb"mergeCell ref=.(\w+:\w+)", source.read())
+        return list(page.iter_rows()), merged
 
-    found = rows(False)
-    if formulas := [x for row in found for x in row if x.data_type == "f"]:
-        found = rows(True)
+    found, merged = read(False)
+    rows = found[dialect.skip_rows :]
+    if formulas := [x for row in rows for x in row if x.data_type == "f"]:
+        found, _ = read(True)
     for formula in formulas:
-        x = found[formula.row - dialect.skip_rows - 1][formula.column - 1]
+        x = found[formula.row - 1][formula.column - 1]
         if x.value is None and x.data_type == "n":
             raise ValueError(
                 f"the formula in cell {formula.coordinate} has no stored value. Open "
@@ -186,20 +230,36 @@ def workbook_grid(path: Path, dialect: Dialect) -> Grid:
             )
     cells = np.full((len(found), max(map(len, found), default=0)), "", object)
     for k, row in enumerate(found):
-        cells[k, : len(row)] = [_plain(x.value) for x in row]
+        cells[k, : len(row)] = [plain_cell(x.value) for x in row]
+    for span in merged:
+        _unmerge(cells, span.decode())
+    cells = cells[dialect.skip_rows :]
     # Formats reach beyond the table.
     width = np.flatnonzero((cells != "").any(axis=0)).max(initial=-1) + 1
     lines = np.arange(len(cells)) + dialect.skip_rows + 1
     return Grid(cells[:, :width], lines, np.full(len(cells), width))
 
 
-def _plain(cell: Any) -> Any:
-    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < MAX_EXACT
-    return int(cell) if is_whole else "" if cell is None else cell
+def _unmerge(cells: np.ndarray, span: str) -> None:
+    """Repeat a merged cell down its rows, and a number in a row of data across too."""
+    from openpyxl.utils import range_boundaries
+
+    left, top, right, bottom = range_boundaries(span)
+    if (block := cells[top - 1 : bottom, left - 1 : right]).size:
+        is_in_data = np.sum(cells[top - 1] != "") > 1
+        is_wide = is_in_data and isinstance(block[0, 0], int | float)
+        block[:, : None if is_wide else 1] = block[0, 0]
+
+
+def plain_cell(cell: object) -> object:
+    """Return a whole float as an integer, and None as empty text."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < MAX_EXACT:
+        return int(cell)
+    return "" if cell is None else cell
 
 
 def parquet_frame(path: Path) -> tuple[pd.DataFrame, Any]:
-    """With its index, and with integers that stay so around holes; and its schema."""
+    """Return a Parquet file's frame, whose integers stay so around holes, and schema."""
     import pyarrow.parquet
 
     table = pyarrow.parquet.read_table(_content(path))
@@ -211,11 +271,15 @@ def parquet_frame(path: Path) -> tuple[pd.DataFrame, Any]:
 
 
 def market_matrix(path: Path) -> Any:
+    """Read a Matrix Market file. A cell that is repeated gets the sum."""
     if (field := scipy.io.mminfo(_content(path))[4]) == "pattern":
         raise ValueError("it is a pattern file, which lists cells but has no values.")
     if field == "complex":
         raise ValueError("its values are complex.")
-    return scipy.io.mmread(_content(path), spmatrix=False)
+    matrix = scipy.io.mmread(_content(path), spmatrix=False)
+    if scipy.sparse.issparse(matrix):
+        matrix.sum_duplicates()
+    return matrix
 
 
 def array_grid(path: Path) -> pd.DataFrame:
@@ -224,5 +288,6 @@ def array_grid(path: Path) -> pd.DataFrame:
     if not scipy.sparse.issparse(matrix):
         return pd.DataFrame(matrix)
     require_dense(matrix.shape)
-    values = pd.Series(matrix.data).groupby([matrix.row, matrix.col]).mean().unstack()
-    return values.reindex(index=range(matrix.shape[0]), columns=range(matrix.shape[1]))
+    values = np.full(matrix.shape, np.nan)
+    values[matrix.row, matrix.col] = matrix.data
+    return pd.DataFrame(values)

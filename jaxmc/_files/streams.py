@@ -8,7 +8,7 @@ from typing import TextIO
 
 @contextlib.contextmanager
 def writing_to(stream: TextIO) -> Iterator[TextIO]:
-    """What the reader does not want is dropped, and the run goes on to its files."""
+    """Yield the stream. If its reader has left, drop the rest and raise no error."""
     try:
         yield stream
         stream.flush()
@@ -18,7 +18,7 @@ def writing_to(stream: TextIO) -> Iterator[TextIO]:
 
 
 def say(text: object, stream: TextIO | None, end: str = "\n") -> None:
-    """A stream that was closed from the start is None."""
+    """Print to a stream, unless it is None, as one that was never open is."""
     if stream is not None:
         with writing_to(stream):
             print(text, file=stream, end=end)

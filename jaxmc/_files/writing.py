@@ -7,21 +7,27 @@ import functools
 import gc
 import io
 import numbers
+import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import scipy.io
 
-from jaxmc._files.grids import format_of, suffixes
-from jaxmc._files.numbers import PLAIN
+from jaxmc._files.cells import PLAIN
+from jaxmc._files.grids import ARRAYS, format_of, plain_cell, suffixes
 from jaxmc._files.sheets import Sheet
 from jaxmc._files.streams import writing_to
 from jaxmc._host.atomic import check_writable, replace_all
 from jaxmc._host.warnings import warn
+from jaxmc._tables.ids import text_id
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Writer = Callable[[Any], object]
 
@@ -31,18 +37,33 @@ _WORKBOOK_SHAPE, _MAX_CELL_LENGTH, _MAX_INTEGER = (1_048_575, 16_384), 32_767, 1
 _FORMULA = r"\s*[-=+@]\s*\S"
 
 
+def paths_beside(output: Path, names: Sequence[str]) -> list[Path]:
+    """Return a path for each further result, such as filled.low.csv for filled.csv."""
+    stem = output.name[: len(output.name) - len("".join(suffixes(output)))]
+    # An array cannot hold statuses.
+    own = {"status": ".csv"} if format_of(output) in ARRAYS else {}
+    suffix = output.name[len(stem) :]
+    return [output.with_name(f"{stem}.{x}{own.get(x, suffix)}") for x in names]
+
+
 def check_outputs(outputs: list[Path], sources: Iterable[Path | None]) -> None:
-    """Before the fit, so that a fault costs no waiting."""
-    taken = {source.resolve(): source for source in sources if source}
+    """Refuse an output that cannot be written, or would replace an input or another."""
+    inputs = [x for x in sources if x]
+    # Where names ignore case, only the file system can tell that two are one file.
+    files = [x for x in inputs if x.is_file()]
+    taken: dict[str, Path] = {}
     for output in outputs:
-        if (other := taken.get(output.resolve())) is not None:
+        same = [x for x in inputs if x.resolve() == output.resolve()]
+        same += [x for x in files if os.path.isfile(output) and x.samefile(output)]
+        key = str(output.resolve()).casefold()
+        if other := next(iter(same), taken.get(key)):
             raise ValueError(f"The output would replace {other}. Choose another name.")
         check_writable(output)
-        taken[output.resolve()] = output
+        taken[key] = output
 
 
 def check_format(path: Path | None, sheet: Sheet) -> None:
-    """Whether that format can hold a result like this sheet."""
+    """Refuse a path whose format cannot hold a result like this sheet."""
     if path is None:
         return
     kind, compression = suffixes(path)
@@ -59,15 +80,21 @@ def check_format(path: Path | None, sheet: Sheet) -> None:
 
 
 def write_all(
-    sheets: Mapping[Path | None, Sheet], others: Mapping[Path, Writer], escapes: bool
+    sheets: Mapping[Path | None, Sheet],
+    others: Mapping[Path, Writer],
+    escapes: bool | None,
 ) -> None:
-    """No file is replaced until all are written. None is standard output."""
+    """Write all of the files, or replace none. The path None is standard output.
+
+    ``escapes`` says whether text files get an apostrophe before what looks like a
+    formula. By default, the text that was inert in its source does.
+    """
 
     def write(path: Path | None, target: Any) -> None:
         if path and (kind := format_of(path)) != "text":
             _WRITERS[kind](sheets[path])(target)
         else:
-            _write_text(_guarded(sheets[path], escapes), path, target)
+            _write_text(_guarded(_with_asides(sheets[path]), escapes), path, target)
 
     if None in sheets:
         with writing_to(sys.stdout) as stream:
@@ -75,17 +102,32 @@ def write_all(
     replace_all({**others, **{x: functools.partial(write, x) for x in sheets if x}})
 
 
+def _with_asides(sheet: Sheet) -> Sheet:
+    """Put a file's separator rows and notes back among its rows of data."""
+    if (asides := sheet.asides) is None or asides.empty:
+        return sheet
+    cells = sheet.cells.reindex(sheet.cells.index.union(asides.index))
+    for k in np.flatnonzero((asides != "").any()).tolist():
+        column = np.frompyfunc(plain_cell, 1, 1)(cells[k].to_numpy(object))
+        column[cells.index.get_indexer(asides.index)] = asides[k]
+        cells.isetitem(k, column)
+    return sheet._replace(cells=cells, asides=None)
+
+
 def _write_text(sheet: Sheet, path: Path | None, target: Any) -> None:
     kind, compression = suffixes(path or Path())
     options: Any = {"header": sheet.header or False, "index": False}
+    # An archive would otherwise name its content after the draft.
     if path and compression == ".zip":
         options["compression"] = {"method": "zip", "archive_name": path.stem}
+    if path and compression == ".gz":
+        options["compression"] = {"method": "gzip", "filename": path.stem}
     # Python quotes a cell for a carriage return only where lines end with one.
     if any("\r" in str(x) for x in _texts(sheet)):
         options["lineterminator"] = "\r\n"
-    sheet.cells.to_csv(
-        target, sep="\t" if kind == ".tsv" else ",", float_format=_shortest, **options
-    )
+    options |= {"sep": "\t" if kind == ".tsv" else ",", "float_format": _shortest}
+    with target.open("wb") if compression == ".gz" else nullcontext(target) as file:
+        sheet.cells.to_csv(file, **options)
 
 
 def _shortest(number: Any) -> str:
@@ -98,19 +140,21 @@ def _texts(sheet: Sheet) -> set[str]:
     return {x for x in found if isinstance(x, str)}
 
 
-def _guarded(sheet: Sheet, escapes: bool) -> Sheet:
-    """A text file has no types, so a spreadsheet runs what looks like a formula."""
+def _guarded(sheet: Sheet, escapes: bool | None) -> Sheet:
+    """Escape the text that a spreadsheet would run, since a text file has no types."""
     texts = pd.Series(list(_texts(sheet)), dtype=str)
     risky = set(
         texts[texts.str.match(_FORMULA) & ~texts.str.strip().str.fullmatch(PLAIN)]
     )
-    if risky and not escapes:
-        warn(
-            f"A spreadsheet would take labels such as {min(risky)!r} for formulas in a "
-            "text file. To open it in one, write to a name that ends in .xlsx, or pass "
-            "--escape-formulas."
-        )
-    if not (risky and escapes):
+    if escapes is None and format_of(sheet.path) == "text":
+        if live := risky - set(sheet.foreign):
+            warn(
+                f"A spreadsheet would take labels such as {min(live)!r} for formulas in "
+                "a text file. To open it in one, write to a name that ends in .xlsx, or "
+                "pass --escape-formulas."
+            )
+        risky -= live
+    if escapes is False or not risky:
         return sheet
 
     def escaped(x: Any) -> Any:
@@ -127,6 +171,7 @@ def _guarded(sheet: Sheet, escapes: bool) -> Sheet:
 def _workbook(sheet: Sheet) -> Writer:
     import openpyxl
 
+    sheet = _with_asides(sheet)
     if any(np.greater(sheet.cells.shape, _WORKBOOK_SHAPE)):
         raise ValueError("it is too large for .xlsx. Write .csv or .parquet.")
     for text in _texts(sheet):
@@ -158,7 +203,7 @@ def _workbook(sheet: Sheet) -> Writer:
 
 
 def _quietly(call: Callable[[], bytes]) -> bytes:
-    """On a full disk, openpyxl's temporary files fail again as they are collected."""
+    """Call openpyxl, and mute its temporary files, which fail again on a full disk."""
     hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
     try:
         try:
@@ -172,7 +217,7 @@ def _quietly(call: Callable[[], bytes]) -> bytes:
 
 
 def _for_workbook(x: Any) -> Any:
-    """What a workbook has no type for becomes text."""
+    """Return a cell in a type that a workbook has, or else as text."""
     x = x.item() if isinstance(x, np.generic) else x
     if pd.isna(x) is True or (isinstance(x, str) and not x):
         return None
@@ -208,12 +253,8 @@ def _parquet(sheet: Sheet) -> Writer:
         raise ValueError(f"it has more than one column {name}. Rename one.")
     frame = frame.set_axis(names, axis=1)
     table = pyarrow.Table.from_pandas(frame, preserve_index=None if origin else False)
-    for field in origin.schema if origin else ():
-        k = table.schema.get_field_index(field.name)
-        if k >= 0 and table.field(k).type != field.type:
-            # The stored type, unless the fills need another.
-            with contextlib.suppress(pyarrow.ArrowException):
-                table = table.set_column(k, field.name, table[k].cast(field.type))
+    if origin:
+        table = _like_schema(table, origin.schema)
 
     def write(path: Path) -> None:
         with path.open("wb") as file:
@@ -222,11 +263,36 @@ def _parquet(sheet: Sheet) -> Writer:
     return write
 
 
+def _like_schema(table: "pyarrow.Table", schema: "pyarrow.Schema") -> "pyarrow.Table":
+    """Give a table a schema's metadata, and its types unless the fills need others."""
+    import pyarrow
+
+    for field in schema:
+        if (k := table.schema.get_field_index(field.name)) < 0:
+            continue
+        column = table[k]
+        with contextlib.suppress(pyarrow.ArrowException):
+            column = column.cast(field.type)
+        is_nullable = field.nullable or column.null_count > 0
+        kept = field.with_type(column.type).with_nullable(is_nullable)
+        table = table.set_column(k, kept, column)
+    # The entry that pandas makes describes the columns as they are now.
+    metadata = (schema.metadata or {}) | {b"pandas": table.schema.metadata[b"pandas"]}
+    if b"pandas" not in (schema.metadata or {}):
+        del metadata[b"pandas"]
+    return table.replace_schema_metadata(metadata or None)
+
+
 def _typed(labels: pd.Series) -> pd.Series:
-    """Ids become integers where those are spelled the same, and empty text a null."""
-    if labels.astype(str).str.fullmatch("0|-?[1-9][0-9]*", na=False).all():
+    """Return labels as numbers if those are spelled the same, and empty text as null."""
+    text = labels.astype(str)
+    if text.str.fullmatch("0|-?[1-9][0-9]*", na=False).all():
         with contextlib.suppress(OverflowError):
             return labels.astype(np.int64)
+    elif text.str.fullmatch(PLAIN, na=False).all():
+        floats = [float(x) for x in text]
+        if all(x in (repr(y), text_id(y)) for x, y in zip(text, floats, strict=True)):
+            return pd.Series(floats, labels.index)
     return labels.mask(labels.isin([""]))
 
 
@@ -246,7 +312,7 @@ def _array(save: Callable[[Any, np.ndarray], object], sheet: Sheet) -> Writer:
 
 
 def _is_float(x: Any) -> bool:
-    """Whether a float holds this label without rounding it."""
+    """Return whether a float holds this label without rounding it."""
     try:
         return pd.isna(x) is True or decimal.Decimal(str(x)) == decimal.Decimal(
             repr(float(x))
