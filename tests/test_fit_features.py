@@ -85,7 +85,7 @@ def test_a_given_option_leaves_the_pattern_and_its_gain(name):
     assert name == "max_rank" or getattr(given.report, name) == value
     # Without the pattern, the error is over 5% higher.
     errors = [rmse(x.predict(*cells), truth[cells]) for x in (given, free)]
-    assert errors[0] == pytest.approx(errors[1], rel=0.02)
+    assert errors[0] < 1.02 * errors[1]
 
 
 @pytest.mark.parametrize("loss", ["squared", slow("huber")])

@@ -241,6 +241,24 @@ def test_the_command_resumes_a_stored_sweep_under_its_own_settings(tmp_path, cap
     assert sweeps.load(folder)[VERDICTS].to_dict("list") == expected
 
 
+def test_a_stored_sweep_resumes_once_its_plugin_is_renamed_in_both_files(tmp_path):
+    """That is the way on for a user's function that had a built-in's name."""
+
+    def count(key, matrix, sample, weights, rank):
+        return {"cells": sample.observed.sum()}
+
+    def rename(old, new):
+        for path in (tmp_path / "settings.json", tmp_path / "trials.csv"):
+            path.write_text(path.read_text().replace(old, new))
+
+    before = sweeps.run(20, 1, 1, trials=2, method={"mine": count}, folder=tmp_path)
+    rename("mine", "bounded")
+    assert sweeps.load(tmp_path).cells.equals(before.cells)
+    rename("bounded", "yours")
+    after = sweeps.run(20, 1, 1, trials=3, method={"yours": count}, folder=tmp_path)
+    assert len(after) == 3 and after.cells[:2].equals(before.cells)
+
+
 @pytest.mark.slow
 def test_a_sweep_of_format_2_resumes(tmp_path):
     folder = shutil.copytree(STORED / "sweep2/grid", tmp_path / "s")
