@@ -19,11 +19,11 @@ def decaying(key, shape, rank):
 
 
 def trials(name, arrange):
-    def bernoulli(key, matrix, rank, rate, exponent):
+    def by_scores(key, matrix, rank, rate, exponent):
         mu, nu = theory.leverage_scores(matrix, rank)
         return sampling.bernoulli(key, arrange(mu[:, None] + nu), rate * matrix.size)
 
-    options = {"weights": "uniform", "matrix": decaying, "sampler": bernoulli}
+    options = {"weights": "uniform", "matrix": decaying, "sampler": by_scores}
     # The plots draw a curve for each value of this column.
     return sweeps.run(100, 2, RATES, exponents=0, **options).assign(weights=name)
 

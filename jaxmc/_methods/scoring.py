@@ -53,10 +53,15 @@ def baseline_estimates(
     train: Entries, wanted: Entries, scaling: ColumnScaling, is_table: bool
 ) -> dict[str, np.ndarray]:
     """Return each baseline's estimate of the wanted cells, in standardised units."""
+    means = _means(train.cols, train.values, np.arange(train.shape[1]))
+    # Scaled columns were centred with the wanted cells, which would give those away.
+    centres = means * (scaling.scale != 1).any()
+    centred = train._replace(values=train.values - centres[train.cols])
+    row_means = _means(train.rows, centred.values, wanted.rows)
     estimates = {
-        "offsets alone": offsets_alone(train, wanted),
-        "column means": _means(train.cols, train.values, wanted.cols),
-        "row means": _means(train.rows, train.values, wanted.rows),
+        "offsets alone": centres[wanted.cols] + offsets_alone(centred, wanted),
+        "column means": means[wanted.cols],
+        "row means": centres[wanted.cols] + row_means,
     }
     if is_table and (positions := _positions(train.row_ids)) is not None:
         known = train.cols, positions[train.rows], train.values

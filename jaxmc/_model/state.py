@@ -10,7 +10,6 @@ import numpy as np
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import FittedAxis, joined
 from jaxmc._methods.base import Fitted, NewRows, Replicate, Rows
-from jaxmc._methods.convex.model import Convex
 from jaxmc._ranking.liking import Liking
 from jaxmc._ranking.top import LazyChoice
 from jaxmc._tables.codes import refuse_codes_outside
@@ -140,7 +139,7 @@ class State(NamedTuple):
         axis = FittedAxis(ids[:0], *(x[-1:] for x in arrays))
         fitted, observed = self.fitted, self.observed[:0]
         return self._replace(
-            fitted=fitted.without_rows() if isinstance(fitted, Convex) else fitted,
+            fitted=fitted.without_rows(),
             rows=Rows(axis, None if spreads is None else spreads[-1:]),
             observed=observed,
             choice=LazyChoice(observed, (0, len(fitted.cols.ids)), self.choice.model),

@@ -19,6 +19,7 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse import csr_array, diags_array
 
+from jaxmc._methods.splits import hide
 from jaxmc._numerics.subspace import leading_eigenpairs
 
 # The longest short side whose Gram matrix is formed (16 MiB): exactness, for time that
@@ -35,9 +36,6 @@ _EXPONENTS = ((0.0, 0.0), (0.25, 0.125), (0.5, 0.25))
 # λ is sought in steps of this ratio, and at most this many from its start: precision
 # and reach, for a ranking of the held-out rows at each step.
 _RIDGE_STEP, _MAX_STEPS = 2.0, 10
-# The share of a row's cells held out: a steadier measure, for a pattern less like the
-# final one.
-_HELD_OUT_SHARE = 0.2
 # Limits on the rows ranked in tuning, and on their cells: a steadier measure, for time
 # and memory.
 _MAX_TUNING_ROWS, _MAX_TUNING_CELLS = 4000, 2**23
@@ -246,7 +244,7 @@ def _split(pattern: csr_array) -> tuple[csr_array, np.ndarray, csr_array]:
     limit = min(_MAX_TUNING_ROWS, _MAX_TUNING_CELLS // max(pattern.shape[1], 1) + 1)
     chosen = rng.permutation(np.flatnonzero(counts > 1))[:limit]
     is_held_out = np.repeat(np.isin(np.arange(len(counts)), chosen), counts)
-    is_held_out[is_held_out] = rng.random(is_held_out.sum()) < _HELD_OUT_SHARE
+    is_held_out[is_held_out] = hide(int(is_held_out.sum()), rng)
     held_out = pattern.copy()
     held_out.data[:] = is_held_out
     held_out.eliminate_zeros()

@@ -39,11 +39,17 @@ def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
         filled = frame.with_columns(*new) if changed else frame
         retyped = [k for k, x in frame.schema.items() if filled.schema[k] != x]
         return _without_stale_types(filled.to_native(), retyped)
-    given = np.asanyarray(source)
     is_numeric = all(x.kind in "fiu" for x in result.dtypes)
-    array = result.to_numpy(None if is_numeric else object, copy=True)
-    if is_numeric and (given.dtype.kind == "f" or given.dtype.name == "bfloat16"):
-        array = array.astype(given.dtype, copy=False)
+    return array_like(
+        source, result.to_numpy(None if is_numeric else object, copy=True)
+    )
+
+
+def array_like(source: Any, array: np.ndarray) -> Any:
+    """Return an array of the source's kind and, if both hold floats, of its dtype."""
+    dtype, is_numeric = np.asanyarray(source).dtype, array.dtype.kind != "O"
+    if is_numeric and (dtype.kind == "f" or dtype.name == "bfloat16"):
+        array = array.astype(dtype, copy=False)
     if _is_xarray(source):
         return source.copy(data=array)
     # Whoever has a JAX array has imported JAX. The others need not wait for it.

@@ -319,6 +319,10 @@ def filled_like(
     estimates[entries.rows, entries.cols] = entries.values
     if not table.is_dense:
         return _without_frame(table, estimates)
+    if not (table.has_labels or table.other_positions):
+        is_whole = len(entries.values) == frame.size
+        cells = np.array(table.source) if is_whole else estimates
+        return containers.array_like(table.source, cells)
     positions = np.flatnonzero(table.roles == NUMBER)
     if len(table.data_rows) < len(frame):
         whole = as_matrix(frame.iloc[:, positions])
