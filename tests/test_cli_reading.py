@@ -375,6 +375,14 @@ def test_a_note_is_no_entry_and_a_long_title_is_no_note():
     assert pairs.rows.tolist() == ["a", "b"]
 
 
+def test_a_repeated_code_makes_text_of_whole_numbers_and_a_stray_one_is_an_error():
+    text = "a,kids\n1.5,0\n2.5,1\n3.5,2\n4.5,3+\n"
+    with pytest.raises(ValueError, match="line 5: .* --column kids=category"):
+        table(write(text))
+    with pytest.warns(RuntimeWarning, match="such as '3\\+', and is read as text"):
+        assert table(write(text + "5.5,3+\n")).kids.tolist() == [*"012", "3+", "3+"]
+
+
 def test_the_text_of_parquet_is_not_taken_for_numbers():
     pd.DataFrame({"a": [1.5, 2], "b": ["10", "20"]}).to_parquet("in.parquet")
     assert table("in.parquet").b.tolist() == ["10", "20"]

@@ -214,7 +214,7 @@ def test_parquet_keeps_its_metadata():
     fields = [x.with_metadata({"unit": f"of {x.name}"}) for x in table.schema]
     fields[0] = fields[0].with_nullable(False)
     pq.write_table(table.cast(pa.schema(fields, {"licence": "CC0"})), "in.parquet")
-    assert main("complete in.parquet --quiet --no-cache -o out.parquet".split()) == 0
+    assert main(["complete", "in.parquet", "--no-cache", "-o", "out.parquet"]) == 0
     found, given = (pq.read_table(f"{x}.parquet") for x in ("out", "in"))
     assert found.schema.equals(given.schema, check_metadata=True)
     assert found["a"].null_count == 0 < given["a"].null_count

@@ -1,4 +1,4 @@
-"""What ``--column``, ``--labels``, ``--categories`` and ``--bounds`` say, as options."""
+"""``--column``, ``--labels``, ``--categories`` and ``--bounds`` as a fit's options."""
 
 import argparse
 from collections.abc import Iterable

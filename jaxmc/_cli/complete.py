@@ -119,11 +119,11 @@ def _table_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
     features = _features(args, file.subjects, said, _dialect(args, saved))
     if is_wanted := bool(args.output or not args.save):
         check_format(args.output, file.around(file.frame))
-    model, results, draws = saved, [], []
+    model, results, draws = saved, [], list[pd.DataFrame]()
     if saved is None:
         given = _options(args) | columns.table_options(said, file, known.labels)
         given |= features | {"missing_values": file.missing_values}
-        options = FitOptions(**given, categories=columns.uses_text(args))
+        options = FitOptions(categories=columns.uses_text(args)).updated("fit", given)
         table, features = read_table(file.frame, options.hints), {}
         model, draws = _fit_and_draw(args, table, options)
         results = [] if model else _as_it_is(args, table)
@@ -142,7 +142,8 @@ def _fit_and_draw(
         then = "It is fitted for --save." if args.save else "It is written with no fit."
         warn(
             f"{args.file} has no holes among its numbers. {then} If a value marks the "
-            "missing cells, name it with --missing. For a list of ratings, see --entries."
+            "missing cells, name it with --missing. For a list of ratings, see "
+            "--entries."
         )
         if not args.save:
             return None, []
@@ -166,7 +167,7 @@ def _as_it_is(args: argparse.Namespace, table: Table) -> list[pd.DataFrame]:
 
 
 def _table_paths(args: argparse.Namespace) -> list[Path | None]:
-    """Return the output and the files beside it. Draws are padded, so that they sort."""
+    """Return the output and the files beside it. Draws' numbers are padded, to sort."""
     if not args.output:
         return [None]
     count = args.draws or 0
@@ -209,7 +210,7 @@ def _extras(args: argparse.Namespace) -> list[str]:
 
 
 def _dialect(args: argparse.Namespace, saved: Model | None) -> Dialect:
-    """Return the flags that hold for every file, with the markers that a model knows."""
+    """Return the flags that hold for every file, with a saved model's markers."""
     known = saved._state.missing_values if saved else ()
     return Dialect(
         args.separator,

@@ -24,6 +24,7 @@ from jaxmc._tables.dtypes import (
     looks_numeric,
 )
 from jaxmc._tables.ids import folded
+from jaxmc._tables.summaries import is_called_total
 from jaxmc._tables.times import looks_like_dates, read_dates
 
 PLAIN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
@@ -36,8 +37,8 @@ _MARKERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 _SURE_MARKERS = ("", "#N/A", "NaN", "<NA>")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0_]+[!?]")
 _PHONE = re.compile(r"\+[1-9][\d ()/-]{7,}")
-# Digits among letters or dashes, as in T8H1N or 48067-1234, but not in 1e5.
-_CODE = re.compile(rf"(?!#|{PLAIN}$).*(\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d)")
+# Digits among letters or dashes, as in T8H1N, 48067-1234 or 3+, but not in 1e5.
+_CODE = re.compile(rf"(?!#|{PLAIN}$).*(\d.*[A-Za-z]|[A-Za-z].*\d|\d[-/|:]\d|\d\+$)")
 # Fewer digits would take months, hours and bearings for codes.
 _MIN_CODE_DIGITS = 4
 # The values that tell what a column holds. More take longer, and seldom tell otherwise.
@@ -139,12 +140,16 @@ def _are_numbers(sheet: Sheet, position: int, distinct: list[str]) -> bool:
     sample = [x for x in sample if not _SPREADSHEET_ERROR.fullmatch(x)]
     if all(map(re.compile(PLAIN).fullmatch, sample)):
         is_mixed = False
+    elif position == 0 and is_called_total(distinct[-_SAMPLE:]):
+        return False  # these are labels, such as years, and some rows sum up others
     elif looks_numeric(sample):
         codes = [x for x in sample if _CODE.match(x.replace(",", "."))]
         digits = list(filter(NUMBER_LIKE.fullmatch, set(sample) - set(codes)))
         is_mixed = bool(codes) and all(map(str.isdecimal, digits))
-        # A lone code among whole numbers is likelier to be a typing error.
-        is_mixed &= len(codes) > 1 or _has_leading_zeros(digits)
+        # One such cell among whole numbers is likelier to be a typing error.
+        is_mixed = is_mixed and (
+            _has_leading_zeros(digits) or sheet.text(position).isin(codes).sum() > 1
+        )
     elif looks_numeric([re.sub(r"(?<=\d) ?\D+$", "", x) for x in sample]):
         is_mixed, codes = True, [x for x in sample if not NUMBER_LIKE.fullmatch(x)]
     else:
@@ -182,8 +187,8 @@ def _holes_in_text(
 ) -> list[str]:
     """Return those of a column's spellings that are holes, and not levels or ids.
 
-    A word such as NA is a hole only if the file's numbers have ``shown`` it to be one,
-    or if it cannot be a level: among booleans or codes, or in a model that lacks it.
+    A word such as NA is a hole if the file's numbers have ``shown`` it to be one and
+    it is unlike the levels; among booleans or codes; or if a model lacks that level.
     """
     named = set(map(folded, sheet.dialect.missing))
     holes = {
@@ -195,17 +200,17 @@ def _holes_in_text(
     for word in words:
         if levels is not None:
             is_hole = folded(word) not in map(folded, levels)
+        elif others and position == 0 and len(distinct) == len(sheet.cells):
+            is_hole = False  # it is one of the ids
         elif others and (are_booleans or all(map(NUMBER_LIKE.fullmatch, others))):
             is_hole = True
-        elif len(distinct) == len(sheet.cells) and others and position == 0:
-            is_hole = False  # it is one of the ids
         else:
-            is_hole = word in shown and not _is_like_levels(word, others)
-            if word in shown and not is_hole:
+            is_alike = _is_like_levels(word, others)
+            is_hole = word in shown and not is_alike
+            if (word in shown) == is_alike:  # the two signs disagree
                 warn(
-                    f"{word} marks holes among the numbers of {sheet.path}, but is "
-                    f"kept as a value in column {sheet.name(position)}, where it is "
-                    f"like the others. If it is a hole there too, pass --missing {word}."
+                    f"{word} is kept as a value in column {sheet.name(position)} of "
+                    f"{sheet.path}. If it marks a hole there, pass --missing {word}."
                 )
         holes |= {word} if is_hole else set()
     return [x for x in distinct if x in holes]
@@ -217,7 +222,7 @@ def _is_like_levels(word: str, levels: list[str]) -> bool:
         alike = [x for x in levels if len(x) == 2 and x.isupper() == word.isupper()]
     else:
         is_word = word.lower() == "none"
-        alike = [x for x in levels if is_word and x[0].isupper() == word[0].isupper()]
+        alike = [x for x in levels if is_word and x[0].islower() == word.islower()]
     return 2 * len(alike) > len(levels)
 
 
@@ -243,7 +248,7 @@ def dates(
 
 
 def numbers(sheet: Sheet, columns: list[int], advice: str = "") -> Numbers:
-    """Read these columns as a matrix. ``advice`` ends the error about any other text."""
+    """Read these columns as a matrix. ``advice`` ends the error about other text."""
     cells, dialect = sheet.cells[columns], sheet.dialect
     is_typed = np.array([dtype.kind in "fiu" for dtype in cells.dtypes], bool)
     values = np.empty(cells.shape)
@@ -268,12 +273,12 @@ def numbers(sheet: Sheet, columns: list[int], advice: str = "") -> Numbers:
         )
     missing = _marker_values(dialect.missing, mark)
     with np.errstate(over="ignore"):  # a float32 column holds its marker rounded
-        values[np.isin(values, [*missing, *np.float32(missing)])] = np.nan
+        values[np.isin(values, np.r_[missing, np.array(missing, np.float32)])] = np.nan
     return Numbers(values, missing, mark)
 
 
 def _marker_values(missing: Sequence[str], mark: str) -> tuple[float, ...]:
-    """Return the markers that are one number for sure. 1,000 is matched only as typed."""
+    """Return the markers that are surely one number. 1,000 matches only as typed."""
     text = pd.Series([x.strip().translate(_ASCII) for x in missing], dtype=str)
     is_unclear = _match(text.str.replace(".", ",") if mark == "," else text, _AMBIGUOUS)
     values = _with_point(text[~is_unclear].str.replace(",", "."))

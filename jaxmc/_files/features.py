@@ -12,7 +12,7 @@ from jaxmc._tables.columns import TIME
 
 
 def subjects_of(name: str, *ids: pd.Series) -> Subjects:
-    """Return the ids of one side of entries and pairs, read from the column ``name``."""
+    """Return one side's ids in the entries and pairs, whose column is ``name``."""
     distinct = pd.concat([x.drop_duplicates() for x in ids])
     return Subjects(pd.Index(distinct), [name] * (not name.isdecimal()))
 

@@ -84,7 +84,7 @@ def _content(path: Path) -> io.BytesIO:
 
 
 def text_grid(path: Path, dialect: Dialect) -> Grid:
-    """Split text into records, without blank lines or the fences of a Markdown code block."""
+    """Split text into records, without blank lines or Markdown's code fences."""
     flat, widths, lines, mark = _parse(path, dialect)
     offsets, columns = np.cumsum(widths) - widths, np.arange(widths.max(initial=0))
     kept, is_lone = widths > 1, widths == 1
@@ -96,7 +96,10 @@ def text_grid(path: Path, dialect: Dialect) -> Grid:
 
 
 def _parse(path: Path, dialect: Dialect) -> tuple[np.ndarray, Any, Any, str]:
-    """Return all cells and an empty one, the records' widths and lines, the separator."""
+    """Return the cells, the records' widths and lines, and the separator.
+
+    The cells come in one flat array, which ends with a further empty one.
+    """
     csv.field_size_limit(2**31 - 1)
     with io.TextIOWrapper(_content(path), dialect.encoding or "utf-8", newline="") as f:
         # With one more line, a quotation that never closes always spans several.
@@ -122,7 +125,7 @@ def _parse(path: Path, dialect: Dialect) -> tuple[np.ndarray, Any, Any, str]:
 def _uncommented(
     lines: list[str], below: str, mark: str, dialect: Dialect
 ) -> list[str]:
-    """Blank the comments above a table, but for a header as `numpy.savetxt` writes it."""
+    """Blank the comments above a table, but keep a header from `numpy.savetxt`."""
 
     def split(line: str) -> list[str]:
         return next(_records([line], mark, dialect), [])
@@ -152,7 +155,7 @@ def _records(lines: list[str], mark: str, dialect: Dialect, **options: Any) -> A
 
 
 def _score(head: list[str], mark: str, dialect: Dialect) -> tuple[bool, float, int]:
-    """Rate a separator by the names it finds, the lines it splits alike, and numbers."""
+    """Rate a separator by the names, the like lines and the numbers that it gives."""
     rows = [x for x in _records(head, mark, dialect) if len(x) > 1]
     words = {folded(x) for x in dialect.names if not x.isdecimal()}
     wide = (row for row in rows if len(row) >= len(dialect.names))
@@ -259,7 +262,7 @@ def plain_cell(cell: object) -> object:
 
 
 def parquet_frame(path: Path) -> tuple[pd.DataFrame, Any]:
-    """Return a Parquet file's frame, whose integers stay so around holes, and schema."""
+    """Return a Parquet file's frame and schema. Integers stay so around holes."""
     import pyarrow.parquet
 
     table = pyarrow.parquet.read_table(_content(path))

@@ -88,7 +88,7 @@ def read_sheet(path: Path, dialect: Dialect, subjects: Subjects | None = None) -
         cells[k, width - 1] = separator.join(map(str, cells[k, width - 1 : widths[k]]))
     body, asides = (
         pd.DataFrame(cells[rows, :width], lines[rows], dtype=object, copy=False)
-        for rows in (data, np.setdiff1d(np.arange(top, used[-1] + 1), data))
+        for rows in (data, np.delete(np.arange(top, used[-1] + 1), data - top))
     )
     return Sheet(path, dialect, header, body, asides)
 

@@ -89,7 +89,7 @@ class Sheet(NamedTuple):
         return position
 
     def with_empty_rows(self) -> "Sheet":
-        """Return the sheet with the empty rows above its last row of data as data too."""
+        """Return the sheet with the empty rows among its data taken for data too."""
         if self.asides is None or self.asides.empty:
             return self
         is_above = self.asides.index < self.cells.index[-1]
@@ -103,7 +103,7 @@ class Sheet(NamedTuple):
 
 
 def match(path: Path, fields: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Return the position of each name, in any letter case; none unless all are there."""
+    """Return the position of each name, in any case; none unless all are there."""
     found = []
     for name in names:
         alike = [k for k, x in enumerate(fields) if folded(x) == folded(name)]

@@ -1,4 +1,4 @@
-"""Files that hold a table: a frame for the library, and its results in the file's shape."""
+"""A file's table as a frame for the library, and results back in the file's shape."""
 
 import functools
 from collections.abc import Collection, Mapping
@@ -57,7 +57,7 @@ class TableFile(NamedTuple):
         places = np.compress(is_number, self.positions).tolist()
         given, block = (x.iloc[:, is_number].to_numpy() for x in (self.frame, result))
         is_status, foreign = block.dtype.kind != "f", set[str]()
-        others = {k: cells[k] for k in set(cells.columns) - set(places)}
+        others = {k: cells[k] for k in set(range(cells.shape[1])) - set(places)}
         for j in np.flatnonzero(~is_number).tolist():
             k, old, new = self.positions[j], self.frame.iloc[:, j], result.iloc[:, j]
             if is_status:
@@ -121,8 +121,8 @@ def _labels_in_order(sheet: Sheet, roles: Mapping[int, str], model: Model) -> li
     cells, _ = typed_columns(sheet, range(width), roles, {}, needs_dates=False)
     if (is_number := (cells.dtypes == "float64").to_numpy()).sum() != len(known):
         raise ValueError(
-            f"{sheet.path} has {is_number.sum()} numeric columns and no header, but the "
-            f"model has {len(known)}. Give it a header."
+            f"{sheet.path} has {is_number.sum()} numeric columns and no header, but "
+            f"the model has {len(known)}. Give it a header."
         )
     labels = np.array([f"Unnamed: {k}" for k in range(width)], object)
     labels[is_number] = known
@@ -155,7 +155,9 @@ def table_in(sheet: Sheet, known: Known, has_places: bool, is_new: bool) -> Tabl
         {k: "category" for k, x in frame.dtypes.items() if x.kind == "O"}
     )
     frame.columns = pd.Index([known.labels[k] for k in positions])
-    given = {known.labels[k]: role for k, role in known.roles.items()}
+    given: dict[object, str] = {
+        known.labels[k]: role for k, role in known.roles.items()
+    }
     roles = find_roles(frame, given, known.reads_names)
     naming = _naming(sheet, dict(zip(positions, roles, strict=True)), known.named)
     keeps_empty = not naming and (has_places or sheet.header is None)
@@ -205,7 +207,7 @@ def _row_names(sheet: Sheet, naming: list[int]) -> pd.Index:
 def _with_levels(
     typed: pd.Series, old: pd.Series, new: pd.Series, is_filled: np.ndarray
 ) -> pd.Series:
-    """Put fills in a column as it was typed, each spelled as the file has it elsewhere."""
+    """Put fills among typed cells, each spelled as the file has it elsewhere."""
     levels = old.reset_index(drop=True).dropna().drop_duplicates()
     found = pd.Index(levels.astype(object)).get_indexer(pd.Index(new.astype(object)))
     if (found[is_filled] < 0).any():

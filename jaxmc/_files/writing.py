@@ -149,9 +149,9 @@ def _guarded(sheet: Sheet, escapes: bool | None) -> Sheet:
     if escapes is None and format_of(sheet.path) == "text":
         if live := risky - set(sheet.foreign):
             warn(
-                f"A spreadsheet would take labels such as {min(live)!r} for formulas in "
-                "a text file. To open it in one, write to a name that ends in .xlsx, or "
-                "pass --escape-formulas."
+                f"A spreadsheet would take labels such as {min(live)!r} for formulas "
+                "in a text file. To open it in one, write to a name that ends in "
+                ".xlsx, or pass --escape-formulas."
             )
         risky -= live
     if escapes is False or not risky:
@@ -284,7 +284,7 @@ def _like_schema(table: "pyarrow.Table", schema: "pyarrow.Schema") -> "pyarrow.T
 
 
 def _typed(labels: pd.Series) -> pd.Series:
-    """Return labels as numbers if those are spelled the same, and empty text as null."""
+    """Return labels as numbers if that keeps their spelling; empty text is null."""
     text = labels.astype(str)
     if text.str.fullmatch("0|-?[1-9][0-9]*", na=False).all():
         with contextlib.suppress(OverflowError):

@@ -60,7 +60,7 @@ def _parsed(text: pd.Series, spelling: str) -> pd.Series:
 
 
 def spelled_values(ids: pd.Index) -> pd.Series:
-    """Return the numbers or else the dates that ids spell; null where one is unclear."""
+    """Return the numbers or else the dates that ids spell; null where unclear."""
     text = pd.Series(ids.astype(str))
     if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
         return numbers
