@@ -1,7 +1,5 @@
 """Each column's role and domain, and that no fill, interval or draw leaves them."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -213,8 +211,7 @@ def test_codes_stop_a_fit_until_they_are_called_holes_or_data(codes):
     assert_frame_equal(
         model.transform(table), jaxmc.complete(full.mask(is_code)), False
     )
-    with warnings.catch_warnings(action="ignore"):
-        assert jaxmc.fit(table, columns="number").report.count == table.size
+    assert jaxmc.fit(table, columns="number").report.count == table.size
     with pytest.raises(ValueError, match="looks like a code"):
         jaxmc.fit(full).transform(table)
     i, j = np.indices(table.shape).reshape(2, -1)
@@ -226,6 +223,9 @@ def test_one_plain_code_is_enough_and_a_code_among_other_values_is_data():
     table = MEASURES.copy()
     table.iloc[3, 1] = -999
     with pytest.raises(ValueError, match="'Sepal.Width': -999 lies"):
+        jaxmc.fit(table)
+    table.iloc[3:5, 1] = -200
+    with pytest.raises(ValueError, match="-200 lies"):
         jaxmc.fit(table)
     marks = np.random.default_rng(0).integers(60, 100, (150, 1))
     assert (
@@ -273,6 +273,7 @@ def test_labels_and_empty_columns_stay_as_they_are():
         ("SubjectID", np.arange(150) // 3, "label"),
         ("region_code", np.arange(150) % 4, "category"),
         ("acid", np.arange(150) ** 2, "number"),
+        ("visit", [f"2020-0{k % 3 + 1}-01" for k in range(150)], "time"),
         ("when", pd.date_range("2020", periods=150), "time"),
     ],
 )

@@ -279,9 +279,9 @@ def test_skewed_tables_have_no_wild_cell(name):
 
 def test_a_marker_is_named_once_and_not_as_a_wild_cell():
     table = TABLE.copy()
-    table[:3, 0] = -512
+    table[:3, 0] = 512
     (found,) = messages(jaxmc.impute, table, draws=2, lam=50.0, mix=0.0, offsets=1.0)
-    assert "-512 occurs 3 times" in found
+    assert "512 occurs 3 times" in found
 
 
 def test_ratings_that_are_all_equal_bring_a_warning_but_clicks_do_not():

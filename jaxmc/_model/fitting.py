@@ -243,7 +243,7 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
     entries, domain = table.entries, table.domain
     assert domain is not None
     choice = choose(table, options)
-    warn_of_extremes(entries, choice.scale, options.loss)
+    warn_of_extremes(options.hints.unvouched(entries), choice.scale, options.loss)
     used = table._replace(
         entries=trusted(entries, False),
         domain=domain if options.discrete else domain._replace(grid=None),

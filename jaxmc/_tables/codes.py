@@ -3,11 +3,14 @@
 A wrong guess does harm either way, so a value that looks like one stops the fit.
 """
 
+import shlex
+
 import numpy as np
 import pandas as pd
 
 from jaxmc._tables.domains import Domain
 from jaxmc._tables.entries import Entries
+from jaxmc._tables.extremes import repeated_extremes
 
 _NINES = 10.0 ** np.arange(2, 13) - 1
 # What questionnaires, instruments and programs write in place of a value. The first
@@ -33,16 +36,20 @@ _NEGATIVE_GAP = 5
 _MAX_LISTED = 6
 
 
-def refuse_codes(entries: Entries, is_checked: np.ndarray, is_pooled: bool) -> None:
-    """Raise an error if a checked column, or their pool, seems to hold codes."""
-    entries = entries.subset(is_checked[entries.cols])
+def refuse_codes(entries: Entries, is_pooled: bool) -> None:
+    """Raise an error if a column, or the pool of all of them, seems to hold codes."""
     groups = entries.cols * (not is_pooled)
-    is_candidate = np.isin(entries.values, _CODES)
-    if not is_candidate.any():
+    distinct, counts = np.unique(
+        entries.values[np.isin(entries.values, _CODES)], return_counts=True
+    )
+    is_plain = np.isin(distinct.astype(np.float32), _PLAIN_CODES.astype(np.float32))
+    eligible = distinct[is_plain | (counts > 1)]
+    # Real extremes repeat too, as doses and top codes do, but seldom below zero.
+    if entries.values.min(initial=0) <= -_NEGATIVE_GAP:
+        found = repeated_extremes(entries.values, groups)
+        eligible = np.r_[eligible, [x for x in found if x < 0 and x % 1 == 0]]
+    if not len(eligible):
         return
-    distinct, counts = np.unique(entries.values[is_candidate], return_counts=True)
-    is_repeated = np.isin(distinct.astype(np.float32), np.float32(_PLAIN_CODES))
-    eligible = distinct[is_repeated | (counts > 1)]
     suspects = np.isin(groups, groups[np.isin(entries.values, eligible)])
     is_code = np.zeros(len(groups), bool)
     cells = pd.Series(entries.values)[suspects]
@@ -99,7 +106,8 @@ def _refuse(found: Entries, is_pooled: bool) -> None:
     where = f"Column {label!r}{f' and {more:,} more' * (more > 0)}"
     as_data = 'columns="number" (--column number)'
     if not (is_pooled or more):
-        as_data = f'columns={{{label!r}: "number"}} (--column {label}=number)'
+        flag = shlex.quote(f"{label}=number")
+        as_data = f'columns={{{label!r}: "number"}} (--column {flag})'
     flags = " ".join(f"--missing={x}" for x in codes)
     raise ValueError(
         f"{'The values' if is_pooled else where}: {', '.join(codes)} "

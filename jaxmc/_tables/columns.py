@@ -10,6 +10,7 @@ import pandas as pd
 from jaxmc._host.warnings import warn
 from jaxmc._tables.dtypes import are_long_ids, has_numbers_as_text, holds_numbers
 from jaxmc._tables.ids import folded_cells
+from jaxmc._tables.times import looks_like_dates
 
 NUMBER, CATEGORY, LABEL, TIME = ROLES = "number", "category", "label", "time"
 
@@ -125,6 +126,8 @@ def _checked_role(column: pd.Series, role: str) -> str:
 def _role_of_text(column: pd.Series, name: str | None) -> str:
     kind = pd.api.types.infer_dtype(column)
     if kind.startswith(("date", "time", "period")):
+        return TIME
+    if kind == "string" and looks_like_dates(column):
         return TIME
     if has_numbers_as_text(column):
         warn(

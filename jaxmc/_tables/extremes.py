@@ -26,7 +26,7 @@ def warn_of_extremes(entries: Entries, scaled: bool, loss: str) -> None:
     if not len(values := entries.values):
         return
     groups = entries.cols if scaled else np.zeros_like(entries.cols)
-    markers = _markers(values, groups)
+    markers = repeated_extremes(values, groups)
     for marker in markers:
         warn(
             f"The extreme value {marker:g} occurs {np.sum(values == marker):,} "
@@ -68,7 +68,7 @@ def warn_if_all_equal(values: np.ndarray) -> None:
         )
 
 
-def _markers(values: np.ndarray, groups: np.ndarray) -> list[float]:
+def repeated_extremes(values: np.ndarray, groups: np.ndarray) -> list[float]:
     """Return the extremes that repeat, twice as far from the rest as those are wide."""
     size, markers = groups.max() + 1, []
     for signed in (values, -values):

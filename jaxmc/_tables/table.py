@@ -74,6 +74,12 @@ class Hints(NamedTuple):
             for label, x in self.by_column.items()
         }
 
+    def unvouched(self, entries: Entries) -> Entries:
+        """Return the entries outside the columns whose values are said to be data."""
+        named = [label for label, x in self.by_column.items() if isinstance(x, str)]
+        is_open = ~entries.col_ids.isin(named) & (self.of_all is None)
+        return entries.subset(is_open[entries.cols])
+
 
 class Table(NamedTuple):
     """A table, a sparse matrix or a list of entries, with its description."""
@@ -242,9 +248,7 @@ def _described(table: Table, hints: Hints) -> Table:
         bounds = dict.fromkeys(ids, bounds or (None, None))  # type: ignore[arg-type]
     if ranges:
         bounds = {**(bounds if isinstance(bounds, Mapping) else {}), **ranges}
-    named = [label for label, x in hints.by_column.items() if isinstance(x, str)]
-    is_checked = ~ids.isin(named) & (hints.of_all is None)
-    refuse_codes(trusted(table.entries, False), is_checked, is_pooled)
+    refuse_codes(hints.unvouched(trusted(table.entries, False)), is_pooled)
     entries = trusted(table.entries, hints.is_robust)
     is_share = np.array([table.is_dense and is_named_as_share(x) for x in ids], bool)
     domain = find_domain(entries, is_pooled, is_share, bounds)
