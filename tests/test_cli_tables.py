@@ -116,9 +116,9 @@ def test_a_saved_model_fills_tables_and_predicts_pairs(expected):
     np.testing.assert_allclose(read("p.csv")[["prediction", "low", "high"]].T, wanted)
 
 
-def test_an_unnamed_sentinel_brings_a_warning(capsys):
+def test_an_unnamed_sentinel_is_an_error(capsys):
     TABLE.to_csv("in.csv", na_rep="-200")
-    assert complete("in.csv -o out.csv") == 0
+    assert complete("in.csv -o out.csv") == 1
     assert "--missing=-200" in capsys.readouterr().err
 
 

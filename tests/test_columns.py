@@ -10,9 +10,11 @@ import scipy.sparse
 import xarray as xr
 from cases import slow
 from pandas.testing import assert_frame_equal
+from statsmodels.datasets import fertility
 
 import jaxmc
 from jaxmc import Column
+from jaxmc._methods.gaussian.relations import find_relations
 from jaxmc._tables.domains import Domain
 from jaxmc.sklearn import LowRankImputer
 
@@ -193,6 +195,14 @@ def test_counts_that_are_missing_together_add_up_to_their_total(rates):
     np.testing.assert_allclose(draw.a + draw.b + draw.c, draw.total, atol=1e-3)
 
 
+def test_a_count_may_exceed_those_that_were_seen_if_its_total_says_so():
+    parts = np.random.default_rng(0).poisson(1.5, (150, 2))
+    parts[0] = 9, 1
+    table = pd.DataFrame(parts * 1.0).assign(total=parts.sum(1), x=np.sin(range(150)))
+    table.iloc[0, 0] = np.nan
+    assert jaxmc.complete(table, discrete=True).iloc[0, 0] == 9 > table[0].max()
+
+
 # Codes
 
 
@@ -259,7 +269,9 @@ def test_labels_and_empty_columns_stay_as_they_are():
     assert all(result[kept].equals(table[kept]) for result in found)
     assert model.report.columns["zip"] == Column("label")
     assert found[-1].Species.notna().all() and found[0].Species.isna().any()
-    filled = jaxmc.complete(table.drop(columns="comments"), columns={"zip": "number"})
+    table = table.drop(columns="comments")
+    assert jaxmc.complete(table, columns="real")[[*labels]].equals(table[[*labels]])
+    filled = jaxmc.complete(table, columns={"zip": "number"})
     assert filled.zip.notna().all() and filled.patient_id.isna().any()
 
 
@@ -412,3 +424,13 @@ def test_a_repeated_cell_of_a_sparse_matrix_is_its_sum():
     i, j = np.indices((12, 8)).reshape(2, -1)
     matrix = scipy.sparse.coo_array((np.r_[i * j + 1.0, 2], (np.r_[i, 0], np.r_[j, 0])))
     assert np.array_equal(jaxmc.complete(matrix), matrix.toarray()) and matrix.nnz == 97
+
+
+def test_a_smooth_table_has_no_exact_relations_to_force_on_its_fills():
+    rates = fertility.load_pandas().data.filter(regex=r"^\d+$")
+    rates = rates.dropna(how="all", axis=1).dropna().to_numpy()[:70]
+    least = np.linalg.svd((rates - rates.mean(0)) / rates.std(0))[1][-1] / 70**0.5
+    assert least < 1e-3 and not find_relations(rates, np.cov(rates.T)).is_related.any()
+    table = np.c_[rates[:, ::10], rates[:, 0] + rates[:, 10]].round(3)
+    related = find_relations(table, np.eye(7)).is_related
+    assert np.flatnonzero(related).tolist() == [0, 1, 6]

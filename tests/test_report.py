@@ -196,7 +196,9 @@ def test_a_summary_gives_a_bound_where_the_search_is_long(monkeypatch):
 
 
 def test_noise_and_components_survive_a_file_a_pickle_and_new_rows(model, tmp_path):
-    model.with_rows(FRAME[:2].set_axis(["x", "r9"])).save(tmp_path / "m", rows=True)
+    model.with_rows(FRAME[:2].set_axis(["x", "r9"]), replace=True).save(
+        tmp_path / "m", rows=True
+    )
     for other in (jaxmc.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         assert other.report == model.report and str(other) == str(model)
         pairs = zip(other.components(), model.components(), strict=True)

@@ -5,6 +5,7 @@
 | jaxmc-model | 1 | 3dda71b | 1.jaxmc, model1 |
 | jaxmc-model | 2 | 67d1ec2 | model2, model2_release |
 | jaxmc-model | 3 | 7613b16 | model3, model3_signal |
+| jaxmc-model | 4 | version 0.2.0 | model4 |
 | jaxmc-sweep | 1 | 3dda71b | sweep1, sweep1_weightings |
 | jaxmc-sweep | 2 | 7613b16 | sweep2 |
 
@@ -111,6 +112,14 @@ def test_a_model_of_format_2_opens_whole(folder):
 def test_a_model_of_format_3_opens_whole():
     found = recorded("model3")["answers"](jaxmc.load(STORED / "model3/model.jaxmc"))
     assert_frame_equal(found, pd.read_csv(STORED / "model3/cells.csv"), rtol=1e-6)
+
+
+def test_models_of_format_4_open_whole():
+    models = (jaxmc.load(STORED / f"model4/{x}.jaxmc") for x in ("table", "ratings"))
+    found = recorded("model4")["answers"](*models)
+    for name, frame in zip(("cells", "lists"), found, strict=True):
+        expected = pd.read_csv(STORED / f"model4/{name}.csv")
+        assert_frame_equal(frame, expected, check_dtype=False, rtol=1e-5)
 
 
 def test_a_model_of_format_3_keeps_its_noise_level_and_components():

@@ -28,8 +28,8 @@ class FitOptions:
     Args:
         columns: What columns are, in place of what their cells suggest: a dict of
             "number", "real" for a number without bounds, ``(low, high)``, "category",
-            "label" or "time". The bare words "number" and "real" hold for all numeric
-            columns. Under either word, a value such as −999 is data.
+            "label" or "time". The bare words "number" and "real" hold for all the
+            numbers. Under either word, a value such as −999 is data.
         missing_values: A number, or several, that mark holes, such as −999.
         scale: Whether to give each column mean 0 and standard deviation 1 first. With
             "auto" it is done to tables whose columns do not share a unit.

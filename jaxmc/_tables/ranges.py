@@ -69,7 +69,9 @@ def find_domain(
     for k, (x, column) in enumerate(zip(found, columns, strict=True)):
         if (key := (id(column), low[k], high[k])) not in shares:
             shares[key] = [_is_seldom(column, end) for end in key[1:]]
-        is_soft[k] = np.logical_and(shares[key], not x.is_scale)
+        # A scale ends where it does, but one from 0 with a rare top may be a count.
+        may_be_count = x.low == 0 and x.high > 2 * x.step > 0
+        is_soft[k] = np.logical_or(not x.is_scale, [False, may_be_count]) & shares[key]
     return Domain(low, high, is_soft, _grid(shown, low, high))
 
 
@@ -116,7 +118,8 @@ def _of_values(values: np.ndarray, is_share: bool) -> _Found:
     if len(pd.unique(values[:100])) <= _MAX_LEVELS:
         levels = np.sort(pd.unique(values))
         is_few = 1 < len(levels) <= min(_MAX_LEVELS, len(values) / _MIN_CELLS_PER_LEVEL)
-        if is_few or levels.tolist() == [0, 1]:
+        is_count = least == 0 and step and most > 10 and _is_seldom(values, most)
+        if (is_few and not is_count) or levels.tolist() == [0, 1]:
             return _Found(least, most, _scale_step(levels), True)
     if least >= 0 and (is_share or len(values) >= _MIN_COUNT_FOR_SIGN):
         return _Found(0.0, _ceiling(values, is_share), step)

@@ -170,7 +170,7 @@ def _undescribed(source: Any, hints: Hints, width: int | None = None) -> Table:
         raise ValueError(f"The table is empty: it has {shape}.")
     is_guessed = has_labels and not hints.is_bare
     frame = _without_codes(frame, hints.missing_values)
-    reads_names = is_guessed and hints.of_all is None and width is None
+    reads_names = is_guessed and width is None
     # An array of new rows may have been given without its other columns.
     is_numeric = not has_labels and frame.shape[1] == width
     roles = find_roles(frame, {} if is_numeric else hints.roles, reads_names)

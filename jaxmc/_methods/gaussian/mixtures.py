@@ -36,7 +36,7 @@ _OVERALL_SHARE = 0.1
 # keep small components stable, and fewer let them differ.
 _PRIOR_ROWS_PER_COLUMN = 0.15
 # A component with fewer rows is dropped.
-_MIN_ROWS = 1.6
+_MIN_ROWS = 2.7
 # A row counts for a component from this chance on. A lower one takes more time.
 _MIN_CHANCE = 0.005
 # Cells that are conditioned at once: memory, for fewer Python calls.
@@ -87,7 +87,7 @@ def fit_mixture(
         mixture = _maximised(
             given.filled, components, chances, sums, overall, shrinkage
         )
-    # The mean of a single row would put that row in the model's file.
+    # One or two rows could be worked out from their moments in the model's file.
     least = min(_MIN_ROWS / weights.sum(), mixture.shares.max())
     large = np.flatnonzero(mixture.shares >= least)
     shares = mixture.shares[large]

@@ -9,6 +9,9 @@ from jaxmc._tables.domains import Domain
 # A direction with less than this standard deviation, in standardised units, is exact. A
 # higher limit would take in relations that only nearly hold.
 _MAX_NOISE = 1e-3
+# The next direction must vary this many times more. A smooth table, whose directions
+# fade one by one, has no exact ones.
+_MIN_GAP = 30
 # The whole rows needed beyond the number of columns, and the most that are used.
 _MIN_SURPLUS, _MAX_ROWS = 8, 2000
 # A column that varies less among those rows than this may be constant there by chance.
@@ -104,9 +107,11 @@ def find_relations(table: np.ndarray, covariance: np.ndarray) -> Relations:
         whole, cols = whole[:, varies], cols[varies]
         centre, spreads = whole.mean(axis=0), whole.std(axis=0)
         _, values, vectors = np.linalg.svd((whole - centre) / spreads, False)
-        null = vectors[values < _MAX_NOISE * np.sqrt(len(whole))]
+        is_small = values[1:] < _MAX_NOISE * np.sqrt(len(whole))
+        gaps = np.flatnonzero(is_small & (values[:-1] > _MIN_GAP * values[1:]))
+        rank = gaps[0] + 1 if len(gaps) else len(values)
+        null, noise = vectors[rank:], values[rank:].max(initial=0)
         # Rounding gives every column a part, which must not count as one.
-        noise = values[values < _MAX_NOISE * np.sqrt(len(whole))].max(initial=0)
         null[:, np.linalg.norm(null, axis=0) < max(noise, 1e-7)] = 0
         normals = np.zeros((len(null), width))
         if len(null):
