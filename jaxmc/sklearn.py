@@ -1,6 +1,5 @@
 """A scikit-learn imputer. It needs scikit-learn 1.6, from ``jaxmc[all]``."""
 
-import numbers
 from typing import Any, Self
 
 import numpy as np
@@ -150,17 +149,19 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _marked(self, array: np.ndarray) -> np.ndarray:
         """With NaN in the holes."""
-        if pd.isna(self.missing_values):
+        if pd.isna(self.missing_values) is True:
             return array
-        return np.where(array == array.dtype.type(self.missing_values), np.nan, array)
+        is_code = np.isin(array, np.array(self.missing_values, array.dtype))
+        return np.where(is_code, np.nan, array)
 
     def _checked(self, X: Any, **options: Any) -> np.ndarray:
         marker, floats = self.missing_values, [np.float64, np.float32]
-        if not (pd.isna(marker) is True or isinstance(marker, numbers.Real)):
+        if not (pd.isna(marker) is True or np.asarray(marker).dtype.kind in "fiu"):
             raise ValueError(
-                f"missing_values must be a number, NaN, None or NA, but is {marker!r}."
+                "missing_values must be a number, a list of them, NaN, None or NA, but "
+                f"is {marker!r}."
             )
-        finite = "allow-nan" if pd.isna(marker) else True
+        finite = "allow-nan" if np.ndim(marker) or pd.isna(marker) else True
         return validate_data(self, X, dtype=floats, ensure_all_finite=finite, **options)
 
     def __sklearn_tags__(self) -> Any:

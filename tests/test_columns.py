@@ -1,5 +1,7 @@
 """Each column's role and domain, and that no fill, interval or draw leaves them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,6 +16,7 @@ from statsmodels.datasets import fertility
 
 import jaxmc
 from jaxmc import Column
+from jaxmc._cli import main
 from jaxmc._methods.gaussian.relations import find_relations
 from jaxmc._tables.domains import Domain
 from jaxmc.sklearn import LowRankImputer
@@ -381,7 +384,9 @@ def test_a_category_that_lies_on_a_grid_of_two_numbers_is_filled_right():
 # Containers
 
 
-@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas]
+)
 def test_polars_and_arrow_come_back_and_are_matched_by_name(convert):
     table = holed(IRIS.assign(count=pd.array(np.arange(150) ** 2 % 17, "Int64")))
     options = {"bounds": {"Petal.Width": (0.2, 2)}, "discrete": True}
@@ -434,3 +439,168 @@ def test_a_smooth_table_has_no_exact_relations_to_force_on_its_fills():
     table = np.c_[rates[:, ::10], rates[:, 0] + rates[:, 10]].round(3)
     related = find_relations(table, np.eye(7)).is_related
     assert np.flatnonzero(related).tolist() == [0, 1, 6]
+
+
+@pytest.mark.parametrize(("size", "others"), [(10, 20), (1e4, 2)])
+def test_a_total_is_kept_among_many_holes_or_with_a_tiny_part(size, others):
+    rng = np.random.default_rng(0)
+    parts = rng.normal(size=(300, 3)) * [size, size, 1]
+    full = np.c_[parts, parts.sum(1), rng.normal(size=(300, others))]
+    table = holed(pd.DataFrame(full), 0.2).to_numpy()
+    filled = jaxmc.complete(table)
+    np.testing.assert_allclose(filled[:, :3].sum(1), filled[:, 3], atol=1e-3)
+
+
+def test_a_total_is_kept_in_a_short_table():
+    parts = np.random.default_rng(0).integers(10, 90, (11, 3))
+    full = np.c_[parts, parts.sum(1)].astype(float)
+    table = full.copy()
+    table[[0, 1, 2], [0, 1, 3]] = np.nan
+    np.testing.assert_allclose(jaxmc.complete(table), full, atol=1e-6)
+
+
+def test_a_total_or_a_multiple_may_leave_the_few_values_that_it_showed():
+    parts = np.random.default_rng(0).integers(1, 5, (100, 3))
+    full = pd.DataFrame(np.c_[parts, parts.sum(1)] * 1.0)
+    table = full.copy()
+    table[3] = full[3].where(full[3].between(6, 9))
+    assert_frame_equal(jaxmc.complete(table, discrete=True), full)
+    small = (full - [1, 1, 1, 3]).query("@full[3] < 12")
+    new = pd.DataFrame([[3, 3, 3, np.nan]])
+    assert jaxmc.fit(small).transform(new).iloc[0, 3] == pytest.approx(9)
+    doses = np.repeat([10.0, 20, 40, 80], 10)
+    table = pd.DataFrame({"mg": doses, "g": doses / 1e3, "x": np.sin(range(40))})
+    table.loc[doses == 80, "mg"] = np.nan
+    np.testing.assert_allclose(jaxmc.complete(table).mg, doses, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["weight", "share_price", "problems"])
+def test_a_measurement_that_ends_below_100_is_no_percentage(name):
+    values = np.random.default_rng(0).normal(75, 10, 400)
+    table = MEASURES.assign(**{name: values[values < 100][:150]})
+    assert jaxmc.fit(table).report.columns[name].high == np.inf
+
+
+def answers():
+    """A code of 99 beside a real weight and an id of 99."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "id": range(150),
+            "answer": np.where(rng.random(150) < 0.1, 99, rng.integers(1, 6, 150)),
+            "weight": np.r_[99, 99, rng.integers(60, 130, 148)],
+            "height": rng.normal(170, 9, 150).round(1),
+        }
+    )
+
+
+def test_the_advice_on_a_code_loses_no_value_of_another_column(tmp_path):
+    table = answers()
+    with pytest.raises(ValueError, match=r"={'answer': \[99\]} .--missing answer=99"):
+        jaxmc.fit(table)
+    jaxmc.fit(table, missing_values={"answer": [99]}).save(tmp_path / "m")
+    filled = jaxmc.load(tmp_path / "m").transform(table)
+    assert filled.answer.max() == 5
+    assert_frame_equal(filled.drop(columns="answer"), table.drop(columns="answer"))
+    assert jaxmc.complete(table, missing_values=99).id.equals(table.id)
+    with pytest.raises(ValueError, match="'Answer', which is no column"):
+        jaxmc.fit(table, missing_values={"Answer": 99})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_the_command_takes_a_code_for_one_column_and_remembers_it(suffix, tmp_path):
+    table = answers()
+    given, first, second = (str(tmp_path / f"{x}.{suffix}") for x in "abc")
+    getattr(table, f"to_{suffix}")(given, index=False)
+    model, job = str(tmp_path / "m.jaxmc"), ["complete", given, "-o"]
+    assert not main([*job, first, "--missing", "Answer=99", "--save", model])
+    assert not main([*job, second, "--model", model])
+    for filled in map(getattr(pd, f"read_{suffix}"), (first, second)):
+        assert filled.answer.max() == 5 and (filled.weight == table.weight).all()
+
+
+def test_codes_are_found_in_columns_that_arrow_holds():
+    table = answers().assign(note="text").convert_dtypes(dtype_backend="pyarrow")
+    assert jaxmc.complete(table, missing_values=99).answer.max() == 5
+    imputer = LowRankImputer(missing_values=[98, 99])
+    assert imputer.fit_transform(answers())[:, 1].max() == 5
+
+
+@pytest.mark.parametrize(
+    ("values", "is_refused"),
+    [
+        ([1, 2, 3, 4, 5] * 29 + [97, 99, 99, 99, 99], True),
+        ([1, 2, 3, 4, 5] * 29 + [96] * 5, True),
+        ([*np.linspace(0.1, 30, 147), -1, -1, -1], True),
+        ([92, 95, 99] * 50, False),
+        ([19, 29, 49, 99, 999] * 30, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The extreme value")
+def test_which_values_look_like_codes(values, is_refused):
+    with pytest.raises(ValueError, match="far from") if is_refused else nullcontext():
+        assert jaxmc.fit(MEASURES.assign(x=values)).report.count == 750
+
+
+def test_new_rows_are_refused_for_the_codes_that_a_fit_would_refuse():
+    new = MEASURES.head(1).copy()
+    new.iloc[0, 0] = 9999
+    with pytest.raises(ValueError, match="looks like a code"):
+        jaxmc.fit(MEASURES).transform(new)
+    assert jaxmc.fit(MEASURES, columns="number").transform(new).equals(new)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("site_id", np.arange(150) % 2 + 101, "label"),
+        ("has_id", np.arange(150) % 2, "number"),
+        ("lines_of_code", np.arange(150) ** 2 % 997, "number"),
+        ("student_num", np.random.default_rng(0).poisson(25, 150), "number"),
+        ("student_num", np.random.default_rng(0).permutation(150), "label"),
+        ("store", np.arange(150) // 5, "label"),
+    ],
+)
+def test_the_role_of_a_last_column(name, values, role):
+    assert (
+        jaxmc.fit(MEASURES.assign(**{name: values})).report.columns[name].role == role
+    )
+
+
+def test_a_named_empty_column_stays_empty_beside_columns_of_one_unit():
+    rng = np.random.default_rng(0)
+    full = 20 + rng.normal(size=(60, 1)) + 0.3 * rng.normal(size=(60, 6))
+    table = holed(pd.DataFrame(full).add_prefix("t")).assign(comments=np.nan)
+    with pytest.warns(RuntimeWarning, match="stays empty"):
+        model, found = results(table)
+    assert not model.report.scaled and all(x.comments.isna().all() for x in found)
+    with pytest.warns(RuntimeWarning, match="undetermined"):
+        assert jaxmc.complete(table, scale=False).comments.notna().all()
+
+
+@pytest.mark.parametrize("label", ["Averages", "Overall", "Total", "class_mean"])
+def test_a_row_of_means_is_no_data_and_a_pupil_called_max_is(label):
+    table = MEASURES.rename(str)
+    with pytest.warns(RuntimeWarning, match="neither fitted nor filled"):
+        jaxmc.fit(pd.concat([table, table.mean().to_frame(label).T]))
+    pupils = pd.concat([table, table.max().to_frame("Max").T])
+    assert jaxmc.fit(pupils).report.shape == (151, 4)
+
+
+def test_a_pair_is_filled_from_its_partner_whose_value_is_not_saved(tmp_path):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(200), 2)
+    value = 4 * rng.normal(size=200)[ids] + 0.3 * rng.normal(size=400)
+    table = pd.DataFrame({"patient_id": ids, "value": value, "x": np.sin(ids * value)})
+    table.loc[::10, "value"] = np.nan
+    model = jaxmc.fit(table)
+    assert rmse((model.transform(table).value - value)[::10]) < 0.7
+    with pytest.warns(RuntimeWarning, match="are not saved"):
+        model.save(tmp_path / "m")
+    assert rmse((jaxmc.load(tmp_path / "m").transform(table).value - value)[::10]) > 3
+    model.save(tmp_path / "m", rows=True)
+    assert jaxmc.load(tmp_path / "m").transform(table).equals(model.transform(table))
+
+
+def test_a_text_and_a_number_may_share_a_name():
+    table = holed(IRIS).set_axis(["a", "b", "c", "d", "a"], axis=1)
+    assert jaxmc.fit(table).transform(table).iloc[:, :4].notna().all(axis=None)

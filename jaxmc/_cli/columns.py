@@ -1,6 +1,7 @@
-"""``--column``, ``--labels``, ``--categories`` and ``--bounds`` as a fit's options."""
+"""``--column`` and the other flags that name columns, as a fit's options."""
 
 import argparse
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -53,6 +54,18 @@ def said_of_columns(args: argparse.Namespace, table: Sheet | None) -> Said:
         else:
             said.features[name], said.flags[name] = Hints({0: kind}).roles[0], flag
     return said._replace(of_all=of_all)
+
+
+def codes_by_column(
+    args: argparse.Namespace, table: Sheet, labels: list[str]
+) -> dict[str, list[float]]:
+    """Return the numbers of each ``--missing COLUMN=NUMBER``, by the column's label."""
+    codes: dict[str, list[float]] = {}
+    for marker in args.missing:
+        if found := re.fullmatch(r"(.+)=([-+]?\d+(?:[.,]\d+)?)", marker):
+            label = labels[table.position(found[1], "--missing")]
+            codes.setdefault(label, []).append(float(found[2].replace(",", ".")))
+    return codes
 
 
 def uses_text(args: argparse.Namespace) -> bool:

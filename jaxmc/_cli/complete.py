@@ -34,6 +34,7 @@ from jaxmc._model.fitting import (
     is_whole,
 )
 from jaxmc._model.model import Model, load
+from jaxmc._tables.codes import as_codes, without_codes
 from jaxmc._tables.extremes import warn_of_extremes
 from jaxmc._tables.ids import text_id
 from jaxmc._tables.scaling import wants_scaling
@@ -116,13 +117,17 @@ def _table_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
             known = known_to_user(sheet, said.roles, said.of_all is None)
         has_places = is_ordered or bool(args.row_features)
         file = table_in(sheet, known, has_places, is_new=saved is not None)
+    own = columns.codes_by_column(args, sheet, known.labels)
+    codes = as_codes({**(saved._state.missing_values if saved else {}), **own})
+    is_kept = np.ones(len(file.roles), bool)
+    file = file._replace(frame=without_codes(file.frame, codes, is_kept))
     features = _features(args, file.subjects, said, _dialect(args, saved))
     if is_wanted := bool(args.output or not args.save):
         check_format(args.output, file.around(file.frame))
     model, results, draws = saved, [], list[pd.DataFrame]()
     if saved is None:
         given = _options(args) | columns.table_options(said, file, known.labels)
-        given |= features | {"missing_values": file.missing_values}
+        given |= features | {"missing_values": {**codes, None: file.missing_values}}
         options = FitOptions(categories=columns.uses_text(args)).updated("fit", given)
         table, features = read_table(file.frame, options.hints), {}
         model, draws = _fit_and_draw(args, table, options)
@@ -211,7 +216,7 @@ def _extras(args: argparse.Namespace) -> list[str]:
 
 def _dialect(args: argparse.Namespace, saved: Model | None) -> Dialect:
     """Return the flags that hold for every file, with a saved model's markers."""
-    known = saved._state.missing_values if saved else ()
+    known = saved._state.missing_values.get(None, ()) if saved else ()
     return Dialect(
         args.separator,
         args.decimal,

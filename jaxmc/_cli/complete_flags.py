@@ -84,7 +84,8 @@ def add_to(commands: Any) -> None:
         action="append",
         default=[],
         metavar="MARKER",
-        help="a cell that marks a hole, such as -999 or ?; repeat it for each",
+        help="a cell that marks a hole, such as -999 or ?, or age=99 for one column; "
+        "repeat it for each",
     )
 
     add = parser.add_argument_group("output").add_argument

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from jaxmc._tables.codes import as_codes
 from jaxmc._tables.columns import CATEGORY
 from jaxmc._tables.ranges import Bounds
 from jaxmc._tables.table import Hints
@@ -30,7 +31,8 @@ class FitOptions:
             "number", "real" for a number without bounds, ``(low, high)``, "category",
             "label" or "time". The bare words "number" and "real" hold for all the
             numbers. Under either word, a value such as −999 is data.
-        missing_values: A number, or several, that mark holes, such as −999.
+        missing_values: A number, or several, that mark holes, such as −999; or a dict
+            of those by column, in which the key None stands for all columns.
         scale: Whether to give each column mean 0 and standard deviation 1 first. With
             "auto" it is done to tables whose columns do not share a unit.
         lam, mix: Fix that parameter.
@@ -134,14 +136,11 @@ class FitOptions:
         if listed is None or isinstance(listed, bool | np.bool_):
             listed = ()
         named = dict.fromkeys([listed] if np.isscalar(listed) else listed, CATEGORY)
-        codes = () if self.missing_values is None else self.missing_values
-        if np.asarray(codes).dtype.kind not in "fiu":
-            raise ValueError(f"missing_values must be numbers, but is {codes!r}.")
         return Hints(
             {**named, **(columns if isinstance(columns, Mapping) else {})},
             columns if isinstance(columns, str) else None,
             self.bounds,
-            tuple(np.ravel(codes).astype(float).tolist()),
+            as_codes(self.missing_values),
             None if isinstance(self.cell_weights, str) else self.cell_weights,
             self.loss == "huber",
         )

@@ -12,7 +12,7 @@ from jaxmc._components.principal import lazy_signal
 from jaxmc._host import memory
 from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warnings_once
-from jaxmc._methods.base import Fit, Replicate
+from jaxmc._methods.base import Fit, Fitted, Replicate
 from jaxmc._methods.choosing import Choice, choose, fit_by_method
 from jaxmc._methods.options import FitOptions, shows_options
 from jaxmc._methods.scoring import score
@@ -22,12 +22,14 @@ from jaxmc._model.state import State
 from jaxmc._numerics.checks import static_count
 from jaxmc._ranking.liking import fit_liking
 from jaxmc._ranking.top import LazyChoice, default_order
+from jaxmc._tables.codes import code_limits, common_codes
 from jaxmc._tables.columns import CATEGORY
 from jaxmc._tables.entries import not_empty, number_entries
 from jaxmc._tables.extremes import trusted, warn_if_all_equal, warn_of_extremes
 from jaxmc._tables.features import as_feature_table, labelled_features, positions_in
 from jaxmc._tables.ids import as_ids
 from jaxmc._tables.ranges import as_bounds, is_auto
+from jaxmc._tables.scaling import are_ratings
 from jaxmc._tables.table import (
     Table,
     filled_like,
@@ -192,7 +194,7 @@ def fit_entries(row_ids: Any, col_ids: Any, values: Any, **options: Any) -> Mode
         # A line without a value has its place in an order.
         keep_empty=settings.ordered is not None,
         weights=hints.cell_weights,
-        missing_values=hints.missing_values,
+        missing_values=common_codes(hints.missing_values),
     )
     if values is not None:
         warn_if_all_equal(entries.values)
@@ -255,8 +257,9 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
         weights[entries.weights > 0] = fit.cell_weights
     shape = len(fit.rows.axis.ids), len(fit.fitted.cols.ids)
     observed = entries.rows.astype(np.int64) * shape[1] + entries.cols
+    is_vouched = options.hints.vouches_for(fit.fitted.cols.ids)
     state = State(
-        fit.fitted,
+        _with_empty_columns(fit.fitted, table, options),
         fit.rows,
         observed,
         fit_liking(fit.held_out.estimates, fit.held_out.values),
@@ -265,8 +268,23 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
         weights,
         options.hints.missing_values,
         table.is_dense,
+        code_limits(used.entries, fit.fitted.domain, not table.is_dense, is_vouched),
     )
     return Model(_report(table, used, fit, choice, options), state), fit.replicate
+
+
+def _with_empty_columns(fitted: Fitted, table: Table, options: FitOptions) -> Fitted:
+    """Give no centre to a named column without values, unless it must share a unit."""
+    is_told = options.col_features is not None or options.ordered == "columns"
+    is_empty = table.entries.counts()[1] == 0
+    is_empty &= np.array([isinstance(x, str) for x in table.entries.col_ids])
+    if is_told or not (table.is_dense and is_auto(options.scale) and is_empty.any()):
+        return fitted
+    if are_ratings(table.entries.values):
+        return fitted
+    centre = fitted.scaling.centre.copy()
+    centre[np.flatnonzero(is_empty)] = np.nan
+    return dataclasses.replace(fitted, scaling=fitted.scaling._replace(centre=centre))
 
 
 def _report(

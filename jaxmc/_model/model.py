@@ -13,7 +13,7 @@ from jaxmc._model import storage
 from jaxmc._model.report import Report
 from jaxmc._model.state import Solved, State
 from jaxmc._ranking import top
-from jaxmc._tables.columns import LABEL
+from jaxmc._tables.columns import CATEGORY, LABEL
 from jaxmc._tables.features import as_feature_table
 from jaxmc._tables.ids import as_ids, text_id
 from jaxmc._tables.table import Hints, Table, read_new_rows, require_dense
@@ -232,7 +232,10 @@ class Model:
     def _new_rows(self, source: Any, is_bare: bool = False) -> Table:
         """Read rows whose columns have the roles that they had in the fit."""
         fitted, report = self._state.fitted, self.report
-        roles = dict.fromkeys(report.text_columns, LABEL)
+        others = (x for x in report.text_columns if x not in fitted.cols.ids)
+        roles = {
+            x: CATEGORY if x in fitted.categories.labels else LABEL for x in others
+        }
         codes = self._state.missing_values
         hints = Hints(roles, missing_values=codes, is_bare=is_bare)
         table = read_new_rows(source, hints, fitted.cols.ids)

@@ -12,7 +12,7 @@ from jaxmc._methods.axes import FittedAxis, joined
 from jaxmc._methods.base import Fitted, NewRows, Replicate, Rows
 from jaxmc._ranking.liking import Liking
 from jaxmc._ranking.top import LazyChoice
-from jaxmc._tables.codes import refuse_codes_outside
+from jaxmc._tables.codes import Codes, refuse_new_codes
 from jaxmc._tables.table import (
     STATUSES,
     Table,
@@ -32,8 +32,9 @@ class State(NamedTuple):
     choice: LazyChoice
     default_order: str  # of top_k
     cell_weights: np.ndarray | None = None  # of the observed cells
-    missing_values: tuple[float, ...] = ()
+    missing_values: Codes = {}
     is_table: bool = False  # whether the rows are those of a dense table
+    code_limits: np.ndarray | None = None
 
     def keys(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return i.astype(np.int64) * len(self.fitted.cols.ids) + j
@@ -68,7 +69,7 @@ class State(NamedTuple):
             more = len(np.unique(np.broadcast_to(j, cells.shape)[cells & is_empty])) - 1
             warn(
                 f"Column {column!r}{f' and {more:,} more' * (more > 0)}: there is no "
-                "value, and no other column has its unit, so it stays empty. If all "
+                "value, and nothing shows its unit, so it stays empty. If all "
                 "columns share a unit, pass scale=False (--no-scale)."
             )
         if (cells := cells & ~is_empty).any():
@@ -109,7 +110,8 @@ class State(NamedTuple):
         ):
             entries = entries._replace(weights=self.cell_weights)
             entries = entries.subset(self.cell_weights > 0)
-        refuse_codes_outside(entries, fitted.domain)
+        if self.code_limits is not None:
+            refuse_new_codes(entries, fitted.domain, self.code_limits)
         if (fitted.scaling.scale != 1).any():
             entries = fitted.scaling.in_reach(entries)
         new = NewRows(table, entries, row_features)
@@ -231,7 +233,7 @@ def _first_id(axis: FittedAxis, at: np.ndarray, cells: np.ndarray) -> object:
 def _column_positions(table: Table, fitted: Fitted) -> np.ndarray:
     """Match a table's numbers with the model's: by label, or else by position."""
     ids, known = table.entries.col_ids, fitted.cols.ids
-    if lost := [x for x in table.text_columns if x in known]:
+    if lost := [x for x in table.text_columns if x in known and x not in ids]:
         raise ValueError(
             f"Column {lost[0]!r} was numeric in the fit, but is not now. Convert it "
             "with pandas.to_numeric."

@@ -125,7 +125,7 @@ def write(path: Path, report: Report, state: State) -> None:
     for key, name, value in leaves:
         if name in _CONVERTED:
             header[key] = _CONVERTED[name][0](value)
-        elif isinstance(value, str | tuple):
+        elif isinstance(value, str | tuple | dict):
             header[key] = _encode(value)
         else:
             arrays[key] = value

@@ -29,11 +29,15 @@ _SUBJECTS = (
 )
 _ID = re.compile(
     rf"(.* )?(id|uid|uuid|identifier|zip|zipcode|postcode|post(al)? code|zip code|fips"
-    rf"|ssn|isbn|(tele)?phone( number| no)?)|id .*|row ?names|unnamed \d+|"
-    rf"|({_SUBJECTS}) ?(id|key|no|nr|num|number)"
+    rf"|ssn|isbn|(tele)?phone( number| no)?)|id (\d+|no|nr|num|number|code|{_SUBJECTS})"
+    rf"|row ?names|unnamed \d+||({_SUBJECTS}) ?(id|key|number)"
 )
-_ID_IF_MANY = re.compile("patient|subject|subj|participant|respondent|user|record")
-_CODE = re.compile(r"(.* )?code")
+# These may be counts too, as student_num is. Ids have many distinct values.
+_ID_IF_MANY = re.compile(
+    "patient|subject|subj|participant|respondent|user|record|unit|firm|store|school|site"
+)
+_ID_IF_DISTINCT = re.compile(rf"id .*|({_SUBJECTS}) ?(no|nr|num)")
+_CODE = re.compile(r"(.* )?(?<!\bof )code")
 _TIME = re.compile(
     r"(.* )?(year|yr|quarter|month|week|day|date|hour|minute|time|period|t)s?"
 )
@@ -41,7 +45,10 @@ _TIME = re.compile(
 _DESIGN = re.compile(
     r"(.* )?(x|n|k|age|dose|size|count|rank|depth|length|level|score)s?"
 )
-_SHARE = re.compile(r"%|\b(percent(age)?|pct|perc|share|proportion|fraction|prob\w*)\b")
+_SHARE = re.compile(
+    r"%|\b(percent(age)?|pct|perc|proportion|fraction|prob(s|ability|abilities)?)\b"
+    r"|\bshare( of\b|$)"
+)
 
 
 class Column(NamedTuple):
@@ -111,7 +118,7 @@ def _words(label: str) -> str:
 
 
 def _may_be_ids(name: str) -> bool:
-    return any(x.fullmatch(name) for x in (_ID, _ID_IF_MANY, _CODE))
+    return any(x.fullmatch(name) for x in (_ID, _ID_IF_MANY, _ID_IF_DISTINCT, _CODE))
 
 
 def _checked_role(column: pd.Series, role: str) -> str:
@@ -163,8 +170,12 @@ def _role_of_numbers(column: pd.Series, name: str, leads: bool) -> str:
     if len(given) < 2 or not np.isfinite(given).all():
         return NUMBER
     is_whole, levels = not (given % 1).any(), len(np.unique(given))
-    if is_whole and given.min() >= 0 and levels > 2:
+    if is_whole and given.min() >= 0 and given.max() > 1:
         if _ID.fullmatch(name) and (name or levels == len(given)):
+            return LABEL
+        # The ids of a long table repeat, but each of them equally often.
+        counts = np.unique(given, return_counts=True)[1]
+        if _ID_IF_DISTINCT.fullmatch(name) and np.mean(counts == counts.max()) > 0.8:
             return LABEL
         if _ID_IF_MANY.fullmatch(name) and levels > 11:
             return LABEL

@@ -34,6 +34,9 @@ def like(source: Any, result: pd.DataFrame, changed: list[int]) -> Any:
         result.index, result.columns = source.index, source.columns
         result.attrs = source.attrs
         return result
+    if _is_batch(source):
+        table = like(_as_arrow_table(source), result, changed)
+        return table.combine_chunks().to_batches()[0]
     if (frame := _as_narwhals(source)) is not None:
         new = (_column_like(frame[:, k], result.iloc[:, k]) for k in changed)
         filled = frame.with_columns(*new) if changed else frame
@@ -73,12 +76,21 @@ def _is_xarray(source: object) -> bool:
     return isinstance(source, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
+def _is_batch(source: object) -> bool:
+    return isinstance(source, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
+
+
+def _as_arrow_table(batch: object) -> object:
+    return sys.modules["pyarrow"].Table.from_batches([batch])
+
+
 def _as_narwhals(source: object) -> Any:
     """Return a frame of polars, Arrow or the like in narwhals; None for all else."""
     if not hasattr(type(source), "schema"):
         return None
     import narwhals  # here, since most users have pandas or NumPy
 
+    source = _as_arrow_table(source) if _is_batch(source) else source
     frame = narwhals.from_native(source, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
         raise TypeError("The table is lazy. Collect it first, and pass the result.")

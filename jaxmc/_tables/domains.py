@@ -52,6 +52,16 @@ class Domain(NamedTuple):
         grid = self.grid and Grid(*(x[cols] for x in self.grid))
         return Domain(self.low[cols], self.high[cols], self.is_soft[cols], grid)
 
+    def opened(self, is_dropped: np.ndarray) -> "Domain":
+        """Return the domain without the bounds in a mask, shaped as ``is_soft``."""
+
+        def ends(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+            return np.where(is_dropped, [-np.inf, np.inf], np.c_[low, high]).T
+
+        (low, high), grid = ends(self.low, self.high), self.grid
+        grid = grid and Grid(*grid[:2], *ends(grid.low, grid.high))
+        return Domain(low, high, self.is_soft & ~is_dropped, grid)
+
     def standardised(self, centre: np.ndarray, scale: np.ndarray) -> "Domain":
         """Return the domain of ``(values - centre) / scale``."""
 

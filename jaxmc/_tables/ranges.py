@@ -29,6 +29,8 @@ _MIN_COUNT_FOR_SIGN = 12
 # Values are shares or percentages if this many lie within this many standard deviations
 # of 1 or 100, and none beyond. Looser limits would cap more measurements.
 _MIN_CROWD, _CROWD_WIDTH = 3, 0.75
+# Unless they pile up there, they must also reach below this share of it.
+_LOW = 0.3
 
 
 class _Found(NamedTuple):
@@ -145,8 +147,12 @@ def _ceiling(values: np.ndarray, is_share: bool) -> float:
     if (most := values.max()) > 100:
         return np.inf
     top = 1.0 if most <= 1 else 100.0
-    crowd = np.sum(values > top - _CROWD_WIDTH * values.std())
-    return top if crowd >= _MIN_CROWD or (is_share and most > top / 2) else np.inf
+    bands = (top - values) // max(_CROWD_WIDTH * values.std(), 1e-9)
+    crowd = np.sum(bands == 0)
+    # A measurement whose tail happens to end there thins out, and starts far from 0.
+    is_cut = crowd >= np.sum(bands == 1) or most == top or values.min() < _LOW * top
+    is_capped = crowd >= _MIN_CROWD and is_cut
+    return top if is_capped or (is_share and most > top / 2) else np.inf
 
 
 def _step(values: np.ndarray) -> float:

@@ -16,15 +16,17 @@ _TOTAL = re.compile(
 # These words and the statistics below have other meanings too, as SD and MIN do. So
 # they count only above or below all the data, or beside a total.
 _OVERALL = re.compile(r"\b(all|overall)\b", re.IGNORECASE)
+_MEAN = r"averages?|avg|means?|moyenne|mittelwert|durchschnitt|promedio|среднее|平均"
 # Each name of a statistic, and how to compute it from the rows that it sums up.
 _STATISTICS = {
-    r"average|avg|mean|moyenne|mittelwert|durchschnitt|promedio|среднее|平均": np.mean,
-    r"median": np.median,
+    _MEAN: np.mean,
+    r"medians?": np.median,
     r"min|minimum": np.min,
     r"max|maximum": np.max,
     r"sd|std|stdev|std\.? ?dev|standard deviation": lambda x: np.std(x, ddof=1),
 }
 _STATISTIC = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.IGNORECASE)
+_NAMES = ("max", "min")
 # A looser match would catch more coarsely rounded totals, and more coincidences.
 _RTOL = 1e-3
 # A statistic may be off by this many standard deviations of its rows: it was rounded,
@@ -57,13 +59,16 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
     levels: set[str] = set()  # labels that also name rows among the data
     for k, run in enumerate(runs):
         is_outer = run[0] == 0 or run[-1] == len(frame) - 1
-        if not (is_outer or any(_TOTAL.search(named[x]) for x in run)):
+        if not (is_outer or any(_TOTAL.search(_spaced(named[x])) for x in run)):
             levels |= {named[x] for x in run}
             continue
         parts = [numbers[starts[x] : ends[x]] for x in (k, k + 1)] + [others]
         for row in run:
             is_summary[row] = any(_sums_up(numbers[row], x, named[row]) for x in parts)
     is_summary[[k for k, label in named.items() if label in levels]] = False
+    # Max may be the best pupil, so an extreme counts only beside another summary.
+    if is_summary.sum() == 1 and named[int(is_summary.argmax())].lower() in _NAMES:
+        is_summary[:] = False
     rest = np.flatnonzero(~is_summary)
     is_summary[rest[_unnamed_totals(numbers[rest])]] = True
     if is_summary.any():
@@ -81,7 +86,7 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
 
 
 def is_called_total(labels: Iterable[object]) -> bool:
-    texts = (str(x) for x in labels if isinstance(x, str | tuple))
+    texts = (_spaced(x) for x in labels if isinstance(x, str | tuple))
     return any(_TOTAL.search(x) or _OVERALL.search(x) for x in texts)
 
 
@@ -121,15 +126,22 @@ def _named_rows(frame: pd.DataFrame) -> dict[int, str]:
     return named
 
 
+def _spaced(label: object) -> str:
+    return str(label).replace("_", " ")
+
+
 def _is_summary_name(label: str) -> bool:
     is_short = len(label) <= _MAX_NAME_LENGTH
     return is_short and bool(is_called_total([label]) or _statistic(label))
 
 
 def _statistic(label: str) -> str | None:
-    """Return the key in `_STATISTICS` of the one that a label names."""
-    if not (found := _STATISTIC.search(label)):
-        return None
+    """Return the key in `_STATISTICS` of the one that a label names.
+
+    A row that is called a total may hold means.
+    """
+    if not (found := _STATISTIC.search(_spaced(label))):
+        return _MEAN if is_called_total([label]) else None
     return next(x for x in _STATISTICS if re.fullmatch(x, found[1], re.IGNORECASE))
 
 

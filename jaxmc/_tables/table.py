@@ -11,10 +11,12 @@ import scipy.sparse
 from jaxmc._host import memory
 from jaxmc._host.warnings import warn
 from jaxmc._tables import containers
-from jaxmc._tables.codes import refuse_codes
+from jaxmc._tables.codes import Codes, common_codes, refuse_codes, without_codes
 from jaxmc._tables.columns import (
+    LABEL,
     NUMBER,
     ROLES,
+    TIME,
     Column,
     find_roles,
     is_named_as_share,
@@ -35,7 +37,7 @@ from jaxmc._tables.entries import (
     number_entries,
 )
 from jaxmc._tables.extremes import trusted
-from jaxmc._tables.ids import as_ids
+from jaxmc._tables.ids import as_ids, text_id
 from jaxmc._tables.ranges import Bounds, checked_range, find_domain, is_auto
 from jaxmc._tables.summaries import summary_rows
 
@@ -55,7 +57,7 @@ class Hints(NamedTuple):
     by_column: Mapping[Any, Any] = {}  # the option columns, with the named categories
     of_all: str | None = None  # that option, if it is one word for all the numbers
     bounds: Bounds = "auto"
-    missing_values: tuple[float, ...] = ()
+    missing_values: Codes = {}
     cell_weights: Any = None
     is_robust: bool = False  # whether wild values have no say in the description
     is_bare: bool = False  # whether all numbers are quantities, and all rows are data
@@ -74,11 +76,13 @@ class Hints(NamedTuple):
             for label, x in self.by_column.items()
         }
 
-    def unvouched(self, entries: Entries) -> Entries:
-        """Return the entries outside the columns whose values are said to be data."""
+    def vouches_for(self, ids: pd.Index) -> np.ndarray:
+        """Return which of these columns' values are said to be data."""
         named = [label for label, x in self.by_column.items() if isinstance(x, str)]
-        is_open = ~entries.col_ids.isin(named) & (self.of_all is None)
-        return entries.subset(is_open[entries.cols])
+        return ids.isin(named) | (self.of_all is not None)
+
+    def unvouched(self, entries: Entries) -> Entries:
+        return entries.subset(~self.vouches_for(entries.col_ids)[entries.cols])
 
 
 class Table(NamedTuple):
@@ -129,6 +133,10 @@ def read_table(source: Any, hints: Hints) -> Table:
             f"columns or categories names {unknown[0]!r}, which is no column"
             f"{'' if table.is_dense else ' of a dense table'}."
         )
+    if unknown := sorted(
+        set(hints.missing_values) - {None, *map(text_id, table.frame.columns)}
+    ):
+        raise ValueError(f"missing_values names {unknown[0]!r}, which is no column.")
     if hints.cell_weights is not None:
         table = table._replace(entries=_with_weights(table, hints.cell_weights))
     return _described(table, hints)
@@ -154,7 +162,7 @@ def read_new_rows(source: Any, hints: Hints, col_ids: pd.Index) -> Table:
         raise ValueError(
             "A tuple must be (row_ids, col_ids, values). Pass rows as a list."
         )
-    known, codes = (None, col_ids), hints.missing_values
+    known, codes = (None, col_ids), hints.missing_values.get(None, ())
     entries = number_entries(*source, known, keep_empty=True, missing_values=codes)
     return table_of_entries(entries)
 
@@ -162,18 +170,24 @@ def read_new_rows(source: Any, hints: Hints, col_ids: pd.Index) -> Table:
 def _undescribed(source: Any, hints: Hints, width: int | None = None) -> Table:
     """``width`` is given for new rows: the number of the model's numeric columns."""
     if scipy.sparse.issparse(source):
-        entries = _sparse_entries(source, hints.missing_values)
+        entries = _sparse_entries(source, common_codes(hints.missing_values))
         return table_of_entries(entries)._replace(source=source, has_labels=False)
     frame, has_labels = containers.as_frame(source)
     if frame.empty:
         shape = "{:,} rows and {:,} columns".format(*frame.shape)
         raise ValueError(f"The table is empty: it has {shape}.")
     is_guessed = has_labels and not hints.is_bare
-    frame = _without_codes(frame, hints.missing_values)
     reads_names = is_guessed and width is None
     # An array of new rows may have been given without its other columns.
     is_numeric = not has_labels and frame.shape[1] == width
-    roles = find_roles(frame, {} if is_numeric else hints.roles, reads_names)
+    given = {} if is_numeric else hints.roles
+    roles = find_roles(frame, given, reads_names)
+    if hints.missing_values:
+        # The id 99 is no code. But a column may show its role only without its codes.
+        frame = without_codes(
+            frame, hints.missing_values, np.isin(roles, [LABEL, TIME])
+        )
+        roles = find_roles(frame, given, reads_names)
     if not (is_number := roles == NUMBER).any():
         _refuse_without_numbers(frame, roles)
     matrix, rows = as_matrix(frame.iloc[:, is_number]), np.arange(len(frame))
@@ -219,18 +233,6 @@ def _sparse_entries(source: Any, missing_values: tuple[float, ...]) -> Entries:
     return checked_cells(cells.row[kept], cells.col[kept], cells.data[kept], *ids)
 
 
-def _without_codes(frame: pd.DataFrame, codes: tuple[float, ...]) -> pd.DataFrame:
-    if not codes:
-        return frame
-    # A float32 column holds its code rounded.
-    is_code = frame.isin([*codes, *np.array(codes, np.float32).tolist()]).to_numpy(bool)
-    is_code = is_code & [x.kind != "b" for x in frame.dtypes]
-    frame = frame.copy()
-    for k in np.flatnonzero(is_code.any(axis=0)).tolist():
-        frame.isetitem(k, frame.iloc[:, k].mask(is_code[:, k]).array)
-    return frame
-
-
 def _described(table: Table, hints: Hints) -> Table:
     """Add the domain, unless the values seem to hold codes."""
     ids, is_pooled = table.entries.col_ids, not table.is_dense
@@ -255,10 +257,13 @@ def _described(table: Table, hints: Hints) -> Table:
     is_guessed = (
         ~ids.isin(list(bounds)) if isinstance(bounds, Mapping) else is_auto(bounds)
     )
-    is_doubtful = domain.is_soft.copy()
+    ends = np.column_stack(domain[:2])
+    is_doubtful = np.isfinite(ends) & (ends != [0, 1]).any(axis=1, keepdims=True)
+    is_doubtful |= domain.is_soft
     is_doubtful[:-1] &= (is_guessed & ~is_share)[:, None]
     # Below zero, a count is likelier to show a wrong total than a wrong bound.
-    is_doubtful[:, 0] &= domain.grid is not None and domain.grid.step == 0
+    assert domain.grid is not None
+    is_doubtful[:, 0] &= (domain.grid.step == 0) | (domain.low != 0)
     return table._replace(domain=domain, is_doubtful=is_doubtful)
 
 
@@ -376,9 +381,9 @@ def warn_of_holes(table: Table, levels: Mapping[int, Any]) -> None:
         warn(
             f"The holes of column{'s' * (len(names) > 1)} "
             f"{', '.join(names[:_MAX_LISTED])}{f' and {more:,} more' * (more > 0)} are "
-            "not filled. To have one filled with its likeliest level, call it a "
-            '"category" in columns (--column) when you fit; if it is a quantity, call '
-            'it a "number". Labels and times are never filled.'
+            "not filled. The Gaussian method fills one with its likeliest level if you "
+            'call it a "category" in columns (--column) when you fit; if it is a '
+            'quantity, call it a "number". Labels and times are never filled.'
         )
 
 

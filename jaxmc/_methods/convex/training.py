@@ -158,7 +158,7 @@ def _validation(entries: Entries, options: FitOptions) -> Entries | None:
     if not (known[0].is_unique and known[1].is_unique):
         raise ValueError("A validation set needs a table with distinct labels.")
     row_ids, col_ids, values = options.validation
-    codes = options.hints.missing_values
+    codes = options.hints.missing_values.get(None, ())
     validation = number_entries(row_ids, col_ids, values, known, missing_values=codes)
     if axis is not None and validation.shape[axis] > entries.shape[axis]:
         raise ValueError(

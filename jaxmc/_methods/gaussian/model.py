@@ -7,6 +7,7 @@ import hashlib
 import numpy as np
 
 from jaxmc._host.threads import one_thread
+from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import NO_BLOCK, make_axis
 from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
 from jaxmc._methods.gaussian.ensemble import Ensemble, estimate
@@ -37,6 +38,15 @@ class Gaussian(Fitted):
         columns = self.units.columns
         centre, scale = (x[columns] for x in self.scaling)
         return self.domain.take(columns).standardised(centre, scale)
+
+    def without_rows(self) -> "Gaussian":
+        if any(map(np.any, self.predictors.is_private)):
+            warn(
+                f"The means of some groups of {self.predictors.labels[0]!r} would tell "
+                "their values, and are not saved. The saved model fills those groups' "
+                "rows less well. To keep them, pass rows=True (--save-rows)."
+            )
+        return dataclasses.replace(self, predictors=self.predictors.without_private())
 
     def working(self, new: NewRows) -> np.ndarray:
         """Return the rows in working units, with NaN in their holes."""

@@ -19,8 +19,8 @@ from jaxmc._tables.table import Table
 _MIN_SCORE = 4.0
 # The columns of means in all. Each costs as much time as a numeric column.
 _MAX_MEANS = 12
-# A mean needs this many values, so that a model's file holds no single one.
-_MIN_VALUES = 2
+# A mean of fewer values, or of equal ones, would tell them to whoever has the file.
+_MIN_VALUES = 3
 
 
 class Predictors(NamedTuple):
@@ -31,6 +31,24 @@ class Predictors(NamedTuple):
     levels: tuple[tuple, ...] = ()  # of each label
     # For each label, a tuple for each informative column: its mean in each group.
     means: tuple[tuple[tuple[float, ...], ...], ...] = ()
+    is_private: tuple[tuple[tuple[bool, ...], ...], ...] = ()  # of each of those means
+
+    def without_private(self) -> "Predictors":
+        """Return the predictors without the means that tell their values."""
+        levels, means = [], []
+        for own, x, is_private in zip(
+            self.levels, self.means, self.is_private, strict=True
+        ):
+            shared = np.where(is_private, np.nan, x)
+            kept = np.flatnonzero(~np.isnan(shared).all(axis=0))
+            levels.append(tuple(own[k] for k in kept))
+            means.append(shared[:, kept])
+        flags = [np.zeros(x.shape, bool) for x in means]
+        return self._replace(
+            levels=tuple(levels),
+            means=tuple(map(_as_tuples, means)),
+            is_private=tuple(map(_as_tuples, flags)),
+        )
 
     def of(self, table: Table) -> np.ndarray:
         """Return a column for each time and mean. It is NaN where that is unknown."""
@@ -61,20 +79,22 @@ def find_predictors(
     table: Table,
     categories: Categories,
     numbers: np.ndarray,
-    uses: tuple[bool, bool],
     rng: np.random.Generator,
+    *,
+    uses_times: bool,
+    uses_labels: bool,
 ) -> tuple[Predictors, np.ndarray]:
     """Return the predictors, and their columns to train on.
 
     In those, each half of a group has the means of the other half, so that no value
-    helps to predict itself. ``uses`` says whether to look for times, and for labels.
+    helps to predict itself.
     """
     others = [table.column(k) for k in table.other_positions]
     is_time = table.roles[table.other_positions] == TIME
     times = tuple(
         x.name
         for x, own in zip(others, is_time, strict=True)
-        if uses[0] and own and holds_numbers(x) and x.nunique() > 1
+        if uses_times and own and holds_numbers(x) and x.nunique() > 1
     )
     found, parts = Predictors(times), [Predictors(times).of(table)]
     names = pd.Index([x.name for x in others], tupleize_cols=False)
@@ -82,7 +102,7 @@ def find_predictors(
         others, is_time, names.duplicated(False), strict=True
     ):
         is_taken = own or is_twin or column.name in categories.labels
-        if not uses[1] or is_taken or not _repeats(column):
+        if not uses_labels or is_taken or not _repeats(column):
             continue
         levels = find_levels(column)
         codes = level_codes(column, levels)
@@ -93,8 +113,9 @@ def find_predictors(
             continue
         values = pd.DataFrame(numbers[:, best])
         groups, order = values.groupby(codes), rng.permutation(len(codes))
-        means = groups.mean().where(groups.count() >= _MIN_VALUES)
-        by_level = means.reindex(range(len(levels))).to_numpy().T.tolist()
+        means = groups.mean().reindex(range(len(levels)))
+        is_private = (groups.count() < _MIN_VALUES) | (groups.min() == groups.max())
+        is_private = is_private.reindex(means.index) & means.notna()
         half = np.empty_like(codes)
         half[order] = pd.Series(order).groupby(codes[order]).cumcount() % 2
         by_half = values.groupby(np.where(codes < 0, -3, 2 * codes + half)).mean()
@@ -103,9 +124,14 @@ def find_predictors(
             times,
             labels=(*found.labels, column.name),
             levels=(*found.levels, levels),
-            means=(*found.means, tuple(map(tuple, by_level))),
+            means=(*found.means, _as_tuples(means.to_numpy().T)),
+            is_private=(*found.is_private, _as_tuples(is_private.to_numpy().T)),
         )
     return found, np.hstack(parts)
+
+
+def _as_tuples(matrix: np.ndarray) -> tuple[tuple, ...]:
+    return tuple(map(tuple, matrix.tolist()))
 
 
 def _repeats(column: pd.Series) -> bool:

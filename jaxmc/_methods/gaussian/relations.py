@@ -12,12 +12,13 @@ _MAX_NOISE = 1e-3
 # The next direction must vary this many times more. A smooth table, whose directions
 # fade one by one, has no exact ones.
 _MIN_GAP = 30
-# The whole rows needed beyond the number of columns, and the most that are used.
-_MIN_SURPLUS, _MAX_ROWS = 8, 2000
+# The whole rows needed beyond the number of columns: in general, and for a relation
+# that holds to the last digits among columns of many values. Fewer would admit chance.
+_MIN_SURPLUS, _MIN_SURPLUS_IF_EXACT = 8, 3
+# More rows would cost time, and tell nothing new.
+_MAX_ROWS = 2000
 # A column that varies less among those rows than this may be constant there by chance.
 _MIN_SPREAD = 1e-2
-# A rough fit leaves less than this variance to a column that may be in a relation.
-_MAX_ROUGH_VARIANCE = 0.15
 # A row costs the cube of the relations. A table with more has a low rank, not totals.
 _MAX_RELATIONS = 50
 # Each projection may run into a bound, which the next works around.
@@ -84,7 +85,8 @@ class Relations(NamedTuple):
             room = np.minimum(x - domain.low, domain.high - x).clip(0)
             weights = is_free * (np.minimum(spreads, room) + 1e-3 * spreads + 1e-12)
             weights /= weights.max(axis=1, keepdims=True)
-            grams = (self.normals * weights[:, None]) @ self.normals.T + 1e-7 * identity
+            grams = (self.normals * weights[:, None]) @ self.normals.T
+            grams += 1e-9 * np.einsum("rii->r", grams)[:, None, None] * identity
             pulls = np.linalg.solve(grams, misfits[..., None])[..., 0] @ self.normals
             x = np.where(is_free, domain.clip(x - weights * pulls, cols), x)
         return x
@@ -93,28 +95,43 @@ class Relations(NamedTuple):
 def find_relations(table: np.ndarray, covariance: np.ndarray) -> Relations:
     """Return the relations that hold in all the rows without holes.
 
-    If those rows are too few, only the columns that a rough fit with this covariance
-    finds nearly determined are searched.
+    If those rows are too few, the search keeps to the columns that a rough fit with
+    this covariance finds best determined.
     """
     residuals = 1 / np.linalg.inv(covariance).diagonal() / covariance.diagonal()
-    is_observed, width = ~np.isnan(table), table.shape[1]
-    for cols in (np.arange(width), np.flatnonzero(residuals < _MAX_ROUGH_VARIANCE)):
-        rows = np.flatnonzero(is_observed[:, cols].all(axis=1))
-        if len(cols) < 2 or len(rows) < len(cols) + _MIN_SURPLUS:
-            continue
-        whole = table[np.ix_(rows[:: len(rows) // _MAX_ROWS + 1], cols)]
-        varies = whole.std(axis=0) > _MIN_SPREAD
-        whole, cols = whole[:, varies], cols[varies]
-        centre, spreads = whole.mean(axis=0), whole.std(axis=0)
-        _, values, vectors = np.linalg.svd((whole - centre) / spreads, False)
-        is_small = values[1:] < _MAX_NOISE * np.sqrt(len(whole))
-        gaps = np.flatnonzero(is_small & (values[:-1] > _MIN_GAP * values[1:]))
-        rank = gaps[0] + 1 if len(gaps) else len(values)
-        null, noise = vectors[rank:], values[rank:].max(initial=0)
-        # Rounding gives every column a part, which must not count as one.
-        null[:, np.linalg.norm(null, axis=0) < max(noise, 1e-7)] = 0
-        normals = np.zeros((len(null), width))
-        if len(null):
-            normals[:, cols] = np.linalg.qr((null / spreads).T)[0].T * null.any(axis=0)
-        return Relations(normals, normals[:, cols] @ centre)
-    return Relations.none(width)
+    is_observed, found = ~np.isnan(table), Relations.none(table.shape[1])
+    for surplus in (_MIN_SURPLUS, _MIN_SURPLUS_IF_EXACT):
+        cols, is_whole = list[int](), np.ones(len(table), bool)
+        for k in np.argsort(residuals).tolist():
+            if np.sum(rows := is_whole & is_observed[:, k]) > len(cols) + surplus:
+                cols, is_whole = [*cols, k], rows
+        found = _relations_among(table, np.array(sorted(cols), int))
+        # The related columns alone have more whole rows, which may refute it.
+        if 0 < found.is_related.sum() < len(cols):
+            found = _relations_among(table, np.flatnonzero(found.is_related))
+        if len(found.targets) or len(cols) == table.shape[1]:
+            break
+    return found
+
+
+def _relations_among(table: np.ndarray, cols: np.ndarray) -> Relations:
+    whole = table[:, cols][~np.isnan(table[:, cols]).any(axis=1)]
+    whole = whole[:: len(whole) // _MAX_ROWS + 1]
+    is_usable = whole.std(axis=0) > _MIN_SPREAD
+    if is_short := len(whole) < len(cols) + _MIN_SURPLUS:
+        is_usable &= np.array([len(np.unique(x)) > 3 for x in whole.T], bool)
+    whole, cols = whole[:, is_usable], cols[is_usable]
+    if len(cols) < 2:
+        return Relations.none(table.shape[1])
+    centre, spreads = whole.mean(axis=0), whole.std(axis=0)
+    _, values, vectors = np.linalg.svd((whole - centre) / spreads, False)
+    is_small = values[1:] < (1e-9 if is_short else _MAX_NOISE) * np.sqrt(len(whole))
+    gaps = np.flatnonzero(is_small & (values[:-1] > _MIN_GAP * values[1:]))
+    rank = gaps[0] + 1 if len(gaps) else len(values)
+    null, noise = vectors[rank:], values[rank:].max(initial=0)
+    # Rounding gives every column a part, which must not count as one.
+    null[:, np.linalg.norm(null, axis=0) < max(noise, 1e-7)] = 0
+    normals = np.zeros((len(null), table.shape[1]))
+    if len(null):
+        normals[:, cols] = np.linalg.qr((null / spreads).T)[0].T * null.any(axis=0)
+    return Relations(normals, normals[:, cols] @ centre)

@@ -31,7 +31,6 @@ from jaxmc._methods.gaussian.units import Warps, WorkingUnits, working_units
 from jaxmc._methods.options import FitOptions
 from jaxmc._numerics.checks import static_count
 from jaxmc._tables.categories import Categories, find_categories
-from jaxmc._tables.domains import Domain
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.scaling import ROUNDING, ColumnScaling, find_scaling
 from jaxmc._tables.table import Table
@@ -81,8 +80,14 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
         bounds = domain.take(columns).standardised(*(x[columns] for x in scaling))
         warps = choose_warps(numbers, bounds, own_rng)
     warped = warps.forward(numbers, np.arange(count))
-    uses = is_scaled and count < MIN_COLUMNS, options.uses_categories
-    predictors, others = find_predictors(table, categories, warped, uses, own_rng)
+    predictors, others = find_predictors(
+        table,
+        categories,
+        warped,
+        own_rng,
+        uses_times=is_scaled and count < MIN_COLUMNS,
+        uses_labels=options.uses_categories,
+    )
     codes = categories.codes(table)
     others = np.hstack([indicators(categories, codes), others])
     units = working_units(columns, warped, others, is_scaled)
@@ -107,7 +112,10 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
         error_ratios=np.ones(count),
         is_discriminated=np.zeros(len(categories.labels), bool),
     )
-    model = _without_refuted_bounds(model, table.is_doubtful, working, estimates)
+    if table.is_doubtful is not None:
+        is_wrong = _are_refuted(model, working, estimates) | _are_tops_of_totals(model)
+        domain = domain.opened(is_wrong & table.is_doubtful)
+        model = dataclasses.replace(model, domain=domain)
     freedom = standard.counts()[1][columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
     ratios, calibration = calibrated(model, selection, estimates[0], freedom)
     model = dataclasses.replace(
@@ -250,33 +258,32 @@ def _columns(
     return make_axis(entries.col_ids, lines, entries.counts()[1], blocks)
 
 
-def _without_refuted_bounds(
-    model: Gaussian,
-    is_doubtful: np.ndarray | None,
-    working: np.ndarray,
-    estimates: tuple[np.ndarray, ...],
-) -> Gaussian:
-    """Drop each doubtful bound beyond which a hole follows exactly from its row."""
-    units, (low, high, is_soft, grid) = model.units, model.domain
+def _are_refuted(
+    model: Gaussian, working: np.ndarray, estimates: tuple[np.ndarray, ...]
+) -> np.ndarray:
+    """Return the bounds beyond which a hole follows exactly from its row."""
+    units, is_refuted = model.units, np.zeros_like(model.domain.is_soft)
     cols, (_, means, variances) = np.arange(len(units.columns)), estimates
     is_exact = (np.isnan(working) & (variances[:-1] < EXACT_VARIANCE))[:, cols]
-    if is_doubtful is None or not is_exact.any():
-        return model
+    if not is_exact.any():
+        return is_refuted
     values = model.warps.backward(units.split(means[:-1])[0], cols)
     own, margin = model.own_domain, 5 * EXACT_VARIANCE**0.5 * units.unit[cols]
-    is_refuted = np.zeros_like(is_soft)
-    is_refuted[units.columns] = np.column_stack(
-        [
-            (is_exact & x).any(0)
-            for x in (values < own.low - margin, values > own.high + margin)
-        ]
-    )
-    is_refuted &= is_doubtful
-    low, high = np.where(is_refuted, [-np.inf, np.inf], np.c_[low, high]).T
-    grid = grid and grid._replace(high=np.where(is_refuted[:, 1], np.inf, grid.high))
-    return dataclasses.replace(
-        model, domain=Domain(low, high, is_soft & ~is_refuted, grid)
-    )
+    for side, x in enumerate((values < own.low - margin, values > own.high + margin)):
+        is_refuted[units.columns, side] = (is_exact & x).any(axis=0)
+    return is_refuted
+
+
+def _are_tops_of_totals(model: Gaussian) -> np.ndarray:
+    """Return the soft upper bounds that the parts of a new row could exceed.
+
+    Items on one scale share their top, and a total has its own.
+    """
+    domain, related = model.domain, model.units.columns[model.relations.is_related]
+    is_own = (domain.high[related, None] == domain.high[:-1]).sum(axis=1) == 1
+    is_top = np.zeros_like(domain.is_soft)
+    is_top[related, 1] = is_own & domain.is_soft[related, 1]
+    return is_top
 
 
 def _with_means(
