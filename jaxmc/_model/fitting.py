@@ -277,7 +277,9 @@ def _with_empty_columns(fitted: Fitted, table: Table, options: FitOptions) -> Fi
     """Give no centre to a named column without values, unless it must share a unit."""
     is_told = options.col_features is not None or options.ordered == "columns"
     is_empty = table.entries.counts()[1] == 0
-    is_empty &= np.array([isinstance(x, str) for x in table.entries.col_ids])
+    is_empty &= [
+        isinstance(x, str) and not x.isdecimal() for x in table.entries.col_ids
+    ]
     if is_told or not (table.is_dense and is_auto(options.scale) and is_empty.any()):
         return fitted
     if are_ratings(table.entries.values):
