@@ -274,18 +274,17 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
 
 
 def _with_empty_columns(fitted: Fitted, table: Table, options: FitOptions) -> Fitted:
-    """Give no centre to a named column without values, unless it must share a unit."""
+    """Make named columns without values stay empty, unless their unit is known."""
     is_told = options.col_features is not None or options.ordered == "columns"
-    is_empty = table.entries.counts()[1] == 0
-    is_empty &= [
-        isinstance(x, str) and not x.isdecimal() for x in table.entries.col_ids
-    ]
-    if is_told or not (table.is_dense and is_auto(options.scale) and is_empty.any()):
+    if is_told or not (table.is_dense and is_auto(options.scale)):
         return fitted
-    if are_ratings(table.entries.values):
+    ids = table.entries.col_ids
+    empty = np.flatnonzero(table.entries.counts()[1] == 0).tolist()
+    named = [k for k in empty if isinstance(ids[k], str) and not ids[k].isdecimal()]
+    if not named or are_ratings(table.entries.values):
         return fitted
     centre = fitted.scaling.centre.copy()
-    centre[np.flatnonzero(is_empty)] = np.nan
+    centre[named] = np.nan
     return dataclasses.replace(fitted, scaling=fitted.scaling._replace(centre=centre))
 
 

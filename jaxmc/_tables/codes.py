@@ -188,7 +188,10 @@ def _codes_in(values: np.ndarray, eligible: np.ndarray) -> list[float]:
 
 
 def _refuse(found: Entries, is_pooled: bool, is_ambiguous: bool) -> None:
-    """``is_ambiguous`` says that other columns hold the same numbers as data."""
+    """Raise the error that names these codes, and how to make holes or data of them.
+
+    ``is_ambiguous`` says that other columns hold the same numbers as data.
+    """
     codes = [f"{x:.12g}" for x in np.unique(found.values).astype(float)[:_MAX_LISTED]]
     label = found.col_ids[found.cols[:1]].tolist()[0]
     more = len(np.unique(found.cols)) - 1

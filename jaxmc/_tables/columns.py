@@ -163,18 +163,21 @@ def _has_few_levels(column: pd.Series) -> bool:
 
 
 def _role_of_numbers(column: pd.Series, name: str, leads: bool) -> str:
-    """``leads`` says that it is the first column of numbers, with others after it."""
+    """Return the role of a numeric column, from its name and its values.
+
+    ``leads`` says that it is the first column of numbers, with others after it.
+    """
     values = column.mask(column.isna(), np.nan).to_numpy(float, na_value=np.nan)
     places = np.flatnonzero(~np.isnan(values))
     given, is_time = values[places], bool(_TIME.fullmatch(name))
     if len(given) < 2 or not np.isfinite(given).all():
         return NUMBER
-    is_whole, levels = not (given % 1).any(), len(np.unique(given))
+    counts = np.unique(given, return_counts=True)[1]
+    is_whole, levels = not (given % 1).any(), len(counts)
     if is_whole and given.min() >= 0 and given.max() > 1:
         if _ID.fullmatch(name) and (name or levels == len(given)):
             return LABEL
         # The ids of a long table repeat, but each of them equally often.
-        counts = np.unique(given, return_counts=True)[1]
         if _ID_IF_DISTINCT.fullmatch(name) and np.mean(counts == counts.max()) > 0.8:
             return LABEL
         if _ID_IF_MANY.fullmatch(name) and levels > 11:

@@ -26,7 +26,7 @@ _STATISTICS = {
     r"sd|std|stdev|std\.? ?dev|standard deviation": lambda x: np.std(x, ddof=1),
 }
 _STATISTIC = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.IGNORECASE)
-_NAMES = ("max", "min")
+_GIVEN_NAMES = ("max", "min")
 # A looser match would catch more coarsely rounded totals, and more coincidences.
 _RTOL = 1e-3
 # A statistic may be off by this many standard deviations of its rows: it was rounded,
@@ -67,7 +67,10 @@ def summary_rows(name: str, frame: pd.DataFrame, numbers: np.ndarray) -> np.ndar
             is_summary[row] = any(_sums_up(numbers[row], x, named[row]) for x in parts)
     is_summary[[k for k, label in named.items() if label in levels]] = False
     # Max may be the best pupil, so an extreme counts only beside another summary.
-    if is_summary.sum() == 1 and named[int(is_summary.argmax())].lower() in _NAMES:
+    if (
+        is_summary.sum() == 1
+        and named[int(is_summary.argmax())].lower() in _GIVEN_NAMES
+    ):
         is_summary[:] = False
     rest = np.flatnonzero(~is_summary)
     is_summary[rest[_unnamed_totals(numbers[rest])]] = True
@@ -131,8 +134,7 @@ def _spaced(label: object) -> str:
 
 
 def _is_summary_name(label: str) -> bool:
-    is_short = len(label) <= _MAX_NAME_LENGTH
-    return is_short and bool(is_called_total([label]) or _statistic(label))
+    return len(label) <= _MAX_NAME_LENGTH and _statistic(label) is not None
 
 
 def _statistic(label: str) -> str | None:

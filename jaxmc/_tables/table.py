@@ -168,7 +168,10 @@ def read_new_rows(source: Any, hints: Hints, col_ids: pd.Index) -> Table:
 
 
 def _undescribed(source: Any, hints: Hints, width: int | None = None) -> Table:
-    """``width`` is given for new rows: the number of the model's numeric columns."""
+    """Read a source into a `Table` with its roles and entries, but no domain.
+
+    ``width`` is given for new rows: the number of the model's numeric columns.
+    """
     if scipy.sparse.issparse(source):
         entries = _sparse_entries(source, common_codes(hints.missing_values))
         return table_of_entries(entries)._replace(source=source, has_labels=False)

@@ -68,7 +68,7 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
     if not options.scale:
         scaling = _with_constants(scaling, entries)
     standard, domain = scaling.standardised(entries), table.domain
-    assert domain is not None
+    assert domain is not None and table.is_doubtful is not None
     columns = np.flatnonzero(standard.counts()[1])
     numbers, count = standard.to_matrix()[:, columns], len(columns)
     rng = np.random.default_rng(options.seed % 2**32)
@@ -112,10 +112,10 @@ def fit_gaussian(table: Table, options: FitOptions) -> Fit:
         error_ratios=np.ones(count),
         is_discriminated=np.zeros(len(categories.labels), bool),
     )
-    if table.is_doubtful is not None:
-        is_wrong = _are_refuted(model, working, estimates) | _are_tops_of_totals(model)
-        domain = domain.opened(is_wrong & table.is_doubtful)
-        model = dataclasses.replace(model, domain=domain)
+    is_wrong = _are_refuted(model, working, estimates) | _are_tops_of_totals(model)
+    model = dataclasses.replace(
+        model, domain=domain.opened(is_wrong & table.is_doubtful)
+    )
     freedom = standard.counts()[1][columns] - 1 + _SHARED_FREEDOM * (not is_scaled)
     ratios, calibration = calibrated(model, selection, estimates[0], freedom)
     model = dataclasses.replace(
