@@ -559,6 +559,8 @@ def test_new_rows_are_refused_for_the_codes_that_a_fit_would_refuse():
         ("student_num", np.random.default_rng(0).poisson(25, 150), "number"),
         ("student_num", np.random.default_rng(0).permutation(150), "label"),
         ("store", np.arange(150) // 5, "label"),
+        ("school", np.arange(150) % 19, "number"),
+        ("school", np.arange(150) // 3, "label"),
     ],
 )
 def test_the_role_of_a_last_column(name, values, role):

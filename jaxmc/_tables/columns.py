@@ -20,6 +20,8 @@ _MAX_LEVELS, _MIN_ROWS_PER_LEVEL = 30, 4
 # With fewer rows, whole numbers count up by chance.
 _MIN_COUNTER_LENGTH = 6
 _YEARS = 1500, 2100
+# With up to this many values, a column called school may hold years of schooling.
+_MAX_SCHOOL_YEARS = 30
 
 # These match a name's words, in lower case and with one space between them.
 _SUBJECTS = (
@@ -180,7 +182,8 @@ def _role_of_numbers(column: pd.Series, name: str, leads: bool) -> str:
         # The ids of a long table repeat, but each of them equally often.
         if _ID_IF_DISTINCT.fullmatch(name) and np.mean(counts == counts.max()) > 0.8:
             return LABEL
-        if _ID_IF_MANY.fullmatch(name) and levels > 11:
+        most = _MAX_SCHOOL_YEARS if name == "school" else 11
+        if _ID_IF_MANY.fullmatch(name) and levels > most:
             return LABEL
         if _CODE.fullmatch(name):
             return CATEGORY if _has_few_levels(column) else LABEL
