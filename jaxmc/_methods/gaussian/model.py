@@ -40,9 +40,10 @@ class Gaussian(Fitted):
         return self.domain.take(columns).standardised(centre, scale)
 
     def without_rows(self) -> "Gaussian":
-        if any(map(np.any, self.predictors.is_private)):
+        flags = zip(self.predictors.labels, self.predictors.is_private, strict=True)
+        if labels := [label for label, x in flags if np.any(x)]:
             warn(
-                f"The means of some groups of {self.predictors.labels[0]!r} would tell "
+                f"The means of some groups of {labels[0]!r} would tell "
                 "their values, and are not saved. The saved model fills those groups' "
                 "rows less well. To keep them, pass rows=True (--save-rows)."
             )
