@@ -6,6 +6,7 @@ import typing
 if typing.TYPE_CHECKING:
     from jaxmc import datafits, features, sampling, theory
     from jaxmc._components.principal import Components
+    from jaxmc._derivative.status import DerivativeStatus
     from jaxmc._host.cache import enable_compilation_cache
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
@@ -19,6 +20,7 @@ if typing.TYPE_CHECKING:
         smoothed_weights,
         uniform_weights,
     )
+    from jaxmc._problems.solution import Solution, Status
     from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
     from jaxmc._recovery.margin import recovery_margin
     from jaxmc._solvers.api import (
@@ -28,7 +30,6 @@ if typing.TYPE_CHECKING:
         solve_rank,
         solve_scaled,
     )
-    from jaxmc._solvers.derivative_status import DerivativeStatus
     from jaxmc._solvers.scales import (
         lambda_max,
         noise_free_lambda,
@@ -36,14 +37,13 @@ if typing.TYPE_CHECKING:
         scaled_lambda,
         sigma_update,
     )
-    from jaxmc._solvers.solution import Solution, Status
     from jaxmc._tables.columns import Column
     from jaxmc._terms.features import Features
     from jaxmc._terms.prox import svt, weighted_prox
     from jaxmc._tuning.history import History
-    from jaxmc._tuning.hyperparameters import Hyperparameter
     from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
     from jaxmc._tuning.risk import Risk, estimate_risk
+    from jaxmc._tuning.space import Hyperparameter
     from jaxmc._tuning.studies import tune_many
     from jaxmc._tuning.tune import Tuned, tune
     from jaxmc._tuning.tuner import Tuner, TunerState
@@ -139,7 +139,7 @@ _NAMES = {
         "solve_rank",
         "solve_scaled",
     ),
-    "_solvers.derivative_status": ("DerivativeStatus",),
+    "_derivative.status": ("DerivativeStatus",),
     "_solvers.scales": (
         "lambda_max",
         "noise_free_lambda",
@@ -147,12 +147,12 @@ _NAMES = {
         "scaled_lambda",
         "sigma_update",
     ),
-    "_solvers.solution": ("Solution", "Status"),
+    "_problems.solution": ("Solution", "Status"),
     "_tables.columns": ("Column",),
     "_terms.features": ("Features",),
     "_terms.prox": ("svt", "weighted_prox"),
     "_tuning.history": ("History",),
-    "_tuning.hyperparameters": ("Hyperparameter",),
+    "_tuning.space": ("Hyperparameter",),
     "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),
     "_tuning.risk": ("Risk", "estimate_risk"),
     "_tuning.studies": ("tune_many",),

@@ -12,9 +12,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.checks import check_indices, check_number, static_count
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations, observe_entries
+from jaxmc._observations.compressed import compressed
 from jaxmc._terms.blocks import (
     Block,
     CentredBlock,
@@ -123,7 +125,7 @@ def graph(
     i, j, loops = *(end.astype(np.int64) for end in ends), np.arange(size)
     keys = np.concatenate([i * size + j, j * size + i, loops * (size + 1)])
     cells, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    parts = jnp.concatenate([weights, weights, jnp.ones(size, weights.dtype)])
+    parts = xp.concatenate([weights, weights, xp.ones(size, weights.dtype)])
     values = jnp.zeros(len(cells), weights.dtype).at[which].add(parts) / counts
     links = observe_entries(*np.divmod(cells, size), values, (size, size))
     return _of_unit_rows(links, _scale("scale", scale))
@@ -139,9 +141,11 @@ def sparse(matrix: Any, scale: ArrayLike = 1.0) -> Block:
         (3, 2)
     """
     cells = matrix.tocsr().tocoo()
-    layout = observe_entries(cells.row, cells.col, cells.data, cells.shape).packed()
-    ones = jnp.ones(cells.shape[0], layout.values.dtype)
-    return sparse_block(layout, _scale("scale", scale) * ones)
+    entries = cells.row, cells.col, as_float(cells.data), cells.shape
+    layout = (
+        compressed(*entries)[0] if is_numpy() else observe_entries(*entries).packed()
+    )
+    return sparse_block(layout, _scale("scale", scale))
 
 
 @core_settings
@@ -170,9 +174,9 @@ def centred(features: Features, obs: Observations) -> Features:
 
 def _of_unit_rows(matrix: Observations, scale: Array) -> Block:
     layout = matrix.packed()
-    return sparse_block(
-        layout, scale * divide(1, root(layout.row_sums(layout.values**2)))
-    )
+    scales = divide(1, root(layout.row_sums(layout.values**2)))
+    by_cell, _ = layout.broadcast(scales, xp.zeros(layout.shape[1], scales.dtype))
+    return sparse_block(layout.replace(values=by_cell * layout.values), scale)
 
 
 def _scale(name: str, x: ArrayLike) -> Array:

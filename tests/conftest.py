@@ -90,6 +90,23 @@ def without_x64():
 
 
 @pytest.fixture
+def compiled(monkeypatch):
+    """Sends even the smallest problems to XLA."""
+    from jaxmc._solvers import uncompiled
+
+    monkeypatch.setattr(uncompiled, "MAX_SOLVE_SIZE", 0)
+    monkeypatch.setattr(uncompiled, "MAX_SEARCH_SIZE", 0)
+
+
+@pytest.fixture(params=["numpy", pytest.param("compiled", marks=pytest.mark.slow)])
+def library(request):
+    """Runs a test of concrete input in NumPy, and again by XLA."""
+    if request.param == "compiled":
+        request.getfixturevalue("compiled")
+    return request.param
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one with each program that XLA compiles."""
     with _listening() as seen:

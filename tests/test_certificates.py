@@ -1,11 +1,7 @@
 """Every gap is a true bound, and ordinary input converges."""
 
-import itertools
-import types
-
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 from cases import WIDE, Case, case, relative_error, slow
 from hard_cases import Program, hard_case
@@ -13,19 +9,13 @@ from weak_duality import Terms, true_gap
 
 import jaxmc
 from jaxmc import Status, datafits
-from jaxmc._methods.convex.design import make_design
-from jaxmc._methods.convex.uncompiled.engine import Uncompiled
-from jaxmc._methods.convex.uncompiled.sample import Sample
-from jaxmc._methods.options import FitOptions
-from jaxmc._tables.entries import Entries
+from jaxmc._solvers import uncompiled
 
 F32, F64, LONG = "float32", "float64", (3000, 4)
 # Each loss, problem, solver, layout, dtype and term meets each of the others.
-QUICK = [
+PROGRAMS = [
     Program("penalized", "admm", "squared", "dense", F64),
     Program("penalized", None, "logistic", "dense", F32),
-]
-SLOW = [
     Program("penalized", "admm", "squared", "sparse", F32, "o", WIDE),
     Program("penalized", "admm", "squared", "dense", F32, "", LONG),
     Program("penalized", "factored", "squared", "sparse", F32, "o", LONG),
@@ -47,7 +37,8 @@ SLOW = [
 ]
 
 
-@pytest.mark.parametrize("program", [*QUICK, *map(slow, SLOW)], ids=str)
+@pytest.mark.parametrize("program", PROGRAMS, ids=str)
+@pytest.mark.usefixtures("library")
 def test_no_gap_is_below_the_true_one(program):
     converged = 0
     for seed in range(12):
@@ -59,58 +50,18 @@ def test_no_gap_is_below_the_true_one(program):
     assert converged >= 2  # lest all the gaps be trivial
 
 
-def solved_in_numpy(c, lam, ridge, cell_weights, dtype, **limits):
-    """The solution, and the case with the weights of a mix of ½."""
-    i, j = np.nonzero(c.mask)
-    ids = map(pd.RangeIndex, c.mask.shape)
-    entries = Entries(i, j, c.data[i, j], *ids, (c.mask * cell_weights)[i, j])
-    sample = Sample(
-        entries, 1.0, dtype, make_design(entries, FitOptions(method="weighted"))
-    )
-    params = {"lam": lam, "mix": 0.5, "offsets": ridge}
-    sol = Uncompiled().solve(jaxmc.Tuner(**limits), params, sample, None, "final")
-    counts = c.mask.sum(axis=1), c.mask.sum(axis=0)
-    weights = (np.sqrt(0.5 + 0.5 * x / x.mean()) for x in counts)
-    return sol, c._replace(weights=jaxmc.Weights(*weights))
-
-
-def true_gap_in_numpy(c, lam, sol, ridge, terms):
-    """That engine's dual point is feasible only up to its scale and its sum."""
-    y, weights = c.scatter(sol.dual), c.mask * terms.cell_weights
-    y = y - weights * (ridge is not None) * y.sum() / weights.sum()
-    y = y / max(np.linalg.norm(y / np.outer(*c.weights), 2) / lam, 1)
-    feasible = types.SimpleNamespace(**vars(sol) | {"dual": y})
-    return true_gap("penalized", c, lam, feasible, ridge, terms)
-
-
-@pytest.mark.parametrize(("dtype", "parts"), itertools.product([F32, F64], ["", "oc"]))
-def test_no_gap_of_the_numpy_engine_is_below_the_true_one(dtype, parts):
-    for seed in range(12):
-        hard = hard_case(
-            Program("penalized", None, "squared", "dense", dtype, parts), seed
-        )
-        # Fits give it values near 1, and cap the weights.
-        unit = 2.0 ** np.ceil(np.log2(abs(hard.c.data).max()))
-        c, lam = hard.c._replace(data=hard.c.data / unit), hard.parameter / unit
-        terms = Terms(cell_weights=np.minimum(hard.terms.cell_weights, 30))
-        limits = {"tol": 1e-4, "max_steps": (5, 300, 300)[seed % 3]}
-        sol, c = solved_in_numpy(
-            c, lam, hard.ridge, terms.cell_weights, dtype, **limits
-        )
-        assert true_gap_in_numpy(c, lam, sol, hard.ridge, terms) <= sol.gap, seed
-
-
-def test_the_numpy_engine_is_true_on_a_long_column_in_float32():
+def test_a_long_column_in_float32_leaves_the_gap_true_in_numpy(monkeypatch):
+    monkeypatch.setattr(uncompiled, "MAX_SOLVE_SIZE", 10**6)
     rng = np.random.default_rng(0)
     mask = rng.random((200_000, 30)) < np.r_[1, np.full(29, 0.01)]
     data = np.float32(0.3) * np.outer(*(rng.choice([-1.0, 1], n) for n in mask.shape))
-    c = Case(data, data, mask, None)
-    sol, c = solved_in_numpy(c, 20.0, None, 1.0, F32, tol=1e-4, max_steps=20)
+    c = Case(data, data, mask, jaxmc.Weights(*map(np.ones, mask.shape)))
+    obs = c.obs("sparse", F32)
+    sol = jaxmc.solve_penalized(obs, 20.0, solver="factored", max_steps=60)
     y = c.scatter(sol.dual)
-    y /= max(np.linalg.norm(y / np.outer(*c.weights), 2) / 20, 1)
-    x = sol.left.astype(float) @ sol.right.astype(float).T
-    nuclear = np.linalg.norm(x * np.outer(*c.weights), "nuc")
-    primal = np.sum((x - data)[mask] ** 2) / 2 + 20 * nuclear
+    x = np.asarray(sol.left, float) @ np.asarray(sol.right, float).T
+    primal = np.sum((x - data)[mask] ** 2) / 2 + 20 * np.linalg.norm(x, "nuc")
+    assert np.linalg.norm(y, 2) <= 20
     assert 1 - np.sum(y * (data - y / 2)) / primal <= sol.gap < 1e-3
 
 
@@ -124,6 +75,7 @@ def test_a_fit_with_a_long_column_converges(without_x64):
 
 
 @pytest.mark.parametrize("lam", [5e-5, 3e-4, 2e-3])
+@pytest.mark.usefixtures("library")
 def test_saturated_logits_in_float32_are_within_their_gap_of_the_closed_form(lam):
     rng = np.random.default_rng(0)
     ones = np.outer(rng.normal(size=14), rng.normal(size=9)) > 0
@@ -140,13 +92,15 @@ def test_saturated_logits_in_float32_are_within_their_gap_of_the_closed_form(lam
 
 
 @pytest.mark.parametrize("lam", np.linspace(60, 90, 8))
+@pytest.mark.usefixtures("library")
 def test_equal_terms_that_all_round_alike_leave_the_gap_true(lam):
-    hard = hard_case(QUICK[1], 98)._replace(parameter=float(np.float32(lam)))
+    hard = hard_case(PROGRAMS[1], 98)._replace(parameter=float(np.float32(lam)))
     sol = hard.solve()
     assert sol.converged and hard.true_gap(sol) <= float(sol.gap)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_a_zero_that_violates_its_constraint_is_not_converged():
     hard = hard_case(Program("bounded", None, "squared", "sparse", F32), 219)
     sol = hard.solve(max_steps=5)
@@ -161,6 +115,7 @@ RAW = {
 
 
 @pytest.mark.parametrize("name", ["years", "heights", slow("prices")])
+@pytest.mark.usefixtures("library")
 def test_features_in_raw_units_reach_the_optimum_in_float32(name):
     c, table = case(noise=0.3), RAW[name](np.random.default_rng(0))
     c = c._replace(data=c.data.astype(F32).astype(float))
@@ -186,6 +141,7 @@ def test_features_too_large_for_any_proof_give_a_finite_result(dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("heaviest", [1e4, 1e8])
+@pytest.mark.usefixtures("library")
 def test_a_very_heavy_cell_is_fitted_exactly_and_spoils_nothing(heaviest):
     c = case(noise=0.3)
     cell, weights = tuple(np.argwhere(c.mask)[7]), np.ones(c.mask.shape)
@@ -234,6 +190,7 @@ def test_a_fit_to_values_at_a_limit_of_the_loss_predicts_that_limit(loss, value)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_a_free_mean_at_infinity_has_its_own_status():
     c = case()
     options = {"datafit": datafits.Logistic(), "offsets": 1.0}

@@ -241,7 +241,7 @@ def test_the_dual_norm_is_bounded_from_above(size, monkeypatch):
     c = planted("squared")
     obs, options = keywords("squared", c, "dense", "f")
     problem = jaxmc._solvers.api.checked_problem(
-        obs, jaxmc._solvers.objectives.Penalized, 1.0, **options
+        obs, jaxmc._problems.objectives.Penalized, 1.0, **options
     )
     shared = as_matrices(c, side_information(c)[0])
     left, right = kernel_roots([1 / w for w in c.weights], shared)

@@ -11,7 +11,7 @@ from cases import TALL, case, parameter_for, relative_error, solve
 
 import jaxmc
 from jaxmc import Status
-from jaxmc._solvers.objectives import Bounded, Exact, Penalized, Scaled
+from jaxmc._problems.objectives import Bounded, Exact, Penalized, Scaled
 from jaxmc._terms.datafits import Huber, Squared
 
 slow = pytest.mark.slow

@@ -1,18 +1,21 @@
 """Sums and products over the observed cells in NumPy, as in `_observations.layout`."""
 
-from collections.abc import Iterator
-from typing import Self, TypeAlias
+import copy
+import functools
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Up to this many cells for each entry, BLAS on all of them is faster than gathering.
 # The limit in all is on their memory.
 _MAX_DENSE_CELLS_PER_ENTRY, _MAX_DENSE_CELLS = 12, 2**22
 # The numbers gathered at once. They stay in the cache; fewer take more Python calls.
-_CHUNK = 2**15
+_CHUNK = 2**16
 
-Matrix: TypeAlias = np.ndarray | csr_array
+Matrix: TypeAlias = "np.ndarray | csr_array"
 
 
 class Cells:
@@ -23,13 +26,11 @@ class Cells:
     ) -> None:
         self.rows, self.cols, self.shape = rows, cols, shape
         self.counts = self.sums(None)
+        self.longest = [counts.max(initial=0) for counts in self.counts]
         limit = min(_MAX_DENSE_CELLS_PER_ENTRY * len(rows), _MAX_DENSE_CELLS)
         self._is_dense = shape[0] * shape[1] <= limit
         if self._is_dense:
             self._flat = rows * shape[1] + cols
-        else:
-            starts = np.append(0, self.counts[0].cumsum())
-            self._indices = cols.astype(np.int32), starts.astype(np.int32)
 
     @classmethod
     def of(cls, mask: np.ndarray) -> Self:
@@ -44,43 +45,65 @@ class Cells:
             np.bincount(self.cols, cells, self.shape[1]),
         )
 
-    def matrix(self, cells: np.ndarray) -> Matrix:
+    def line_sums(self, axis: int, cells: np.ndarray) -> np.ndarray:
+        """Return one of the `sums`, in the dtype of ``cells``."""
+        lines = self.cols if axis else self.rows
+        return np.bincount(lines, cells, self.shape[axis]).astype(cells.dtype)
+
+    def matrix(self, cells: np.ndarray, is_transposed: bool = False) -> Matrix:
         """Return a dense or sparse matrix with these numbers at the cells."""
         if not self._is_dense:
-            return csr_array((cells, *self._indices), self.shape)
+            # SciPy's constructor checks the indices, in the time of a narrow product.
+            sparse = copy.copy(self._templates[is_transposed])
+            sparse.data = np.ascontiguousarray(cells)
+            return sparse
         matrix = np.zeros(self.shape[0] * self.shape[1], cells.dtype)
         matrix[self._flat] = cells
-        return matrix.reshape(self.shape)
+        return (
+            matrix.reshape(self.shape).T
+            if is_transposed
+            else matrix.reshape(self.shape)
+        )
 
     def sample(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return ``left @ right.T`` at the cells."""
         if self._is_dense:
             return (left @ right.T).take(self._flat)
-        return np.concatenate([_dots(a, b) for a, b in self._gathered([left], [right])])
-
-    def expansion(
-        self, left: np.ndarray, right: np.ndarray, dl: np.ndarray, dr: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the terms in t and t² of ``sample(left + t * dl, right + t * dr)``."""
-        if self._is_dense:
-            return (dl @ right.T + left @ dr.T).take(self._flat), self.sample(dl, dr)
-        parts = [
-            (_dots(da, b) + _dots(a, db), _dots(da, db))
-            for a, da, b, db in self._gathered([left, dl], [right, dr])
+        if self.shape[0] > self.shape[1]:
+            left, right = right, left
+        owners, partners, places = self._tiles
+        own, right = left.take(owners, 0)[:, :, None], np.ascontiguousarray(right)
+        step = max(_CHUNK // max(right.shape[1] * partners.shape[1], 1), 1)
+        products = [
+            right.take(partners[k : k + step], 0, mode="clip") @ own[k : k + step]
+            for k in range(0, max(len(owners), 1), step)
         ]
-        linear, quadratic = map(np.concatenate, zip(*parts, strict=True))
-        return linear, quadratic
+        return np.concatenate(products).take(places)
 
-    def _gathered(
-        self, by_row: list[np.ndarray], by_col: list[np.ndarray]
-    ) -> Iterator[list[np.ndarray]]:
-        """Yield each matrix's lines at the cells, for a chunk of cells at a time."""
-        length = _CHUNK // max(by_row[0].shape[1], 1)
-        sides = [(x, self.rows) for x in by_row] + [(x, self.cols) for x in by_col]
-        sides = [(np.ascontiguousarray(x), at) for x, at in sides]
-        for k in range(0, len(self.rows), length):
-            yield [x.take(at[k : k + length], 0, mode="clip") for x, at in sides]
+    @functools.cached_property
+    def _templates(self) -> tuple[Matrix, Matrix]:
+        from scipy.sparse import csr_array  # slow to load, for a small first solve
 
+        starts = np.append(0, self.counts[0].cumsum()).astype(np.int32)
+        parts = np.ones(len(self.cols), bool), self.cols.astype(np.int32), starts
+        return (matrix := csr_array(parts, self.shape)), matrix.T
 
-def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", a, b)
+    @functools.cached_property
+    def _tiles(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cut the short side's lines into tiles, each of which is one BLAS product.
+
+        Return each tile's line, its cells' other indices, and each cell's place in those.
+        """
+        axis = int(self.shape[0] > self.shape[1])
+        lines, others = (self.cols, self.rows) if axis else (self.rows, self.cols)
+        counts, order = self.counts[axis], np.argsort(lines, kind="stable")
+        size = int(np.clip(len(lines) // max(2 * np.count_nonzero(counts), 1), 4, 32))
+        tiles = -(-counts // size)
+        padding = tiles * size - counts
+        places = np.empty_like(order)
+        places[order] = (
+            np.arange(len(order)) + (padding.cumsum() - padding)[lines[order]]
+        )
+        partners = np.zeros((tiles.sum(), size), np.intp)
+        np.put(partners, places, others)
+        return np.repeat(np.arange(len(counts)), tiles), partners, places

@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.meshes import varying_cast
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def inner(a: Any, b: Any) -> Any:
-    return jax.tree.reduce(operator.add, jax.tree.map(jnp.vdot, a, b), 0.0)
+    return jax.tree.reduce(operator.add, jax.tree.map(xp.vdot, a, b), 0.0)
 
 
 def add(a: T, factor: Array | float, b: T) -> T:
@@ -31,25 +31,30 @@ def conjugate_gradients(
     precondition: Callable[[T], T],
     tol: Array | float,
     max_steps: Array | int,
-    must_be_convex: bool = False,
+    if_concave: Literal["go on", "stop", "fail"] = "go on",
 ) -> tuple[T, Array]:
     """x, and whether the residual fell to ``tol`` in the preconditioner's norm.
 
-    If the matrix ``must_be_convex``, a direction of negative curvature makes x NaN.
+    At a direction of negative curvature it can stop with the x before, or fail with NaN.
     """
 
     def advance(carry: tuple) -> tuple:
         x, residual, direction, square, steps = carry
         image = matvec(direction)
         length = square / inner(direction, image)
-        if must_be_convex:
-            length = jnp.where(length > 0, length, jnp.nan)
+        if if_concave != "go on":
+            length = xp.where(length > 0, length, 0 if if_concave == "stop" else xp.nan)
         residual = add(residual, -length, image)
         preconditioned = precondition(residual)
         new_square = inner(residual, preconditioned)
         x = add(x, length, direction)
         direction = add(preconditioned, divide(new_square, square), direction)
-        return x, residual, direction, new_square, steps + 1
+        steps = (
+            xp.where(length == 0, max_steps, steps + 1)
+            if if_concave == "stop"
+            else steps + 1
+        )
+        return x, residual, direction, new_square, steps
 
     preconditioned = precondition(rhs)
     square = inner(rhs, preconditioned)
@@ -57,7 +62,7 @@ def conjugate_gradients(
     x, _, _, square, _ = while_loop(
         lambda carry: (carry[3] > goal) & (carry[4] < max_steps),
         advance,
-        (jax.tree.map(jnp.zeros_like, rhs), rhs, preconditioned, square, 0),
+        (jax.tree.map(xp.zeros_like, rhs), rhs, preconditioned, square, 0),
     )
     return x, square <= goal
 
@@ -68,6 +73,8 @@ def linear_solve(matvec: Callable[[T], T], rhs: T, solve: Callable[[T], T]) -> T
     The leaves travel as one vector, since JAX can transpose the solve only if every
     leaf of the right-hand side depends on the tangent.
     """
+    if is_numpy():
+        return solve(rhs)
     flat, unravel = ravel_pytree(varying_cast(rhs, lambda: matvec(rhs))(rhs))
 
     def on_flat(function: Callable[[T], T], x: Array) -> Array:

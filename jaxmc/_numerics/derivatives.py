@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxmc._numerics.backend import is_numpy
 from jaxmc._numerics.meshes import automatically_sharded, varying_axes, varying_over
 from jaxmc._numerics.programs import is_staged
 from jaxmc._numerics.settings import core_settings
@@ -28,6 +29,8 @@ def with_rule(tangent: Callable[[X, X, T], T], inputs: X, value: T) -> T:
 
     Higher derivatives are those of that function. The leaves of ``value`` are floats.
     """
+    if is_numpy():
+        return value
 
     @jax.custom_jvp
     def bare(inputs: X, value: T) -> T:

@@ -10,13 +10,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.lax.linalg import SvdAlgorithm
 
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.backend import either, is_numpy, xp
+from jaxmc._numerics.loops import scan
 from jaxmc._numerics.settings import core_settings
 
 T = TypeVar("T")
@@ -35,7 +37,7 @@ def _one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
 
     # A derivative is traced later, outside the caller's choice of precision.
     wrapped.defjvp(core_settings(functools.partial(jax.jvp, function)))
-    return jax.jit(wrapped)
+    return either(jax.jit(wrapped), function)
 
 
 def _avoids_threads(x: Array) -> bool:
@@ -44,21 +46,23 @@ def _avoids_threads(x: Array) -> bool:
     Its threads spin after each call, and halve the speed of XLA's on two cores. It
     starts none for smaller matrices, and larger ones gain from them.
     """
-    return xla.is_cpu() and 32 <= min(x.shape) <= max(x.shape) <= 64
+    return not is_numpy() and xla.is_cpu() and 32 <= min(x.shape) <= max(x.shape) <= 64
 
 
 def _zero_unless_finite(x: Array) -> tuple[Array, Array]:
     """The matrix and 0 or, if it is not finite, zeros and NaN."""
-    is_finite = jnp.isfinite(x).all()
-    return jnp.where(is_finite, x, 0), jnp.where(is_finite, 0, jnp.nan).astype(x.dtype)
+    is_finite = xp.isfinite(x).all()
+    return xp.where(is_finite, x, 0), xp.where(is_finite, 0, xp.nan).astype(x.dtype)
 
 
 @_one_at_a_time
 def thin_svd(x: Array) -> tuple[Array, Array, Array]:
     """``u, s, vt`` of ``x``; ``s`` is NaN if ``x`` is not finite."""
     x, nan_or_zero = _zero_unless_finite(x)
-    algorithm = SvdAlgorithm.QR if _avoids_threads(x) else None
-    u, s, vt = jax.lax.linalg.svd(x, full_matrices=False, algorithm=algorithm)
+    if _avoids_threads(x):
+        u, s, vt = jax.lax.linalg.svd(x, full_matrices=False, algorithm=SvdAlgorithm.QR)
+    else:
+        u, s, vt = xp.linalg.svd(x, full_matrices=False)
     return u, s + nan_or_zero, vt
 
 
@@ -66,37 +70,70 @@ def thin_svd(x: Array) -> tuple[Array, Array, Array]:
 def eigh(x: Array) -> tuple[Array, Array]:
     """The ascending eigenvalues, NaN if ``x`` is not finite, and the vectors."""
     x, nan_or_zero = _zero_unless_finite(x)
-    values, vectors = jnp.linalg.eigh(x)
+    values, vectors = xp.linalg.eigh(x)
     return values + nan_or_zero, vectors
 
 
 @_one_at_a_time
 def qr(x: Array) -> tuple[Array, Array]:
-    q, r = jnp.linalg.qr(x)
+    q, r = xp.linalg.qr(x)
     return q, r
+
+
+def _lower_factor(x: Array) -> Array:
+    if not is_numpy():
+        return jax.lax.linalg.cholesky(x, symmetrize_input=False)
+    try:
+        return xp.linalg.cholesky(x)
+    except np.linalg.LinAlgError:
+        return xp.full_like(x, xp.nan)
 
 
 @_one_at_a_time
 def is_definite(x: Array) -> Array:
-    factor = jax.lax.linalg.cholesky(x, symmetrize_input=False)
-    return jnp.all(jnp.diagonal(factor) > 0)
+    return xp.all(xp.diagonal(_lower_factor(x)) > 0)
 
 
 @_one_at_a_time
 def cholesky(x: Array) -> Array:
     """The lower factor; NaN unless ``x`` is positive definite."""
-    return jnp.linalg.cholesky(x)
+    return _lower_factor(x)
 
 
 @_one_at_a_time
 def inverse_factor(x: Array) -> Array:
     """The triangular L with L x Lᵀ = I; NaN unless ``x`` is positive definite."""
-    factor, identity = jnp.linalg.cholesky(x), jnp.eye(len(x), dtype=x.dtype)
+    factor, identity = _lower_factor(x), xp.eye(len(x), dtype=x.dtype)
+    if is_numpy():
+        return xp.linalg.inv(factor.T).T
     solve = functools.partial(jax.scipy.linalg.solve_triangular, factor, lower=True)
     if not _avoids_threads(x) or len(x) % 8:
         return solve(identity)
     blocks = jax.lax.map(lambda rows: solve(rows.T).T, identity.reshape(-1, 8, len(x)))
     return blocks.reshape(x.shape).T
+
+
+def inverse_factors(blocks: Array) -> Array:
+    """`inverse_factor` of many small matrices at once, in plain array operations.
+
+    It is Cholesky's elimination in place: the columns already eliminated hold those of
+    L, and the rest the Schur complement.
+    """
+    if is_numpy() and xp.isfinite(factors := _lower_factor(blocks)).all():
+        return xp.linalg.inv(factors.mT).mT
+    index = xp.arange(blocks.shape[-1])
+
+    def eliminate(x: Array, k: Array) -> tuple[Array, Array]:
+        row, is_pivot = x[k], (index == k)[:, None]
+        multipliers = xp.where((index > k)[:, None], row / row[k], 0)
+        update = multipliers[:, None] * xp.where(is_pivot, 1, row)
+        return xp.where(is_pivot, 0, x) - update, row[k]
+
+    # With the blocks on the last axis, each operation runs over all of them.
+    x, pivots = scan(eliminate, blocks.transpose(1, 2, 0), index)
+    is_below, is_diagonal = index[:, None] > index, index[:, None] == index
+    unit = xp.where(is_below[..., None], x, is_diagonal[..., None].astype(x.dtype))
+    return (unit / xp.sqrt(pivots)[:, None]).transpose(2, 0, 1)
 
 
 def whitening(gram: Array) -> Array:
@@ -106,11 +143,11 @@ def whitening(gram: Array) -> Array:
     conditioned, and the Gram matrix loses no digits. Dependent columns come out
     shorter than 1.
     """
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
-    squares, limits = jnp.diagonal(gram), jnp.finfo(gram.dtype)
+    identity = xp.eye(len(gram), dtype=gram.dtype)
+    squares, limits = xp.diagonal(gram), xp.finfo(gram.dtype)
     # Near underflow a column's products are wrong, so it counts as zero.
     is_nonzero = squares > limits.tiny / limits.eps**2
-    unit = divide(1, jnp.sqrt(jnp.where(is_nonzero, squares, 0)))
+    unit = divide(1, xp.sqrt(xp.where(is_nonzero, squares, 0)))
     gram = gram * unit[:, None] * unit
     jitter = 4 * (len(gram) + 8) * limits.eps
     inverse = inverse_factor(gram + jitter * identity)

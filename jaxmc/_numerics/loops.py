@@ -1,16 +1,17 @@
-"""JAX's loops, in a form that also runs inside `jax.shard_map`.
+"""JAX's loops, in a form that also runs within `in_numpy` and `jax.shard_map`.
 
-There a carry may not start as a constant and then vary from device to device. So these
-loops let all of it vary from the start.
+In the second, a carry may not start as a constant and then vary from device to device.
+So these loops let all of it vary from the start.
 """
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.meshes import varying_cast
 
 T = TypeVar("T")
@@ -19,6 +20,10 @@ Y = TypeVar("Y")
 
 
 def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], first: T) -> T:
+    if is_numpy():
+        while goes_on(first):
+            first = step(first)
+        return first
     cast = varying_cast(first, lambda: (goes_on(first), step(first)))
     return jax.lax.while_loop(goes_on, lambda x: cast(step(x)), cast(first))
 
@@ -26,11 +31,21 @@ def while_loop(goes_on: Callable[[T], Array], step: Callable[[T], T], first: T) 
 def fori_loop(
     begin: Array | int, end: Array | int, step: Callable[[Array, T], T], first: T
 ) -> T:
-    cast = varying_cast((first, begin, end), lambda: step(jnp.asarray(begin), first))
+    if is_numpy():
+        for k in xp.arange(begin, end):
+            first = step(k, first)
+        return first
+    cast = varying_cast((first, begin, end), lambda: step(xp.asarray(begin), first))
     return jax.lax.fori_loop(begin, end, lambda k, x: cast(step(k, x)), cast(first))
 
 
 def scan(step: Callable[[T, X], tuple[T, Y]], first: T, xs: X) -> tuple[T, Y]:
+    if is_numpy():
+        (leaves, structure), ys = jax.tree.flatten(xs), []
+        for x in zip(*leaves, strict=True):
+            first, y = step(first, structure.unflatten(x))
+            ys.append(y)
+        return first, jax.tree.map(lambda *each: np.stack(each), *ys)
     cast = varying_cast(
         (first, xs), lambda: step(first, jax.tree.map(lambda x: x[0], xs))
     )
@@ -42,6 +57,17 @@ def scan(step: Callable[[T, X], tuple[T, Y]], first: T, xs: X) -> tuple[T, Y]:
     return jax.lax.scan(cast_step, cast(first), xs)
 
 
+def one_by_one(function: Callable[[X], Y], xs: X) -> Y:
+    """`jax.lax.map`."""
+    return scan(lambda _, x: (None, function(x)), None, xs)[1]
+
+
+def cond(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    if is_numpy():
+        return if_true() if condition else if_false()
+    return jax.lax.cond(condition, if_true, if_false)
+
+
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """``lax.cond`` that, under vmap, is skipped unless some member needs it.
 
@@ -49,6 +75,6 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """
     return while_loop(
         lambda carry: carry[0],
-        lambda _: (jnp.zeros_like(condition), compute()),
+        lambda _: (xp.zeros_like(condition), compute()),
         (condition, otherwise),
     )[1]

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxmc._numerics import xla
+from jaxmc._numerics.backend import is_numpy
 from jaxmc._numerics.meshes import automatically_sharded, varying_axes, varying_over
 from jaxmc._numerics.settings import core_settings
 
@@ -37,8 +38,9 @@ def program(
 ) -> Callable[[Callable], Any]:
     """Compile a function of positional arguments, of which those named are static.
 
-    It runs under `core_settings`. A hot one is called many times by a worker on each
-    core, outside `jax.jit`. So it is optimised, however tiny its arrays.
+    It runs under `core_settings`, and within `in_numpy` it is simply called. A hot one
+    is called many times by a worker on each core, outside `jax.jit`. So it is
+    optimised, however tiny its arrays.
     """
 
     def decorate(function: Any) -> Any:
@@ -48,6 +50,8 @@ def program(
         @functools.wraps(function)
         @core_settings
         def call(*args: Any) -> Any:
+            if is_numpy():
+                return function(*args)
             leaves = jax.tree.leaves(_traced(args, positions))
             options = None
             if is_hot:

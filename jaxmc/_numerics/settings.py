@@ -6,6 +6,8 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
+from jaxmc._numerics.backend import is_numpy
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -22,6 +24,8 @@ def core_settings(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        if is_numpy():
+            return function(*args, **kwargs)
         with (
             jax.default_matmul_precision("highest"),
             jax.numpy_rank_promotion("allow"),

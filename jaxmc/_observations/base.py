@@ -5,13 +5,13 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.checks import concrete, first
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
@@ -47,7 +47,7 @@ class Observations(Layout):
     @property
     @program(is_small=True)
     def count(self) -> Array:
-        return jnp.sum(self.observed, axis=range(-self.cell_axes, 0))
+        return xp.sum(self.observed, axis=tuple(range(-self.cell_axes, 0)))
 
     @core_settings
     def with_values(self, values: ArrayLike) -> Self:
@@ -82,7 +82,7 @@ class Observations(Layout):
 
 @program(is_small=True)
 def _restricted(observed: Array, cells: Array) -> Array:
-    return jnp.where(observed, cells, 0)
+    return xp.where(observed, cells, 0)
 
 
 def warn_of_rounding(given: Any, observed: Any = True) -> None:

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import last_axis_sums, loses_digits
+from jaxmc._numerics.backend import is_numpy
 from jaxmc._numerics.loops import fori_loop, scan
 from jaxmc._observations.tiles import CHUNK, Tiles
 
@@ -26,6 +27,8 @@ _MAX_SLABS = 12
 
 def take(x: Array, indices: Array) -> Array:
     """``x[indices]``, for indices known to be in range."""
+    if is_numpy():
+        return x[indices]
     return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

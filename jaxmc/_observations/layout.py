@@ -11,9 +11,10 @@ import abc
 import dataclasses
 from typing import Self
 
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxmc._numerics.backend import in_numpy, xp
 from jaxmc._numerics.programs import program
 
 
@@ -29,7 +30,7 @@ class Layout(abc.ABC):
     @property
     @program(is_small=True)
     def count(self) -> Array:
-        return jnp.sum(self.observed)
+        return xp.sum(self.observed)
 
     def replace(self, **changes: Array) -> Self:
         return dataclasses.replace(self, **changes)
@@ -37,11 +38,11 @@ class Layout(abc.ABC):
     def subset(self, keep: Array) -> Self:
         """With only the observed cells that a mask keeps."""
         keep = keep & self.observed
-        return self.replace(values=jnp.where(keep, self.values, 0), observed=keep)
+        return self.replace(values=xp.where(keep, self.values, 0), observed=keep)
 
     def restrict(self, cells: Array | float) -> Array:
         """With zeros where nothing is observed."""
-        return jnp.where(self.observed, cells, 0)
+        return xp.where(self.observed, cells, 0)
 
     def residual(self, estimate: Array | float) -> Array:
         return self.restrict(self.values - estimate)
@@ -63,6 +64,13 @@ class Layout(abc.ABC):
         """The number of observed cells in each row and in each column."""
         ones = self.observed.astype(self.values.dtype)
         return self.row_sums(ones), self.col_sums(ones)
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each of the ``values``, if those are NumPy's."""
+        with in_numpy():
+            both = self.broadcast(*map(np.arange, self.shape))
+        rows, cols = (np.broadcast_to(x, self.values.shape) for x in both)
+        return rows, cols
 
     @abc.abstractmethod
     def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:

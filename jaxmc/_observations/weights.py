@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide, on_device, root
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.checks import (
     check_indices,
     check_number,
@@ -80,14 +80,14 @@ def marginals_from_draws(
         >>> print(p.row)
         [0.75 0.25]
     """
-    if jnp.shape(jnp.asarray(rows)) != jnp.shape(jnp.asarray(cols)):
+    if xp.shape(xp.asarray(rows)) != xp.shape(xp.asarray(cols)):
         raise ValueError("rows and cols must have the same shape.")
 
     def count(name: str, draws: ArrayLike, size: int) -> Array:
         check_indices(name, draws, size)
-        draws = jnp.asarray(draws, int).ravel()
-        in_range = jnp.all((draws >= 0) & (draws < size))
-        return jnp.where(in_range, as_float(jnp.bincount(draws, length=size)), jnp.nan)
+        draws = xp.asarray(draws, int).ravel()
+        in_range = xp.all((draws >= 0) & (draws < size))
+        return xp.where(in_range, as_float(xp.bincount(draws, length=size)), xp.nan)
 
     n_rows, n_cols = shape
     return normalised(
@@ -102,7 +102,7 @@ def uniform_weights(shape: tuple[int, int]) -> Weights:
         >>> print(jaxmc.uniform_weights((2, 3)).col)
         [1. 1. 1.]
     """
-    return Weights(jnp.ones(shape[0]), jnp.ones(shape[1]))
+    return Weights(xp.ones(shape[0]), xp.ones(shape[1]))
 
 
 @core_settings
@@ -121,9 +121,9 @@ def smoothed_weights(p: Marginals, mix: ArrayLike = 1.0) -> Weights:
     check_number("mix", mix, at_most=1)
 
     def smooth(side: Array) -> Array:
-        share = jnp.asarray(mix, side.dtype)
+        share = xp.asarray(mix, side.dtype)
         weights = root(side.size * share * side + (1 - share))
-        return jnp.where((share >= 0) & (share <= 1), weights, jnp.nan)
+        return xp.where((share >= 0) & (share <= 1), weights, xp.nan)
 
     return Weights(*map(smooth, normalised(p)))
 
@@ -167,7 +167,7 @@ def checked_cell_weights(weights: ArrayLike | None, obs: Observations) -> Array 
 def usable(weights: Weights, obs: Layout) -> Array:
     """Whether the weights are finite, not negative, and positive where observed."""
     row, col = (
-        jnp.all(jnp.isfinite(side) & jnp.where(count > 0, side > 0, side >= 0))
+        xp.all(xp.isfinite(side) & xp.where(count > 0, side > 0, side >= 0))
         for side, count in zip(weights, obs.line_counts(), strict=True)
     )
     return row & col

@@ -3,14 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, fixed_noise, squared
+from jaxmc._numerics.arrays import fixed_noise
+from jaxmc._numerics.lanczos import top_eigenpair
 from jaxmc._numerics.linalg import eigh, is_definite
-from jaxmc._numerics.loops import scan, while_loop
+from jaxmc._numerics.loops import while_loop
 
 # Up to this side, an eigendecomposition costs less than an estimate and its proof.
 _MAX_EXACT_SIDE = 64
-# More steps bring the estimate nearer the norm, so that fewer proofs are repeated.
-_LANCZOS_STEPS = 24
 # The first level to be proved gives up this share of the estimate's distance from 1. A
 # smaller one keeps more of the margin, and is refused more often.
 _FIRST_SHARE = 1 / 64
@@ -26,7 +25,8 @@ def norm_below_one(gram: Array, terms: int) -> Array:
     rounding = 1 + 4 * terms * eps
     if len(gram) <= _MAX_EXACT_SIDE:
         return jnp.sqrt(jnp.maximum(eigh(gram)[0][-1], 0)) * rounding
-    estimate = jnp.sqrt(jnp.maximum(_largest_ritz_value(gram), 0))
+    start = fixed_noise((len(gram),), gram.dtype, seed=3)
+    estimate = jnp.sqrt(jnp.maximum(top_eigenpair(gram.dot, start, restarts=1)[0], 0))
     identity = jnp.eye(len(gram), dtype=gram.dtype)
 
     def level(share: Array) -> Array:
@@ -45,19 +45,3 @@ def norm_below_one(gram: Array, terms: int) -> Array:
         (jnp.asarray(_FIRST_SHARE / 2, gram.dtype), jnp.array(True)),
     )
     return jnp.where(is_unproved, jnp.maximum(estimate, 1), level(share) * rounding)
-
-
-def _largest_ritz_value(gram: Array) -> Array:
-    def step(carry: tuple, _: Array) -> tuple[tuple, tuple[Array, Array]]:
-        vector, last_vector, last_beta = carry
-        image = gram @ vector - last_beta * last_vector
-        alpha = image @ vector
-        rest = image - alpha * vector
-        beta = jnp.sqrt(squared(rest))
-        return (divide(rest, beta), vector, beta), (alpha, beta)
-
-    start = fixed_noise((len(gram),), gram.dtype, seed=3)
-    first = (start / jnp.linalg.norm(start), 0 * start, jnp.zeros((), gram.dtype))
-    alphas, betas = scan(step, first, jnp.arange(_LANCZOS_STEPS))[1]
-    beside = jnp.diag(betas[:-1], 1)
-    return eigh(jnp.diag(alphas) + beside + beside.T)[0][-1]

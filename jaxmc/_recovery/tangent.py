@@ -11,8 +11,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, fixed_noise, squared
 from jaxmc._numerics.cg import conjugate_gradients
-from jaxmc._numerics.linalg import qr, thin_svd
-from jaxmc._numerics.loops import scan
+from jaxmc._numerics.linalg import inverse_factors, qr, thin_svd
 from jaxmc._observations import Observations
 
 # More steps serve nearly singular patterns, and cost time on singular ones. Stopping
@@ -136,26 +135,5 @@ def _gram_blocks(basis: Array, grams: Array) -> GramBlocks:
     # larger one would make more well-posed blocks count as singular.
     ridge = 8 * eps * jnp.where(trace > 0, trace, 1)
     identity = jnp.eye(rank, dtype=basis.dtype)
-    whitener = _inverse_factors(grams + ridge[:, None, None] * identity)
+    whitener = inverse_factors(grams + ridge[:, None, None] * identity)
     return GramBlocks(basis, whitener, trace, ridge)
-
-
-def _inverse_factors(blocks: Array) -> Array:
-    """The triangular L with L G Lᵀ = I, for all the blocks G at once.
-
-    LAPACK would take them one at a time. This is Cholesky's elimination in place: the
-    columns already eliminated hold those of L, and the rest the Schur complement.
-    """
-    index = jnp.arange(blocks.shape[-1])
-
-    def eliminate(x: Array, k: Array) -> tuple[Array, Array]:
-        row, is_pivot = x[k], (index == k)[:, None]
-        multipliers = jnp.where((index > k)[:, None], row / row[k], 0)
-        update = multipliers[:, None] * jnp.where(is_pivot, 1, row)
-        return jnp.where(is_pivot, 0, x) - update, row[k]
-
-    # With the blocks on the last axis, each operation runs over all of them.
-    x, pivots = scan(eliminate, blocks.transpose(1, 2, 0), index)
-    is_below, is_diagonal = index[:, None] > index, index[:, None] == index
-    unit = jnp.where(is_below[..., None], x, is_diagonal[..., None].astype(x.dtype))
-    return (unit / jnp.sqrt(pivots)[:, None]).transpose(2, 0, 1)

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import fixed_noise, squared
+from jaxmc._numerics.lanczos import is_below
 from jaxmc._numerics.linalg import eigh, qr
 from jaxmc._recovery.tangent import TangentSpace, TruncatedSVD, outer_rows
-from jaxmc._terms.spectral import is_below
 
 # The chance that the Lanczos test overlooks a direction in T that is not observed.
 # A smaller one costs more Lanczos steps.

@@ -8,22 +8,23 @@ problem's plain_lam, a step is
     Y⁺ = SVT_τ(Y + τ(2E⁺ − E))
 
 The argument of SVT is low rank plus sparse, and is only ever multiplied by a thin
-block, which one power step at a time keeps on its top singular vectors.
+block, which one power step and one rotation at a time keep on its top singular vectors.
+So a step holds no factorisation, and vmaps well.
 """
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, squared
-from jaxmc._numerics.linalg import thin_svd, whitening
+from jaxmc._numerics import rotations
+from jaxmc._numerics.arrays import cross, divide, first_that_holds, places, squared
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.loops import fori_loop
 from jaxmc._observations import Layout
 from jaxmc._observations.weights import at_cells, inverse
-from jaxmc._solvers.objectives import Sensitivity
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
+from jaxmc._problems.objectives import Sensitivity
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
 from jaxmc._solvers.solver import Pair, Progress, Solver, primal_distance
 from jaxmc._solvers.start import first_pair
 
@@ -35,6 +36,8 @@ _POWER_STEPS = 2
 # The first τ of a warm start, over ‖Y‖ / ‖E‖. Adapted values lie at 0.2 to 1.3 of that;
 # a larger τ moves Y sooner, and a smaller one E.
 _WARM_TAU = 0.5
+# Of a solve that runs out of steps. About ten suffice, unless values nearly tie.
+_LAST_TURNS = 20
 
 
 class _Iterate(NamedTuple):
@@ -48,21 +51,21 @@ class _State(NamedTuple):
     rounds: Array
 
 
-def _init(problem: Problem, start: Solution, width: int) -> _State:
+def _init(problem: Problem, start: Solution | None, width: int) -> _State:
     if not problem.is_plain:
         raise ValueError(
             "ADMM takes only the squared loss, without features or cell weights. Use "
             'solver="factored".'
         )
     obs, weights = problem.obs, problem.penalty.weights
-    cold_dual = at_cells(weights, obs) ** 2 * obs.values
-    pair, _, norm = first_pair(problem, start, cold_dual, _POWER_STEPS)
+    scale = at_cells(weights, obs) ** 2
+    pair, _, norm = first_pair(problem, start, width, _POWER_STEPS, scale)
     pair = pair._replace(multiplier=pair.multiplier * at_cells(inverse(weights), obs))
     # A cold τ lets the top singular values through. A warm one balances Y against E.
     balanced = divide(squared(pair.left), squared(pair.multiplier)) ** 0.5
-    tau = jnp.where(pair.multiplier.any(), _WARM_TAU * balanced, norm / 2)
-    iterate = _Iterate(pair, jnp.zeros_like(tau))
-    return _State(iterate, jnp.where(tau > 0, tau, 1), jnp.zeros((), jnp.int32))
+    tau = xp.where(pair.multiplier.any(), _WARM_TAU * balanced, norm / 2)
+    iterate = _Iterate(pair, xp.zeros_like(tau))
+    return _State(iterate, xp.where(tau > 0, tau, 1), xp.zeros((), xp.int32))
 
 
 def _pair(problem: Problem, state: _State) -> Pair:
@@ -74,26 +77,26 @@ def _round(
     problem: Problem, state: _State, max_steps: Array, max_rank: int
 ) -> tuple[_State, Progress]:
     tau, rounds = state.tau, state.rounds + 1
-    steps = jnp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
-    steps = jnp.minimum(max_steps, steps)
+    steps = xp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
+    steps = xp.minimum(max_steps, steps)
     iterate = fori_loop(
         0, steps, lambda _, x: _step(problem, x.pair, tau, max_rank), state.iterate
     )
-    old, new = state.iterate.pair, iterate.pair
+    old, new = state.iterate.pair, _orthogonalised(iterate.pair, steps == max_steps)
     primal = primal_distance(old, new)
-    dual = tau * jnp.sqrt(squared(new.multiplier - old.multiplier))
-    size = jnp.sqrt(squared(new.left) + tau**2 * squared(new.multiplier))
-    progress = Progress(steps, jnp.hypot(primal, dual), size, iterate.overflow)
+    dual = tau * xp.sqrt(squared(new.multiplier - old.multiplier))
+    size = xp.sqrt(squared(new.left) + tau**2 * squared(new.multiplier))
+    progress = Progress(steps, xp.hypot(primal, dual), size, iterate.overflow)
     adapted = _adapted(tau, primal / dual, rounds)
-    tau = jnp.where(progress.is_at_rounding_level, tau, adapted)
-    return _State(iterate, tau, rounds), progress
+    tau = xp.where(progress.is_at_rounding_level, tau, adapted)
+    return _State(iterate._replace(pair=new), tau, rounds), progress
 
 
 def _adapted(tau: Array, ratio: Array, rounds: Array) -> Array:
     """Move τ towards ‖ΔY‖ / ‖ΔE‖, ever more seldom, so that the method converges."""
-    period = jnp.select([rounds < 6, rounds < 200], [1, 4], 40)
-    is_due = (rounds % period == 0) & (jnp.abs(jnp.log(ratio)) > 0.4)
-    return jnp.where(is_due, tau * jnp.clip(jnp.sqrt(ratio), 0.25, 4), tau)
+    period = first_that_holds({1: rounds < 6, 4: rounds < 200}, 40)
+    is_due = (rounds % period == 0) & (xp.abs(xp.log(ratio)) > 0.4)
+    return xp.where(is_due, tau * xp.clip(xp.sqrt(ratio), 0.25, 4), tau)
 
 
 def _step(problem: Problem, x: Pair, tau: Array, max_rank: int) -> _Iterate:
@@ -106,10 +109,10 @@ def _step(problem: Problem, x: Pair, tau: Array, max_rank: int) -> _Iterate:
     offsets, square, decay = _refit_offsets(problem, x, gain * rhs, gain * w)
     rhs = obs.restrict(rhs - w * problem.offsets.at_cells(obs, offsets))
     y = gain * rhs
-    square += squared(y)
-    decay += jnp.vdot(y, y * gain * w)
+    square = square + squared(y)
+    decay = decay + xp.vdot(y, y * gain * w)
     sensitivity = Sensitivity(
-        problem.n_observed, jnp.sqrt(square), divide(decay, square)
+        problem.n_observed, xp.sqrt(square), divide(decay, square)
     )
     plain_lam = problem.objective.next_lam(x.plain_lam, sensitivity)
     multiplier = rhs / (tau + plain_lam * w**2)
@@ -127,7 +130,7 @@ def _refit_offsets(
     shares of its squared length, and of the rate at which that decays in plain_lam.
     """
     obs, offsets = problem.obs, x.offsets
-    square = decay = jnp.zeros_like(x.plain_lam)
+    square = decay = xp.zeros_like(x.plain_lam)
     for side in problem.offsets.sides(obs):
         total = side.sums(obs.restrict(curvature))
         y = y_at_zero - obs.restrict(curvature) * offsets.at_cells(obs)
@@ -138,34 +141,42 @@ def _refit_offsets(
         offsets = offsets._replace(
             mean=offsets.mean + shift, **{side.name: x.plain_lam * per_lam}
         )
-        square += side.ridge * jnp.sum(per_lam**2)
-        decay += side.ridge * jnp.sum(per_lam**2 * total * inverse_diagonal)
+        square = square + side.ridge * xp.sum(per_lam**2)
+        decay = decay + side.ridge * xp.sum(per_lam**2 * total * inverse_diagonal)
     return offsets, square, decay
 
 
 def _threshold(
     obs: Layout, x: Pair, sparse: Array, tau: Array, max_rank: int
 ) -> tuple[Array, Array, Array]:
-    """SVT of Z = Y + sparse, after one power step on the basis.
-
-    Only a square SVD of the block's width is taken. LAPACK's tall factorisations
-    are slower, and wake threads that then compete with XLA's.
-    """
+    """SVT of Z = Y + sparse, by one step towards its singular vectors."""
     image = x.left + obs.matmul(sparse, x.basis)
-    gram = cross(image, image)
-    back = obs.rmatmul(sparse, image)
-    back += x.basis @ (gram - x.basis.T @ back)  # now Zᵀ @ image
-    # Centring the spectrum beyond the block doubles the rate of the power steps. The
-    # opposite shift keeps the basis whole when Z has a lower rank than the block.
-    unwanted = jnp.minimum(jnp.min(jnp.diagonal(gram)), tau**2)
-    basis = back + ((tau / 64) ** 2 - 0.45 * unwanted) * x.basis
-    basis /= jnp.max(jnp.abs(basis), axis=0)
-    basis @= whitening(basis.T @ basis)
-    whiten = whitening(gram)
-    rotate_right, values, rotate_left = thin_svd((basis.T @ back) @ whiten)
-    shrunk = jnp.maximum(values - tau, 0)
-    left = image @ (whiten @ rotate_left.T * shrunk.at[max_rank:].set(0))
-    return left, basis @ rotate_right, jnp.max(shrunk[max_rank:], initial=0)
+    rotation = rotations.jacobi_rotation(image)
+    image, basis = image @ rotation, x.basis @ rotation
+    squares, (n, width) = xp.sum(image**2, axis=0), basis.shape
+    if width < n:
+        back = obs.rmatmul(sparse, image)
+        # Centring the spectrum beyond the block doubles the rate of the power steps.
+        # The opposite shift keeps the basis still when Z has a lower rank than that.
+        shift = 0.45 * xp.minimum(squares.min(), tau**2) - (tau / 64) ** 2
+        outside = back - basis @ cross(basis, back)
+        basis = rotations.moved(basis, outside / (squares - shift))
+    values = xp.sqrt(squares)
+    shrunk = xp.maximum(values - tau, 0)
+    kept = shrunk * (places(values) < max_rank) if max_rank < width else shrunk
+    left = image * divide(kept, values)
+    return left, rotations.orthonormalised(basis), xp.max(shrunk - kept)
+
+
+def _orthogonalised(x: Pair, is_wanted: Array) -> Pair:
+    """The same Y with orthogonal columns, which the steps reach only as they settle."""
+
+    def turn(_: Array, x: Pair) -> Pair:
+        rotation = rotations.jacobi_rotation(x.left)
+        basis = rotations.orthonormalised(x.basis @ rotation)
+        return x._replace(left=x.left @ rotation, basis=basis)
+
+    return fori_loop(0, xp.where(is_wanted, _LAST_TURNS, 0), turn, x)
 
 
 # A step costs three products, so the gap is estimated only when it may have arrived.

@@ -5,8 +5,11 @@ import math
 import jax
 from jax.typing import ArrayLike
 
+from jaxmc._derivative.optimum import DERIVATIVE_STEPS
 from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights
+from jaxmc._problems.objectives import Bounded, Exact, FixedRank, Penalized, Scaled
+from jaxmc._problems.solution import Solution
 from jaxmc._solvers.calls import (
     MAX_STEPS,
     Ridge,
@@ -15,9 +18,6 @@ from jaxmc._solvers.calls import (
     solve_problem,
 )
 from jaxmc._solvers.choice import choose_solver
-from jaxmc._solvers.objectives import Bounded, Exact, FixedRank, Penalized, Scaled
-from jaxmc._solvers.optimum import DERIVATIVE_STEPS
-from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
 

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxmc._derivative.implicit import Method, differentiable, with_derivative_status
+from jaxmc._derivative.optimum import DERIVATIVE_STEPS, Accuracy
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import on_device
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
@@ -16,12 +18,10 @@ from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
+from jaxmc._problems.objectives import Penalized
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution, Status, default_tol
 from jaxmc._solvers import fixed_rank, stages
-from jaxmc._solvers.implicit import Method, differentiable, with_derivative_status
-from jaxmc._solvers.objectives import Penalized
-from jaxmc._solvers.optimum import DERIVATIVE_STEPS, Accuracy
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution, Status, default_tol
 from jaxmc._solvers.solver import Solver
 from jaxmc._terms.datafits import DataFit, checked_datafit
 from jaxmc._terms.features import FeaturesLike, checked_features

@@ -1,9 +1,9 @@
 """Which solver takes a problem."""
 
 from jaxmc._observations import DenseObservations
+from jaxmc._problems.problem import Problem
 from jaxmc._solvers.admm import ADMM
 from jaxmc._solvers.factored import FACTORED
-from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Solver
 
 SOLVERS = {"admm": ADMM, "factored": FACTORED}

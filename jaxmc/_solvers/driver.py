@@ -3,18 +3,24 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, is_float, select
-from jaxmc._numerics.loops import while_loop
+from jaxmc._numerics.arrays import divide, first_that_holds, is_float, places, select
+from jaxmc._numerics.backend import is_numpy, xp
+from jaxmc._numerics.loops import cond, while_loop
 from jaxmc._numerics.programs import program
+from jaxmc._problems.objectives import Gap
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution, Status
+from jaxmc._problems.units import (
+    from_standard,
+    standardise,
+    to_standard,
+    with_underflow,
+)
 from jaxmc._solvers import gains, gap
-from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.rounding import Precision
-from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.solver import Pair, Progress, Solver
-from jaxmc._solvers.units import from_standard, standardise, to_standard, with_underflow
 
 # The fewest columns of the block beyond max_rank. More find the next singular values
 # sooner and shorten the certificate, but every product pays for them.
@@ -25,6 +31,8 @@ _PREDICTION_MARGIN = 2
 # Rounds without a better gap after which a capped or rounded iteration is given up.
 # Fewer stop sooner, but mistake more slow stretches for the end.
 _PATIENCE = 20
+# Where a solver that widens begins. More would find a high rank in fewer rounds.
+_FIRST_NUMPY_RANK = 20
 _RUNNING = -1
 
 
@@ -34,6 +42,8 @@ class Limits(NamedTuple):
     # Whether a wider solve follows, so that a binding cap should end this one early.
     provisional: Array
     eps: Array  # of the dtype that the solution will be rounded to
+    # Whether the gap may stay an estimate, which can be too low. None stands for no.
+    is_rough: Array | None = None
 
 
 class _Run(NamedTuple):
@@ -62,31 +72,42 @@ class _Monitor(NamedTuple):
 
 @program("max_rank", "solver")
 def solve(
-    problem: Problem, init: Solution, limits: Limits, max_rank: int, solver: Solver
+    problem: Problem,
+    init: Solution | None,
+    limits: Limits,
+    max_rank: int,
+    solver: Solver,
 ) -> Solution:
     obs = problem.obs
     if obs.shape[0] < obs.shape[1]:
-        transposed = problem.transpose(), init._transpose()
+        transposed = problem.transpose(), init and init._transpose()
         return solve(*transposed, limits, max_rank, solver)._transpose()
     problem = problem.packed()
-    valid = problem.is_valid() & (limits.tol >= 0) & _is_finite(init)
+    valid = problem.is_valid() & (limits.tol >= 0)
     standard, units = standardise(problem)
-    width = min(_block_width(max_rank), obs.shape[1])
-    # A cold start has its mean at the centre of the data.
-    is_cold = (init.mean == 0) & ~init.left.any() & problem.offsets.has_mean
-    mean = jnp.where(is_cold, problem.first_mean(), init.mean)
-    start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
-    # Invalid input is solved as zeros, which ends at once.
-    inputs = (standard, to_standard(start, units))
-    standard, start = jax.tree.map(lambda x: _zero_unless(valid, x), inputs)
-    is_endless = valid & ~problem.has_minimum()
-    limits = limits._replace(max_steps=jnp.where(is_endless, 0, limits.max_steps))
+    width, start = min(_block_width(max_rank), obs.shape[1]), None
+    is_fitted = is_numpy() and solver.widens_in_numpy
+    if is_fitted:
+        rank = 0 if init is None else int(init.rank)
+        width = min(width, _block_width(max(rank + _OVERSAMPLING, _FIRST_NUMPY_RANK)))
+    if init is not None:
+        valid = valid & _is_finite(init)
+        # A start of zeros has its mean at the centre of the data.
+        is_cold = (init.mean == 0) & ~init.left.any() & problem.offsets.has_mean
+        mean = xp.where(is_cold, problem.first_mean(), init.mean)
+        start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
+        start = to_standard(start, units)
+    is_endless = ~problem.has_minimum()
+    limits = limits._replace(max_steps=xp.where(is_endless, 0, limits.max_steps))
     precision = Precision(limits.eps, units.centre / units.data)
-    end = _iterate(standard, solver, start, limits, max_rank, valid, precision)
-    end = end._replace(status=jnp.where(is_endless, Status.NO_MINIMUM, end.status))
+    end = _iterate(standard, solver, start, limits, max_rank, width, valid, precision)
+    end = end._replace(
+        status=xp.where(valid & is_endless, Status.NO_MINIMUM.value, end.status)
+    )
     pair = gains.undone(end.gain, solver.pair(standard, end.run.state))
     sol = _solution(standard, pair, end)
-    sol = sol._replace(dual=obs.unpack(sol.dual))._resized(max_rank)
+    kept = min(max_rank, sol.left.shape[1]) if is_fitted else max_rank
+    sol = sol._replace(dual=obs.unpack(sol.dual))._resized(kept)
     sol = with_underflow(
         from_standard(sol, problem.objective, units), units.data, limits.tol
     )
@@ -101,15 +122,13 @@ def _block_width(max_rank: int) -> int:
 def _iterate(
     problem: Problem,
     solver: Solver,
-    start: Solution,
+    start: Solution | None,
     limits: Limits,
     max_rank: int,
+    width: int,
     valid: Array,
     precision: Precision,
 ) -> _Monitor:
-    # The estimate is traced once, for its shapes and for the loop.
-    assess = jax.jit(gap.assess)
-
     def is_short(monitor: _Monitor) -> Array:
         return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
 
@@ -118,10 +137,10 @@ def _iterate(
         seen = gains.applied(gain, problem)
         run = _run_to_target(seen, solver, monitor, limits, max_rank)
         pair = solver.pair(seen, run.state)
-        known = assess(problem, pair, gain)
+        known = gap.assess(problem, pair, gain, precision)
         # Gains wait while the gap is wide, since the coefficients are not settled then.
-        allowed = jnp.maximum(limits.tol, known.gap.relative) / 3
-        lower = gains.lowered(gain, seen, pair, known.gap.objective, allowed)
+        allowed = xp.maximum(limits.tol, known.gap.relative) / 3
+        lower = gains.lowered(gain, seen, pair, known.objective, allowed)
         result = _updated(monitor, run, pair, known, limits)
         result = result._replace(gain=gain, next_gain=lower)
         if problem.is_plain:
@@ -131,34 +150,38 @@ def _iterate(
 
     def attempt(monitor: _Monitor) -> _Monitor:
         monitor = while_loop(is_short, advance, monitor)
-        found = (
-            solver.pair(problem, monitor.run.state),
-            monitor.gain,
-            monitor.assessment,
-        )
+        basis, known = solver.pair(problem, monitor.run.state).basis, monitor.assessment
         is_last = monitor.status != _RUNNING
-        proved = gap.certify(problem, *found, precision, limits.tol, is_last)
-        done = proved.gap.relative <= limits.tol
+        found = problem, basis, monitor.gain, known, limits.tol, is_last
+        if limits.is_rough is None:
+            proved = gap.certify(*found)
+        else:
+            proved = cond(
+                limits.is_rough, lambda: known.gap, lambda: gap.certify(*found)
+            )
+        done = proved.relative <= limits.tol
         return monitor._replace(
-            assessment=proved,
-            target=jnp.minimum(monitor.target, monitor.estimate) / 2,
-            status=jnp.where(done, Status.CONVERGED, monitor.status),
+            assessment=known._replace(gap=proved),
+            target=xp.minimum(monitor.target, monitor.estimate) / 2,
+            status=xp.where(done, Status.CONVERGED, monitor.status),
         )
 
-    zero, unknown = jnp.zeros((), jnp.int32), jnp.full_like(limits.tol, jnp.inf)
+    zero, unknown = xp.zeros((), xp.int32), xp.full_like(limits.tol, xp.inf)
     gain = gains.first_gains(problem, limits.tol)
-    start = gains.start_under(gain, start)
-    state = solver.init(gains.applied(gain, problem), start, start.left.shape[1])
-    shapes = assess.eval_shape(problem, solver.pair(problem, state), gain)
+    start = start and gains.start_under(gain, start)
+    state = solver.init(gains.applied(gain, problem), start, width)
+    nothing, no_cells = xp.zeros_like(unknown), xp.zeros_like(problem.obs.values)
     first = _Monitor(
-        run=_Run(state, Progress(zero, unknown, unknown, 0 * limits.tol), zero, zero),
-        assessment=jax.tree.map(jnp.zeros_like, shapes),
+        run=_Run(state, Progress(zero, unknown, unknown, nothing), zero, zero),
+        assessment=gap.Assessment(
+            nothing, nothing, no_cells, nothing, nothing, Gap(nothing, nothing)
+        ),
         rank=zero - 1,
         estimate=unknown,
         target=_first_target(limits),
         best=unknown,
         stalled_rounds=zero,
-        status=jnp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
+        status=xp.where(valid, zero + _RUNNING, Status.INVALID_INPUT),
         gain=gain,
         next_gain=gain,
     )
@@ -180,20 +203,18 @@ def _run_to_target(
     """
     last = monitor.run
     goal = last.progress.movement * monitor.target / monitor.estimate
-    goal = jnp.where((last.rounds > 0) & (monitor.estimate > 0), goal, 0)
+    goal = xp.where((last.rounds > 0) & (monitor.estimate > 0), goal, 0)
 
     def goes_on(run: _Run) -> Array:
         taken, (_, movement, size, _) = run.rounds - last.rounds, run.progress
-        is_far = movement > _PREDICTION_MARGIN * jnp.maximum(
-            goal, limits.tol * size / 8
-        )
+        is_far = movement > _PREDICTION_MARGIN * xp.maximum(goal, limits.tol * size / 8)
         is_early = (taken == 0) | (is_far & (taken < solver.max_unchecked_rounds))
         return (monitor.rank >= 0) & (run.steps < limits.max_steps) & is_early
 
     def take_round(run: _Run) -> _Run:
         budget = limits.max_steps - run.steps
         state, progress = solver.step(problem, run.state, budget, max_rank)
-        progress = progress._replace(steps=jnp.asarray(progress.steps, jnp.int32))
+        progress = progress._replace(steps=xp.asarray(progress.steps, xp.int32))
         return _Run(state, progress, run.steps + progress.steps, run.rounds + 1)
 
     return while_loop(goes_on, take_round, last)
@@ -203,15 +224,19 @@ def _updated(
     last: _Monitor, run: _Run, pair: Pair, assessment: gap.Assessment, limits: Limits
 ) -> _Monitor:
     estimate = assessment.gap.relative
-    rank = jnp.sum(pair.singular_values > 0, dtype=jnp.int32)
+    rank = xp.sum(pair.singular_values > 0, dtype=xp.int32)
     # A certificate that failed for want of a singular value says nothing of the next.
     has_grown = (rank > last.rank) & (estimate > limits.tol)
-    target = jnp.where(has_grown, _first_target(limits), last.target)
+    target = xp.where(has_grown, _first_target(limits), last.target)
     improved = estimate < 0.99 * last.best
-    best = jnp.where(improved, estimate, last.best)
-    stalled = jnp.where(improved, 0, last.stalled_rounds + run.rounds - last.run.rounds)
-    is_lost = jnp.isnan(estimate) | ~jnp.isfinite(assessment.gap.objective)
-    status = _reason_to_stop(run, is_lost, stalled >= _PATIENCE, limits)
+    best = xp.where(improved, estimate, last.best)
+    stalled = xp.where(improved, 0, last.stalled_rounds + run.rounds - last.run.rounds)
+    is_lost = xp.isnan(assessment.guess) | ~xp.isfinite(assessment.objective)
+    is_stalled = stalled >= _PATIENCE
+    if limits.is_rough is not None:  # a search does not wait to be sure of a cap
+        is_full = (last.run.progress.overflow > 0) & (run.progress.overflow > 0)
+        is_stalled = is_stalled | (limits.is_rough & limits.provisional & is_full)
+    status = _reason_to_stop(run, is_lost, is_stalled, limits)
     return _Monitor(run, assessment, rank, estimate, target, best, stalled, status)
 
 
@@ -223,30 +248,30 @@ def _reason_to_stop(run: _Run, is_lost: Array, stalled: Array, limits: Limits) -
     settled = (movement <= limits.tol * size) | stalled
     stalled_by_cap = (overflow > 0) & stalled & (limits.provisional | ~rounded)
     is_capped = (binds & (settled | spent | limits.provisional)) | stalled_by_cap
-    return jnp.select(
-        [is_lost, is_capped, rounded & stalled, spent],
-        [
-            Status.OVERFLOW,
-            Status.RANK_CAPPED,
-            Status.PRECISION_FLOOR,
-            Status.MAX_STEPS,
-        ],
-        _RUNNING,
-    ).astype(jnp.int32)
+    reasons = {
+        Status.OVERFLOW: is_lost,
+        Status.RANK_CAPPED: is_capped,
+        Status.PRECISION_FLOOR: rounded & stalled,
+        Status.MAX_STEPS: spent,
+    }
+    return first_that_holds(reasons, _RUNNING)
 
 
 def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
-    order = jnp.argsort(-pair.singular_values)
-    values, proved = pair.singular_values[order], end.assessment
-    root = jnp.sqrt(values)
-    a, b = pair.left[:, order] * divide(1, root), pair.basis[:, order] * root
+    proved, unsorted = end.assessment, pair.singular_values
+    order = places(unsorted)[:, None] == xp.arange(len(unsorted))
+    root, values = (
+        xp.sqrt(unsorted)[:, None],
+        xp.where(order, unsorted[:, None], 0).sum(0),
+    )
+    a, b = pair.left @ (order * divide(1, root)), pair.basis @ (order * root)
     return Solution(
         **problem.fields(a, b, pair.offsets),
         singular_values=values,
         dual=proved.gap.dual_scale * proved.y,
-        objective=proved.gap.objective,
+        objective=proved.objective,
         gap=proved.gap.relative,
-        sigma=problem.objective.sigma(proved.primal, pair.plain_lam),
+        sigma=proved.sigma,
         steps=end.run.steps,
         status=end.status,
     )
@@ -254,13 +279,9 @@ def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
 
 def _is_finite(init: Solution) -> Array:
     used = [init.left, init.right, *init._offsets, init.dual]
-    used += jax.tree.leaves(init.coefficients)
-    return jnp.all(jnp.stack([jnp.isfinite(x).all() for x in used]))
-
-
-def _zero_unless(valid: Array, x: Array) -> Array:
-    return jnp.where(valid, x, 0) if is_float(x) else x
+    used = used + jax.tree.leaves(init.coefficients)
+    return xp.all(xp.stack([xp.isfinite(x).all() for x in used]))
 
 
 def _invalid(sol: Solution) -> Solution:
-    return jax.tree.map(lambda x: jnp.full_like(x, jnp.nan) if is_float(x) else x, sol)
+    return jax.tree.map(lambda x: xp.full_like(x, xp.nan) if is_float(x) else x, sol)

@@ -10,29 +10,35 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.arrays import divide, fixed_noise
+from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.cg import add, inner
 from jaxmc._numerics.loops import fori_loop
-from jaxmc._solvers import line_search, rank_update, smooth
-from jaxmc._solvers.problem import Problem
+from jaxmc._problems import smooth
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Curvature, Point
+from jaxmc._problems.solution import Solution
+from jaxmc._solvers import gains, line_search, rank_update
 from jaxmc._solvers.rank_update import Spectrum
 from jaxmc._solvers.relaxation import Multipliers, next_plain_lam, relax
-from jaxmc._solvers.smooth import Curvature, Point
-from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.solver import Pair, Progress, Solver
 from jaxmc._solvers.start import first_pair
 
 # With the rank update. Longer rounds spread its cost, but find the rank later.
-_STEPS_PER_ROUND = 6
+# So they lengthen after the first few, unless a relaxation needs their updates.
+_STEPS_PER_ROUND, _SHORT_ROUNDS, _STEPS_PER_LONG_ROUND = 6, 4, 10
 # The weight of the core step in the preconditioner. More speeds small singular
 # values, but overshoots on large ones, which the diagonal already covers.
 _CORE_WEIGHT = 0.05
 # Of the candidates' power steps. More separates singular values just under λ sooner,
 # and damps those far below it less.
 _MOMENTUM = 0.5
+# In NumPy there are at least this many candidates, or this share of the rank. More let
+# the rank grow in fewer rounds, but every product pays for them.
+_MIN_CANDIDATES, _CANDIDATE_SHARE = 8, 0.25
 
 
 class _Conjugacy(NamedTuple):
@@ -51,31 +57,34 @@ class _State(NamedTuple):
     has_stiff_cells: Array
     plain_lam: Array
     conjugacy: _Conjugacy
-    is_first: Array
+    rounds: Array
+
+    @property
+    def is_first(self) -> Array:
+        return self.rounds == 0
 
 
-def _init(problem: Problem, start: Solution, width: int) -> _State:
-    cold_dual = -problem.slope(jnp.full_like(problem.obs.values, start.mean))
+def _init(problem: Problem, start: Solution | None, width: int) -> _State:
     # A random block holds a share width / n of a singular vector, and a power step at
     # least doubles that. With too few, the factors fit noise and leave it slowly.
     if_cold = max(round(math.log2(problem.obs.shape[1] / width)), 1)
-    power_steps = jnp.where(start.left.any(), 1, if_cold)
-    pair, estimate, _ = first_pair(problem, start, cold_dual, power_steps)
+    power_steps = if_cold if start is None else xp.where(start.left.any(), 1, if_cold)
+    pair, estimate, _ = first_pair(problem, start, width, power_steps)
     values = pair.singular_values
     u = pair.left * divide(1, values)
-    zeros = jax.tree.map(jnp.zeros_like, Point(u, pair.basis, pair.offsets))
+    zeros = jax.tree.map(xp.zeros_like, Point(u, pair.basis, pair.offsets))
     curvature = Curvature(
-        *(jnp.zeros((n, width), u.dtype) for n in (*problem.obs.shape, width))
+        *(xp.zeros((n, width), u.dtype) for n in (*problem.obs.shape, width))
     )
     return _State(
-        spectrum=Spectrum(u, values, pair.basis, curvature, jnp.zeros_like(values)),
+        spectrum=Spectrum(u, values, pair.basis, curvature, xp.zeros_like(values)),
         offsets=pair.offsets,
         estimate=estimate,
         multipliers=Multipliers(pair.multiplier, zeros.offsets),
-        has_stiff_cells=jnp.array(False),
+        has_stiff_cells=xp.array(False),
         plain_lam=pair.plain_lam,
-        conjugacy=_Conjugacy(zeros, zeros, jnp.zeros_like(pair.plain_lam)),
-        is_first=jnp.array(True),
+        conjugacy=_Conjugacy(zeros, zeros, xp.zeros_like(pair.plain_lam)),
+        rounds=xp.zeros((), xp.int32),
     )
 
 
@@ -89,14 +98,18 @@ def _round(
     problem: Problem, state: _State, max_steps: Array, max_rank: int
 ) -> tuple[_State, Progress]:
     """The first round is the rank update alone, which also gives the curvature."""
-    steps = jnp.where(state.is_first, 1, jnp.minimum(max_steps, _STEPS_PER_ROUND))
+    if is_numpy():
+        state = _fitted(state, min(max_rank + _MIN_CANDIDATES, problem.obs.shape[1]))
     estimate = state.estimate
-    if any(problem.penalty.features):  # their gains may have changed
+    if gains.apply_to(problem):  # and they may have changed
         estimate = problem.estimate(*_pair(problem, state)[:3])
     relaxed = relax(
         problem, state.spectrum, estimate, state.multipliers, state.plain_lam
     )
     shifted, smoothing, shift, estimate, has_stiff_cells = relaxed
+    is_long = (state.rounds > _SHORT_ROUNDS) & (smoothing == 0)
+    steps = xp.where(is_long, _STEPS_PER_LONG_ROUND, _STEPS_PER_ROUND)
+    steps = xp.where(state.is_first, 1, xp.minimum(max_steps, steps))
     start = state.spectrum.point(add(state.offsets, 1, shift))
     is_active = state.spectrum.values > 0
     point, estimate, conjugacy = _descend(
@@ -108,7 +121,7 @@ def _round(
     estimate = shifted.estimate(u * values, v, point.offsets)
     lam = _plain_lam(shifted, estimate, point.offsets, smoothing)
     # Before any step, the residual over a tiny λ would be far from dual feasible.
-    divisor = jnp.where(state.is_first, jnp.maximum(lam, ritz_values.max()), lam)
+    divisor = xp.where(state.is_first, xp.maximum(lam, ritz_values.max()), lam)
     slopes = Multipliers(
         -shifted.slope(estimate), problem.offsets.penalised(point.offsets)
     )
@@ -123,17 +136,48 @@ def _round(
         has_stiff_cells=has_stiff_cells,
         plain_lam=next_plain_lam(problem, relaxed, y, state.plain_lam, lam),
         conjugacy=_rotated(conjugacy, update.rotation),
-        is_first=jnp.array(False),
+        rounds=state.rounds + 1,
     )
     # To first order, a column of either factor moves Y by its own move times √value.
     a, b, offsets = add(point, -1, start).keep(is_active)
-    lengths = jnp.sqrt(state.spectrum.values)
+    lengths = xp.sqrt(state.spectrum.values)
     moves = (a * lengths, b * lengths, offsets, update.movement)
     sizes = (values, point.offsets)
-    movement, size = (jnp.sqrt(inner(x, x)) for x in (moves, sizes))
+    movement, size = (xp.sqrt(inner(x, x)) for x in (moves, sizes))
     # The singular values of the first residual say little about the optimum's rank.
-    overflow = jnp.where(state.is_first, 0, update.overflow)
+    overflow = xp.where(state.is_first, 0, update.overflow)
     return result, Progress(steps, movement, size, overflow)
+
+
+def _fitted(state: _State, max_width: int) -> _State:
+    """With as many candidates as the rank calls for, since NumPy needs no fixed width."""
+    _, values, v, _, ritz_values = state.spectrum
+    rank, (n, old) = np.count_nonzero(values), v.shape
+    wanted = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * rank))
+    width = min(rank + wanted, max_width)
+    is_near = abs(old - width) <= wanted // 2 and rank < old
+    if state.is_first or old == width or (is_near and width < max_width):
+        return state
+    kept = np.lexsort((-ritz_values, values == 0))[:width]
+    extra = width - len(kept)
+
+    def resized(x: Array) -> Array:
+        return np.concatenate(
+            [x[..., kept], np.zeros((*x.shape[:-1], extra), x.dtype)], -1
+        )
+
+    spectrum = jax.tree.map(resized, state.spectrum)
+    core = resized(spectrum.curvature.core.T).T
+    v = np.hstack([v[:, kept], fixed_noise((n, extra), v.dtype, rank) / n**0.5])
+    direction, preconditioned = (
+        Point(resized(x.a), resized(x.b), x.offsets) for x in state.conjugacy[:2]
+    )
+    return state._replace(
+        spectrum=spectrum._replace(
+            v=v, curvature=spectrum.curvature._replace(core=core)
+        ),
+        conjugacy=_Conjugacy(direction, preconditioned, state.conjugacy.square),
+    )
 
 
 def _plain_lam(
@@ -157,7 +201,7 @@ def _descend(
     """
     _, values, _, curvature, ritz_values = state.spectrum
     is_active = values > 0
-    largest_candidate = jnp.max(jnp.where(is_active, 0, ritz_values))
+    largest_candidate = xp.max(xp.where(is_active, 0, ritz_values))
     precondition = smooth.preconditioner(
         problem,
         start,
@@ -169,42 +213,47 @@ def _descend(
     )
 
     def by_column(x: Point, if_active: Array, if_not: float, z: Point) -> Point:
-        factor = jnp.where(is_active, if_active, if_not)
+        factor = xp.where(is_active, if_active, if_not)
         return Point(*add(x[:2], factor, z[:2]), add(x.offsets, if_active, z.offsets))
 
-    def step(_: Array, carry: tuple) -> tuple[Point, Array, _Conjugacy]:
-        point, estimate, last = carry
+    def step(_: Array, carry: tuple) -> tuple[Point, Point, Array, _Conjugacy]:
+        point, at, estimate, last = carry
         lam = _plain_lam(problem, estimate, point.offsets, smoothing)
-        lams = jnp.where(is_active, lam, jnp.maximum(lam, largest_candidate))
-        gradient = smooth.gradient(problem, point, problem.slope(estimate), lams)
+        lams = xp.where(is_active, lam, xp.maximum(lam, largest_candidate))
+        at = at or smooth.expanded(problem, point)
+        gradient = smooth.gradient(problem, point, problem.slope(estimate), lams, at)
         preconditioned = precondition(lams, gradient)
         square, overlap, last_descent = _slopes(
-            gradient.keep(is_active),
-            preconditioned,
-            last.preconditioned,
-            last.direction,
+            is_active, gradient, preconditioned, last.preconditioned, last.direction
         )
         beta = divide(square - overlap, last.square)
-        beta = jnp.where((beta > 0) & (beta * last_descent < square / 2), beta, 0)
-        downhill = jax.tree.map(jnp.negative, preconditioned)
+        beta = xp.where((beta > 0) & (beta * last_descent < square / 2), beta, 0)
+        downhill = jax.tree.map(xp.negative, preconditioned)
         direction = by_column(downhill, beta, _MOMENTUM, last.direction)
-        length, estimate = line_search.search(
-            problem,
-            point,
-            direction,
-            is_active,
-            beta * last_descent - square,
-            estimate,
-            smoothing,
+        line = line_search.Line(
+            point, direction, at, smooth.expanded(problem, direction)
         )
-        point = by_column(point, length, 1 + _MOMENTUM, direction)
-        return point, estimate, _Conjugacy(direction, preconditioned, square)
+        descent = beta * last_descent - square
+        length, estimate = line_search.search(
+            problem, line, is_active, descent, estimate, smoothing
+        )
+        return (
+            by_column(point, length, 1 + _MOMENTUM, direction),
+            carry[1] and by_column(at, length, 1 + _MOMENTUM, line.along),
+            estimate,
+            _Conjugacy(direction, preconditioned, square),
+        )
 
-    return fori_loop(0, steps, step, (start, estimate, state.conjugacy))
+    # To carry the factors of X spares a product with the features.
+    at = smooth.expanded(problem, start) if any(problem.penalty.features) else None
+    point, _, estimate, conjugacy = fori_loop(
+        0, steps, step, (start, at, estimate, state.conjugacy)
+    )
+    return point, estimate, conjugacy
 
 
-def _slopes(gradient: Point, *directions: Point) -> list[Array]:
-    factors = smooth.inner_products(*((gradient, x) for x in directions))
+def _slopes(is_active: Array, gradient: Point, *directions: Point) -> list[Array]:
+    factors = smooth.inner_products(is_active, *((gradient, x) for x in directions))
     offsets = (inner(gradient.offsets, x.offsets) for x in directions)
     return [a + b for a, b in zip(factors, offsets, strict=True)]
 
@@ -217,4 +266,4 @@ def _rotated(conjugacy: _Conjugacy, rotation: Array) -> _Conjugacy:
     return _Conjugacy(direction, preconditioned, conjugacy.square)
 
 
-FACTORED = Solver(_init, _round, _pair)
+FACTORED = Solver(_init, _round, _pair, widens_in_numpy=True)

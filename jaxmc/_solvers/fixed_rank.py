@@ -30,11 +30,11 @@ from jaxmc._numerics.linalg import qr
 from jaxmc._numerics.loops import fori_loop, while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Layout, Observations
+from jaxmc._problems.solution import Solution, Status
+from jaxmc._problems.units import with_underflow
 from jaxmc._solvers import shrinkage
 from jaxmc._solvers.least_squares import Factors, LeastSquares, balanced
-from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.start import zero_solution
-from jaxmc._solvers.units import with_underflow
 
 # In the search, as a share of the residual's spectral norm. More takes more steps, and
 # less lets lines with few cells diverge.
@@ -178,7 +178,7 @@ def _step(fit: LeastSquares, state: _State, tol: Array, rank: int) -> _State:
         precondition,
         jnp.where(is_test, tol**0.5, _CG_TOL),
         jnp.where(is_test, jnp.where(is_fitted, 0, _TEST_STEPS), _CG_STEPS),
-        must_be_convex=True,
+        if_concave="fail",
     )
     moved = add(fit.at, 1, x)
     # From the step itself, since the difference of two losses has too few digits.

@@ -10,13 +10,13 @@ and near the optimum, though no gap can show it.
 """
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.programs import program
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
 from jaxmc._solvers.solver import Pair
 from jaxmc._terms.blocks import Block, DenseBlock
 from jaxmc._terms.features import Coefficients, Features
@@ -40,14 +40,14 @@ def apply_to(problem: Problem) -> bool:
 @program(is_small=True)
 def largest_size(problem: Problem) -> Array:
     """Of a feature of the rows times one of the columns."""
-    row, col = (jnp.max(x, initial=1) for x in _sizes(problem))
+    row, col = (xp.max(x, initial=1) for x in _sizes(problem))
     return row * col
 
 
 def _sizes(problem: Problem) -> tuple[Array, Array]:
     """Of each dense feature, against the lines' own coordinates; zero for others."""
     row, col = (
-        jnp.concatenate([side.own[:0], *(_size(x, side.own) for x in side.blocks)])
+        xp.concatenate([side.own[:0], *(_size(x, side.own) for x in side.blocks)])
         for side in problem.penalty.maps
     )
     return row, col
@@ -55,23 +55,23 @@ def _sizes(problem: Problem) -> tuple[Array, Array]:
 
 def _size(block: Block, own: Array) -> Array:
     if not isinstance(block, DenseBlock):
-        return jnp.zeros(block.shape[1], own.dtype)
+        return xp.zeros(block.shape[1], own.dtype)
     largest = abs(block.matrix).max(axis=0)
-    lengths = largest * jnp.linalg.norm(divide(block.matrix, largest), axis=0)
-    return divide(lengths, jnp.linalg.norm(own))
+    lengths = largest * xp.linalg.norm(divide(block.matrix, largest), axis=0)
+    return divide(lengths, xp.linalg.norm(own))
 
 
 def first_gains(problem: Problem, tol: Array) -> Gains:
     if not apply_to(problem):
         return None
-    both, limit = _sizes(problem), jnp.finfo(tol.dtype).eps ** _MAX_SIZE_EXPONENT
-    largest = [jnp.max(x, initial=1) for x in both]
+    both, limit = _sizes(problem), xp.finfo(tol.dtype).eps ** _MAX_SIZE_EXPONENT
+    largest = [xp.max(x, initial=1) for x in both]
 
     def for_side(k: int) -> Array:
-        size, other = both[k], jnp.minimum(largest[1 - k], limit**0.5)
-        room = jnp.minimum(tol * size * problem.obs.shape[k] ** 0.5, 1)
-        gain = 1 + jnp.where(size > RAW_SIZE, room, 0)
-        return jnp.where(size * other > limit, divide(limit / other, size), gain)
+        size, other = both[k], xp.minimum(largest[1 - k], limit**0.5)
+        room = xp.minimum(tol * size * problem.obs.shape[k] ** 0.5, 1)
+        gain = 1 + xp.where(size > RAW_SIZE, room, 0)
+        return xp.where(size * other > limit, divide(limit / other, size), gain)
 
     return for_side(0), for_side(1)
 
@@ -84,15 +84,15 @@ def lowered(
         return None
     values, term = pair.singular_values, problem.offsets
     loss = problem.loss(problem.estimate(*pair[:3]), pair.offsets)
-    count = jnp.maximum(sum(jnp.sum(gain > 1) for gain in gains), 1)
+    count = xp.maximum(sum(xp.sum(gain > 1) for gain in gains), 1)
 
     def for_side(k: int, unit: Array) -> Array:
         n, room = problem.obs.shape[k], gains[k] - 1
         share = divide(problem.objective.lam * unit[n:] ** 2 @ values, objective)
         if isinstance(term, RidgeOffsets):
-            share += divide(term.ridge[k] * pair.offsets[1 + k][n:] ** 2, loss)
+            share = share + divide(term.ridge[k] * pair.offsets[1 + k][n:] ** 2, loss)
         is_dear = room * share * count > allowed
-        return jnp.where(is_dear, 1 + divide(allowed / 2, share * count), gains[k])
+        return xp.where(is_dear, 1 + divide(allowed / 2, share * count), gains[k])
 
     return for_side(0, divide(pair.left, values)), for_side(1, pair.basis)
 
@@ -110,7 +110,7 @@ def applied(gains: Gains, problem: Problem) -> Problem:
 
 def for_the_proof(gains: Gains) -> Gains:
     """Half of the room, which then absorbs the rounding of the dual norm."""
-    return jax.tree.map(lambda gain: jnp.sqrt(jnp.maximum(gain, 1)), gains)
+    return jax.tree.map(lambda gain: xp.sqrt(xp.maximum(gain, 1)), gains)
 
 
 def start_under(gains: Gains, start: Solution) -> Solution:
@@ -130,10 +130,10 @@ def undone(gains: Gains, pair: Pair) -> Pair:
         return pair
 
     def scaled(x: Array, gain: Array) -> Array:
-        return (x.T * jnp.pad(gain, (len(x) - len(gain), 0), constant_values=1)).T
+        return (x.T * xp.pad(gain, (len(x) - len(gain), 0), constant_values=1)).T
 
     left, basis = map(scaled, pair[:2], gains)
-    lengths, offsets = jnp.linalg.norm(basis, axis=0), pair.offsets
+    lengths, offsets = xp.linalg.norm(basis, axis=0), pair.offsets
     if offsets is not None:
         row, col = map(scaled, offsets[1:], gains)
         offsets = offsets._replace(row=row, col=col)

@@ -1,71 +1,81 @@
-"""The duality gap of a primal-dual pair: a cheap estimate, and a certificate."""
+"""The duality gap of a primal-dual pair: an estimate, and the proof of it."""
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared, total
+from jaxmc._numerics.backend import xp
+from jaxmc._problems.objectives import DualSizes, Gap, PrimalSizes
+from jaxmc._problems.problem import Problem
 from jaxmc._solvers import gains, rounding
-from jaxmc._solvers.objectives import DualSizes, Gap, PrimalSizes
-from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
+from jaxmc._terms import spectral
 
 
 class Assessment(NamedTuple):
-    primal: PrimalSizes
+    """What a pair is worth, with rounding allowed for, if y's dual norm is as guessed."""
+
+    objective: Array
+    sigma: Array
     y: Array
-    norm: Array  # at least 1, and the dual norm of y as far as it is known
-    gap: Gap  # if that norm is no underestimate
+    guess: Array  # at least 1; from the pair's basis, so it may be too low
+    norm: Array  # the guess with its rounding errors, which y has been divided by
+    gap: Gap
 
 
-def assess(problem: Problem, found: Pair, gain: gains.Gains) -> Assessment:
-    """With the dual norm underestimated on the pair's basis, and no rounding."""
-    obs, offsets, pair = problem.obs, problem.offsets, gains.undone(gain, found)
-    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
-    estimate = problem.estimate(pair.left, pair.basis, pair.offsets)
+def assess(
+    problem: Problem, found: Pair, gain: gains.Gains, precision: rounding.Precision
+) -> Assessment:
+    obs, objective, pair = problem.obs, problem.objective, gains.undone(gain, found)
+    low_rank = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
+    estimate = obs.restrict(low_rank + problem.offsets.at_cells(obs, pair.offsets))
     primal = problem.sizes(estimate, pair.offsets, pair.singular_values.sum())
-    y = _dual_point(problem, pair, estimate, primal)
-    optimal = offsets.from_dual(obs, y)
-    square = jnp.asarray(offsets.inner(optimal, optimal), y.dtype)
-    norm = jnp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
-    return Assessment(primal, y, norm, _gap(problem, primal, y, square, norm))
+    y, proof = _dual_point(problem, pair, estimate, primal), gains.for_the_proof(gain)
+    penalty = gains.applied(proof, problem).penalty
+    guess = xp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
+    norm = guess * _growth(problem) ** 2 + rounding.norm_error(problem, y, proof)
+    sides = rounding.sides(problem, pair, low_rank, primal, y, precision)
+    relative, scale = _gap(sides, y, norm)
+    value = objective.value(primal)
+    # Nothing is below an objective of zero, if the point is feasible.
+    is_zero = (value == 0) & objective.is_feasible(primal)
+    relative = xp.where(xp.isnan(relative), xp.inf, relative)  # by overflow
+    gap = Gap(xp.where(is_zero, 0, relative), scale)
+    sigma = objective.sigma(primal, pair.plain_lam)
+    return Assessment(value, sigma, y, guess, norm, gap)
 
 
 def certify(
     problem: Problem,
-    found: Pair,
+    basis: Array,
     gain: gains.Gains,
     known: Assessment,
-    precision: rounding.Precision,
     tol: Array,
     is_last: Array,
-) -> Assessment:
-    """Bound the dual norm from above, and allow for rounding.
+) -> Gap:
+    """The gap, once the dual norm is bounded from above.
 
     Unless this is the last try, the bound is tight only if it brings the gap to tol.
     """
-    pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
-    sides = rounding.sides(problem, pair, known.primal, known.y, precision)
-    norm_error = rounding.norm_error(problem, known.y, proof)
-    # Nothing is below an objective of zero, if the point is feasible.
-    is_zero = (known.gap.objective == 0) & (known.gap.relative == 0)
-
-    def gap_at(norm: Array) -> Gap:
-        addend = sides.addend - (norm - 1) * sides.shared
-        gap = _gap(*sides[:2], known.y, sides.offsets_square, norm, addend)
-        relative = jnp.where(is_zero, 0, gap.relative + sides.sums)
-        relative = jnp.where(jnp.isnan(relative), jnp.inf, relative)  # by overflow
-        return Gap(known.gap.objective, relative, gap.dual_scale)
-
-    # A relative error in the norm adds at most itself to the gap.
-    estimate = jnp.minimum(gap_at(known.norm + norm_error).relative, 1)
-    margin = jnp.maximum(estimate, tol / 64) / 64
-    max_margin = jnp.where(is_last, jnp.inf, 0.9 * (tol - estimate))
-    norm = norm_error + gains.applied(proof, problem).penalty.dual_norm_bound(
-        problem.obs, known.y, found.basis, known.norm, margin, max_margin
+    estimate, scale = known.gap
+    growth, size = _growth(problem), xp.minimum(estimate, 1)
+    margin = xp.maximum(size, tol / 64) / 64
+    max_margin = xp.where(is_last, xp.inf, growth - 1 + 0.9 * (tol - size))
+    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
+    level = penalty.dual_norm_bound(
+        problem.obs, known.y, basis, known.guess, margin, max_margin
     )
-    return known._replace(norm=norm, gap=gap_at(norm))
+    excess = xp.maximum(level - known.guess * growth, 0) * growth
+    # The dual objective is concave, and not negative at zero. So to take a share off
+    # the dual point takes no more than that share off its value.
+    share = xp.nan_to_num(excess / (known.norm + excess), nan=1)
+    added = xp.where((scale > 0) & (estimate > 0), share * (1 - size), 0)
+    return Gap(estimate + added, scale * (known.norm / (known.norm + excess)))
+
+
+def _growth(problem: Problem) -> float:
+    return 1 + spectral.rounding(problem.obs.shape, problem.obs.values.dtype)
 
 
 def _dual_point(
@@ -77,39 +87,33 @@ def _dual_point(
     """
     residual, y = -problem.slope(estimate), pair.multiplier
     lam = problem.objective.residual_lam(primal, pair.plain_lam)
-    eps = jnp.finfo(y.dtype).eps
-    takes_residual = jnp.array(True)
+    eps = xp.finfo(y.dtype).eps
+    takes_residual = xp.array(True)
     if problem.datafit.is_squared:
         differs = squared(residual - lam * y) > (64 * eps * primal.data_norm) ** 2
         takes_residual = (lam > 0) & differs
     if pair.has_stiff_cells is not None:
-        takes_residual &= ~pair.has_stiff_cells
-    y = jnp.where(takes_residual, residual * divide(1, lam), y)
+        takes_residual = takes_residual & ~pair.has_stiff_cells
+    y = xp.where(takes_residual, residual * divide(1, lam), y)
     if problem.is_even:
         curvature = problem.curvature(estimate)
         return problem.offsets.dual_feasible(problem.obs.restrict(y), curvature)
     # Rounding must not carry a slope out of the conjugate's domain.
-    inside = jnp.where(problem.weighted(jnp.ones_like(y)) > 0, (1 - 16 * eps) * y, 0)
+    inside = xp.where(problem.weighted(xp.ones_like(y)) > 0, (1 - 16 * eps) * y, 0)
     return problem.offsets.dual_feasible(inside, None)
 
 
-def _gap(
-    problem: Problem,
-    primal: PrimalSizes,
-    y: Array,
-    offsets_square: Array,
-    norm: Array,
-    addend: Array | float = 0,
-) -> Gap:
-    """``addend`` joins ⟨y, M⟩. The sums go by trees, which lose few digits."""
+def _gap(sides: rounding.Sides, y: Array, norm: Array) -> Gap:
+    """At y over this norm. The sums go by trees, which lose few digits."""
+    problem, addend = sides.problem, sides.addend - (norm - 1) * sides.shared
 
     def conjugate(factor: Array) -> Array:
         share = factor / norm
-        offsets = share**2 * offsets_square / 2
+        offsets = share**2 * sides.offsets_square / 2
         return problem.conjugate(-share * y) + offsets - share * addend
 
-    length = jnp.sqrt(offsets_square + total(y * problem.unweighted(y)))
+    length = xp.sqrt(sides.offsets_square + total(y * problem.unweighted(y)))
     inner = total(y * problem.obs.values) + addend
     dual = DualSizes(inner / norm, length / norm, conjugate)
-    objective, relative, scale = problem.objective.gap(primal, dual)
-    return Gap(objective, jnp.maximum(relative, 0), scale / norm)
+    relative, scale = problem.objective.gap(sides.primal, dual)
+    return Gap(xp.maximum(relative, 0) + sides.sums, scale / norm)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._derivative.gauge import gauge
 from jaxmc._numerics.arrays import fixed_noise
 from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import qr, thin_svd
 from jaxmc._observations import Layout
-from jaxmc._solvers.gauge import gauge
-from jaxmc._solvers.line_blocks import LineBlocks, line_blocks
+from jaxmc._problems.line_blocks import LineBlocks, line_blocks
 
 # Wider blocks save steps, but cost more to invert than those steps do.
 _MAX_BLOCK_WIDTH = 32

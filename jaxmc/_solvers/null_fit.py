@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._numerics.backend import stop_gradient, xp
 from jaxmc._numerics.cg import add, inner
 from jaxmc._numerics.loops import fori_loop, while_loop
+from jaxmc._problems.problem import Problem
 from jaxmc._solvers.line_search import backtrack
-from jaxmc._solvers.problem import Problem
 
 # Smooth losses need about ten. More would serve a Huber loss with a very small δ, and
 # take longer over data whose optimum is at infinity.
@@ -21,7 +20,7 @@ def offsets_alone(problem: Problem, valid: Array) -> tuple[Any, Array]:
     obs, term = problem.obs, problem.offsets
     x = term.constant(obs, problem.first_mean())
     if term.has_mean and not problem.datafit.is_squared:
-        x = _minimiser(*jax.lax.stop_gradient((problem, x)), valid)
+        x = _minimiser(*stop_gradient((problem, x)), valid)
 
     def newton_step(_: Any, x: Any) -> Any:
         estimate = _estimate(problem, x)
@@ -44,7 +43,7 @@ def _estimate(problem: Problem, x: Any) -> Array:
 def _minimiser(problem: Problem, start: Any, valid: Array) -> Any:
     """By damped Newton steps."""
     obs, term = problem.obs, problem.offsets
-    one = jnp.ones((), obs.values.dtype)
+    one = xp.ones((), obs.values.dtype)
 
     def loss(x: Any) -> Array:
         return problem.loss(_estimate(problem, x), x)
@@ -55,7 +54,7 @@ def _minimiser(problem: Problem, start: Any, valid: Array) -> Any:
         gradient = term.gradient(obs, problem.slope(estimate), x)
         newton = term.solve(obs, problem.model_curvature(estimate), gradient)
         length = backtrack(problem, lambda t: loss(add(x, -t, newton)), one)
-        is_far = inner(gradient, newton) > jnp.finfo(one.dtype).eps * loss(x)
+        is_far = inner(gradient, newton) > xp.finfo(one.dtype).eps * loss(x)
         return add(x, -length, newton), is_far, count + 1
 
     return while_loop(

@@ -6,14 +6,14 @@ largest singular values of the gradient, and add nothing to the estimate.
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, squared
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.linalg import eigh, qr, thin_svd, whitening
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Curvature, Point, diagonal_curvature
 from jaxmc._solvers.line_search import backtrack
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.smooth import Curvature, Point, diagonal_curvature
 
 
 class Spectrum(NamedTuple):
@@ -26,7 +26,7 @@ class Spectrum(NamedTuple):
     ritz_values: Array  # of minus the loss's gradient in Y, along each u_j v_jᵀ
 
     def point(self, offsets: Any) -> Point:
-        lengths = jnp.where(self.values > 0, jnp.sqrt(self.values), 1)
+        lengths = xp.where(self.values > 0, xp.sqrt(self.values), 1)
         return Point(self.u * lengths, self.v * lengths, offsets)
 
 
@@ -49,29 +49,29 @@ def update(
     u, old, v, ritz_values, overlap = _diagonalise(problem, point, is_active, estimate)
     cells = problem.model_curvature(estimate)
     curvature = diagonal_curvature(problem, u, v, cells)
-    newton = divide(ritz_values - lam, jnp.diagonal(curvature.core))
-    is_allowed = jnp.arange(len(old)) < max_rank
+    newton = divide(ritz_values - lam, xp.diagonal(curvature.core))
+    is_allowed = xp.arange(len(old)) < max_rank
 
     def moved(step: Array | float) -> Array:
-        return jnp.where(is_allowed, jnp.maximum(old + step * newton, 0), 0)
+        return xp.where(is_allowed, xp.maximum(old + step * newton, 0), 0)
 
     # Each value's step ignores the others, which matters if they share cells.
     change = moved(1) - old
     along = problem.obs.sample(*problem.penalty.expand(u * change, v))
     descent = change @ (ritz_values - lam)
-    step = jnp.clip(divide(descent, jnp.vdot(cells * along, along)), 0, 1)
+    step = xp.clip(divide(descent, xp.vdot(cells * along, along)), 0, 1)
 
     def value(step: Array) -> Array:
         loss = problem.loss(estimate + step * along, point.offsets)
-        return loss + lam * jnp.sum(old + step * change)
+        return loss + lam * xp.sum(old + step * change)
 
     values = moved(backtrack(problem, value, step))
-    left, _, right = thin_svd(overlap * jnp.sqrt(values))
+    left, _, right = thin_svd(overlap * xp.sqrt(values))
     return Update(
         Spectrum(u, values, v, curvature, ritz_values),
         is_active[:, None] * (left @ right) * (values > 0),
-        jnp.sqrt(squared(values - old)),
-        jnp.max(jnp.where(is_allowed, 0, newton), initial=0),
+        xp.sqrt(squared(values - old)),
+        xp.max(xp.where(is_allowed, 0, newton), initial=0),
     )
 
 
@@ -84,29 +84,29 @@ def _diagonalise(
     of the gradient beyond them. A common SVD would let the gradient into Y, where large
     features and stiff cells would magnify it.
     """
-    order = jnp.argsort(~is_active, stable=True)
-    is_first, identity = is_active[order], jnp.eye(len(order), dtype=estimate.dtype)
+    order = xp.argsort(~is_active, stable=True)
+    is_first, identity = is_active[order], xp.eye(len(order), dtype=estimate.dtype)
     basis, triangle = qr(point.b[:, order])
-    overlap = jnp.where(is_first[:, None], triangle.T, 0)[jnp.argsort(order)]
+    overlap = xp.where(is_first[:, None], triangle.T, 0)[xp.argsort(order)]
     low_rank = point.keep(is_active).a @ overlap
     gram = cross(low_rank, low_rank)
     rotation = thin_svd(whitening(gram).T @ gram)[2].T
-    rotation = jnp.where(is_first[:, None] & is_first, rotation, identity * ~is_first)
+    rotation = xp.where(is_first[:, None] & is_first, rotation, identity * ~is_first)
     # Orthogonal to the last digit of its small entries, which large features magnify.
-    rotation -= rotation @ (rotation.T @ rotation - identity) / 2
-    low_rank @= rotation
-    values = jnp.linalg.norm(low_rank, axis=0)
+    rotation = rotation - rotation @ (rotation.T @ rotation - identity) / 2
+    low_rank = low_rank @ rotation
+    values = xp.linalg.norm(low_rank, axis=0)
     u = low_rank * divide(1, values)
     descent = -problem.penalty.matmul(problem.obs, problem.slope(estimate), basis)
     along = cross(u, descent)
     rest = (descent - u @ along) * ~is_first
     gram = cross(rest, rest)
-    ahead = 2 * jnp.trace(gram) + jnp.finfo(gram.dtype).tiny
+    ahead = 2 * xp.trace(gram) + xp.finfo(gram.dtype).tiny
     others = eigh(gram + ahead * identity * is_first)[1][:, ::-1]
-    others = jnp.where(~is_first[:, None] & ~is_first, others, 0)
-    rest @= others
-    lengths = jnp.linalg.norm(rest, axis=0)
-    ritz_values = jnp.diagonal(along @ rotation) + lengths
+    others = xp.where(~is_first[:, None] & ~is_first, others, 0)
+    rest = rest @ others
+    lengths = xp.linalg.norm(rest, axis=0)
+    ritz_values = xp.diagonal(along @ rotation) + lengths
     rotation = rotation * is_first + others
-    u += rest * divide(1, lengths)
+    u = u + rest * divide(1, lengths)
     return u, values, basis @ rotation, ritz_values, overlap @ rotation

@@ -12,14 +12,14 @@ have their weight lowered.
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
-from jaxmc._solvers.objectives import Sensitivity
-from jaxmc._solvers.problem import Problem
+from jaxmc._numerics.backend import xp
+from jaxmc._problems.objectives import Sensitivity
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import diagonal_curvature
 from jaxmc._solvers.rank_update import Spectrum
-from jaxmc._solvers.smooth import diagonal_curvature
 
 # The largest ratio of the loss's curvature to the penalty's that the steps face. A
 # larger one needs more steps for each multiplier, and a smaller one more multipliers.
@@ -53,14 +53,14 @@ def relax(
     if problem.is_even:
         return _smoothed(problem, estimate, y, largest / _MAX_CONDITION - lam)
     if problem.datafit.is_squared:
-        weights = problem.weighted(jnp.ones_like(estimate))
-        least = largest * jnp.min(weights, where=weights > 0, initial=jnp.inf)
+        weights = problem.weighted(xp.ones_like(estimate))
+        least = largest * xp.min(weights, where=weights > 0, initial=xp.inf)
         relaxed = _smoothed(problem, estimate, y, least / _MAX_CONDITION - lam)
     else:
-        no_shift = jax.tree.map(jnp.zeros_like, y.offsets)
-        relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, jnp.array(False))
-    lam += relaxed.smoothing
-    limit = jnp.where(lam * largest > 0, _MAX_CONDITION * lam / largest, jnp.inf)
+        no_shift = jax.tree.map(xp.zeros_like, y.offsets)
+        relaxed = Relaxed(problem, 0 * lam, no_shift, estimate, xp.array(False))
+    lam = lam + relaxed.smoothing
+    limit = xp.where(lam * largest > 0, _MAX_CONDITION * lam / largest, xp.inf)
     return _softened(relaxed, limit, y.cells, lam)
 
 
@@ -68,7 +68,7 @@ def next_plain_lam(
     problem: Problem, relaxed: Relaxed, y: Multipliers, old: Array, found: Array
 ) -> Array:
     """Given the one before the round, and the relaxed problem's at its end."""
-    followed = jnp.maximum(found - relaxed.smoothing, 0)
+    followed = xp.maximum(found - relaxed.smoothing, 0)
     if problem.is_even:
         return followed
     cells = y.cells * problem.unweighted(y.cells)
@@ -76,10 +76,10 @@ def next_plain_lam(
     square = cells.sum() + offsets
     decay = problem.unweighted(relaxed.problem.weighted(cells)).sum() + offsets
     sensitivity = Sensitivity(
-        problem.n_observed, jnp.sqrt(square), divide(decay, square * found)
+        problem.n_observed, xp.sqrt(square), divide(decay, square * found)
     )
     stepped = problem.objective.next_lam(old, sensitivity)
-    return jnp.where(relaxed.has_stiff_cells, stepped, followed)
+    return xp.where(relaxed.has_stiff_cells, stepped, followed)
 
 
 def _largest_curvature(
@@ -88,25 +88,25 @@ def _largest_curvature(
     """Along a column of a factor, if the loss had a curvature of 1 at each cell."""
     u, values, v, curvature, _ = spectrum
     if not problem.is_even:
-        ones = problem.obs.restrict(jnp.ones_like(estimate))
+        ones = problem.obs.restrict(xp.ones_like(estimate))
         curvature = diagonal_curvature(problem, u, v, ones)
-    largest = jnp.max(values * jnp.diagonal(curvature.core))
+    largest = xp.max(values * xp.diagonal(curvature.core))
     if any(problem.penalty.features):
-        size = jnp.sqrt(divide(squared(estimate), squared(y)))
-        largest = jnp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
+        size = xp.sqrt(divide(squared(estimate), squared(y)))
+        largest = xp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
     # The offsets alone can meet stiff cells.
-    return largest if problem.is_even else jnp.maximum(largest, abs(estimate).max())
+    return largest if problem.is_even else xp.maximum(largest, abs(estimate).max())
 
 
 def _smoothed(
     problem: Problem, estimate: Array, y: Multipliers, lack: Array
 ) -> Relaxed:
-    obs, smoothing = problem.obs, jnp.maximum(lack, 0)
+    obs, smoothing = problem.obs, xp.maximum(lack, 0)
     shift = jax.tree.map(lambda x: smoothing * x, y.offsets)
     cells = obs.restrict(problem.offsets.at_cells(obs, shift))
     values = obs.values + problem.unweighted(smoothing * y.cells) + cells
     shifted = problem._replace(obs=obs.replace(values=values))
-    return Relaxed(shifted, smoothing, shift, estimate + cells, jnp.array(False))
+    return Relaxed(shifted, smoothing, shift, estimate + cells, xp.array(False))
 
 
 def _softened(relaxed: Relaxed, limit: Array, y: Array, lam: Array) -> Relaxed:
@@ -116,16 +116,16 @@ def _softened(relaxed: Relaxed, limit: Array, y: Array, lam: Array) -> Relaxed:
     counted as smoothing, which holds it fixed for the round.
     """
     problem = relaxed.problem
-    obs, weights = problem.obs, problem.weighted(jnp.ones_like(y))
+    obs, weights = problem.obs, problem.weighted(xp.ones_like(y))
     slope = problem.unweighted(-lam * y)
-    limits = jnp.where(weights > 0, limit / weights, jnp.inf)
+    limits = xp.where(weights > 0, limit / weights, xp.inf)
     datafit, share = problem.datafit._relaxed(limits, slope, obs.values)
-    is_stiff = jnp.any(share < 1)
+    is_stiff = xp.any(share < 1)
     softer = problem._replace(
         obs=obs.replace(values=obs.values - (1 / share - 1) * slope),
-        objective=jax.tree.map(lambda x: jnp.where(is_stiff, 0, x), problem.objective),
+        objective=jax.tree.map(lambda x: xp.where(is_stiff, 0, x), problem.objective),
         datafit=datafit,
         cell_weights=share * weights,
     )
-    smoothing = jnp.where(is_stiff, lam, relaxed.smoothing)
+    smoothing = xp.where(is_stiff, lam, relaxed.smoothing)
     return Relaxed(softer, smoothing, relaxed.shift, relaxed.estimate, is_stiff)

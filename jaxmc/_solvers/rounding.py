@@ -7,14 +7,14 @@ The allowances hold for the solution as it is returned, after its change of unit
 import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, total
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add
+from jaxmc._problems.objectives import PrimalSizes
+from jaxmc._problems.problem import Problem
 from jaxmc._solvers.gains import Gains
-from jaxmc._solvers.objectives import PrimalSizes
-from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.solver import Pair
 from jaxmc._terms.feature_map import FeatureMap
 
@@ -42,16 +42,23 @@ class Sides(NamedTuple):
 
 
 def sides(
-    problem: Problem, pair: Pair, primal: PrimalSizes, y: Array, precision: Precision
+    problem: Problem,
+    pair: Pair,
+    estimate: Array,
+    primal: PrimalSizes,
+    y: Array,
+    precision: Precision,
 ) -> Sides:
-    """The offsets move into the data, so that both sides share their rounding."""
+    """Given the ``estimate`` at the cells without its offsets.
+
+    The offsets move into the data, so that both sides share their rounding.
+    """
     obs, term, unit = problem.obs, problem.offsets, _ROUNDINGS * precision.eps
     left, right = map(FeatureMap.term_sizes, problem.penalty.maps, pair[:2])
     terms, shared = obs.sample(left, right), term.term_sizes(obs, pair.offsets)
-    estimate = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
     shift, optimal = term.at_cells(obs, pair.offsets), term.from_dual(obs, y)
-    addend = -unit * jnp.sum(abs(y)) * abs(term.expand(obs, pair.offsets).mean) / 4
-    shift = jnp.asarray(shift, y.dtype)
+    addend = -unit * xp.sum(abs(y)) * abs(term.expand(obs, pair.offsets).mean) / 4
+    shift = xp.asarray(shift, y.dtype)
     moved = problem.datafit._moved(shift, obs.values) if term.has_mean else None
     if moved is None:
         estimate, terms, shared = estimate + shift, terms + shared, 0
@@ -60,10 +67,10 @@ def sides(
             obs=obs.replace(values=obs.restrict(moved[1])),
             cell_weights=problem.weighted(moved[0]),
         )
-        addend += term.inner(optimal, pair.offsets)
+        addend = addend + term.inner(optimal, pair.offsets)
     estimate, cells = obs.restrict(estimate), obs.restrict(unit * terms)
     scale = terms + problem.datafit._rounding_scale(problem.obs.values)
-    addend -= unit * jnp.sum(abs(y) * scale)
+    addend = addend - unit * xp.sum(abs(y) * scale)
     # The error of the moved data, and that of the mean once the centre is added to it.
     shared = unit * shared + precision.eps / 2 * abs(precision.centre)
     slope = problem.slope(estimate)
@@ -77,21 +84,21 @@ def sides(
     )
     residual_nuclear = primal.residual_nuclear
     if problem.objective.is_constrained:
-        residual_nuclear += problem.penalty.bound_on_cells(obs, cells)
+        residual_nuclear = residual_nuclear + problem.penalty.bound_on_cells(obs, cells)
     nuclear = _nuclear(problem, pair, left, right, unit)
     # The dual point keeps the problem's own dtype. Its entries round independently,
     # and all move one way as far as their sum misses zero.
     drift = term.from_dual(obs, abs(y) / 2)
     noise = term.dual_term_sizes(obs, y) + term.inner(drift, drift)
-    noise *= jnp.finfo(y.dtype).eps ** 2
+    noise = noise * xp.finfo(y.dtype).eps ** 2
     square, apart = term.inner(optimal, optimal), add(pair.offsets, -lam, optimal)
-    addend -= jnp.sqrt(noise * term.inner(apart, apart))
+    addend = addend - xp.sqrt(noise * term.inner(apart, apart))
     return Sides(
         problem,
         primal._replace(loss=loss, nuclear=nuclear, residual_nuclear=residual_nuclear),
         square + noise,
         addend,
-        jnp.sum(abs(y) * shared) + lam * jnp.sqrt(noise * square),
+        xp.sum(abs(y) * shared) + lam * xp.sqrt(noise * square),
         (8 + math.log2(y.size)) * precision.eps,
     )
 
@@ -101,11 +108,11 @@ def _nuclear(
 ) -> Array:
     """Given the sizes of the terms of X's factors, whose errors fall on Y."""
     row, col = (
-        jnp.linalg.norm(weights[:, None] * x, axis=0)
+        xp.linalg.norm(weights[:, None] * x, axis=0)
         for weights, x in zip(problem.penalty.weights, (left, right), strict=True)
     )
-    values, lengths = pair.singular_values, jnp.linalg.norm(pair.basis, axis=0)
-    return jnp.sum(values * lengths + unit / 2 * (row * lengths + values * col))
+    values, lengths = pair.singular_values, xp.linalg.norm(pair.basis, axis=0)
+    return xp.sum(values * lengths + unit / 2 * (row * lengths + values * col))
 
 
 def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:
@@ -116,7 +123,7 @@ def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:
     """
     if not any(problem.penalty.features):
         return 0.0
-    obs, maps, eps = problem.obs, problem.penalty.maps, jnp.finfo(y.dtype).eps
+    obs, maps, eps = problem.obs, problem.penalty.maps, xp.finfo(y.dtype).eps
     # The size of the terms of each line, for a unit vector of the other side.
     row, col = (side.own**2 + side.shared_squares() for side in maps)
     by_row, by_col = (
@@ -126,9 +133,9 @@ def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:
     total = 0 * eps
     for k, cells in enumerate((by_row, by_col)):
         squares = (eps / 2) ** 2 * maps[k].squares(cells)
-        first = 2 * jnp.sqrt(squares / obs.shape[1 - k])
+        first = 2 * xp.sqrt(squares / obs.shape[1 - k])
         if gains is not None:
             second = squares / 2 * divide(gains[k] ** 2, gains[k] ** 2 - 1)
-            first = jnp.where(gains[k] > 1, jnp.minimum(first, second), first)
-        total += jnp.max(first, initial=0)
+            first = xp.where(gains[k] > 1, xp.minimum(first, second), first)
+        total = total + xp.max(first, initial=0)
     return total

@@ -1,22 +1,31 @@
 """The noise level, and the landmarks of λ."""
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import as_float, divide, norm, root, standard_normal
+from jaxmc._numerics.arrays import (
+    as_float,
+    divide,
+    norm,
+    on_device,
+    root,
+    standard_normal,
+)
+from jaxmc._numerics.backend import in_numpy, is_numpy, xp
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
+from jaxmc._problems.objectives import Penalized, Scaled
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
+from jaxmc._problems.units import standardise
+from jaxmc._solvers import uncompiled
 from jaxmc._solvers.calls import Ridge, checked_problem
 from jaxmc._solvers.null_fit import offsets_alone
-from jaxmc._solvers.objectives import Penalized, Scaled
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
-from jaxmc._solvers.units import standardise
+from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
 
@@ -44,7 +53,7 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
 def _rms_error(obs: Observations, x: Array | Solution) -> Array:
     cells = x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
     residual = obs.residual(cells)
-    return norm(residual) / jnp.sqrt(obs.count.astype(residual.dtype))
+    return norm(residual) / xp.sqrt(obs.count.astype(residual.dtype))
 
 
 def lambda_max(
@@ -68,7 +77,13 @@ def lambda_max(
         4.0
     """
     terms = weights, offsets, features, cell_weights, datafit
-    return _lambda_max(checked_problem(obs, Scaled if scaled else Penalized, 0, *terms))
+    problem = checked_problem(obs, Scaled if scaled else Penalized, 0, *terms)
+    if is_numpy() or not suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem):
+        return _lambda_max(problem)
+    problem = compressed_problem(problem)[0]
+    with in_numpy():
+        largest = _lambda_max(problem)
+    return on_device(largest, obs.values.dtype)
 
 
 @program()
@@ -83,8 +98,8 @@ def _lambda_max(problem: Problem) -> Array:
         loss = standard.loss(estimate, offsets)
         largest = divide(largest, root(problem.n_observed * loss / 2))
     else:
-        largest *= units.data
-    return jnp.where(valid, largest / units.row / units.col, jnp.nan)
+        largest = largest * units.data
+    return xp.where(valid, largest / units.row / units.col, xp.nan)
 
 
 @core_settings
@@ -111,13 +126,19 @@ def noise_free_lambda(
     """
 
     def for_noise(key: Array) -> Array:
-        noise = standard_normal(key, obs.values.shape, obs.values.dtype)
-        noise = root(problem.unweighted(jnp.ones_like(noise))) * obs.restrict(noise)
-        return _lambda_max(problem._replace(obs=obs.replace(values=noise)))
+        return noise_lambda(
+            problem, standard_normal(key, obs.values.shape, obs.values.dtype)
+        )
 
     problem = checked_problem(obs, Scaled, 0, weights, None, features, cell_weights)
     keys = jax.random.split(key, static_count("draws", draws))
     return jax.lax.map(for_noise, keys).mean()
+
+
+def noise_lambda(problem: Problem, noise: Array) -> Array:
+    """λ_max, with standard normal ``noise`` in place of the values."""
+    noise = root(problem.unweighted(xp.ones_like(noise))) * problem.obs.restrict(noise)
+    return _lambda_max(problem._replace(obs=problem.obs.replace(values=noise)))
 
 
 @core_settings

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, squared
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
+from jaxmc._numerics.backend import xp
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
 
 
 class Pair(NamedTuple):
@@ -24,7 +24,7 @@ class Pair(NamedTuple):
 
     @property
     def singular_values(self) -> Array:
-        return jnp.linalg.norm(self.left, axis=0)
+        return xp.linalg.norm(self.left, axis=0)
 
 
 class Progress(NamedTuple):
@@ -37,7 +37,7 @@ class Progress(NamedTuple):
 
     @property
     def is_at_rounding_level(self) -> Array:
-        return self.movement <= 256 * jnp.finfo(self.size.dtype).eps * self.size
+        return self.movement <= 256 * xp.finfo(self.size.dtype).eps * self.size
 
 
 class Solver(NamedTuple):
@@ -45,18 +45,20 @@ class Solver(NamedTuple):
 
     Attributes:
         init: ``init(problem, start, width)`` gives a state, any pytree. ``start`` is
-            a `Solution` of that width, and all zeros if it is cold.
+            a `Solution` of that width; None, or all zeros, if it is cold.
         step: ``step(problem, state, max_steps, max_rank)`` takes a round of at least
             one step and at most ``max_steps``, and gives the state and `Progress`.
         pair: ``pair(problem, state)`` gives the `Pair` to certify.
         max_unchecked_rounds: The most rounds between estimates of the gap, each of
-            which costs two products.
+            which costs three products.
+        widens_in_numpy: Whether, within `in_numpy`, it adds columns as it needs them.
     """
 
-    init: Callable[[Problem, Solution, int], Any]
+    init: Callable[[Problem, Solution | None, int], Any]
     step: Callable[[Problem, Any, Array, int], tuple[Any, Progress]]
     pair: Callable[[Problem, Any], Pair]
     max_unchecked_rounds: int = 1
+    widens_in_numpy: bool = False
 
 
 def primal_distance(old: Pair, new: Pair) -> Array:
@@ -64,4 +66,4 @@ def primal_distance(old: Pair, new: Pair) -> Array:
     overlap = cross(old.basis, new.basis)
     inside = new.left - old.left @ overlap
     outside = (old.basis - new.basis @ overlap.T) * old.singular_values
-    return jnp.sqrt(squared(inside) + squared(outside))
+    return xp.sqrt(squared(inside) + squared(outside))

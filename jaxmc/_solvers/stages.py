@@ -1,26 +1,33 @@
 """Raise the rank cap while it binds, so that a low rank is solved cheaply."""
 
 import functools
-from typing import Any, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64, is_float, on_device
+from jaxmc._numerics.backend import in_numpy, is_numpy
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.loops import when
 from jaxmc._numerics.programs import is_staged
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations
-from jaxmc._solvers import driver, gains
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution, Status
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution, Status
+from jaxmc._solvers import driver, gains, uncompiled
+from jaxmc._solvers.driver import Limits
 from jaxmc._solvers.solver import Solver
 from jaxmc._solvers.start import zero_solution
+from jaxmc._solvers.uncompiled import (
+    compressed_problem,
+    suits_numpy,
+)
 from jaxmc._terms.features import NO_FEATURES, Features
 
 # More caps would waste fewer columns in a step, but each costs a compilation. With the
@@ -32,8 +39,7 @@ SPARSE_MAX_RANK = 128
 _MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
 # A trial point is abandoned once a cap this wide binds. A wider one would waste fewer
 # trials, but compile solvers that the final fit does not need.
-TRIAL_CAP = _CAPS[1]
-LAST_SPARSE_CAP = _CAPS[-1]
+_TRIAL_CAP = _CAPS[1]
 _CURED_BY_FLOAT64 = Status.PRECISION_FLOOR, Status.OVERFLOW
 # Features of this size hardly ever get a certificate in float32, so it is not tried.
 _MAX_FLOAT32_SIZE = 1e4
@@ -51,16 +57,20 @@ def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     return _up_to(_last_cap(obs, SPARSE_MAX_RANK), _CAPS[:3:2], ratio=4)
 
 
-def host_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
+def search_caps(
+    obs: Observations, max_rank: int | None, solver: Solver
+) -> tuple[int, ...]:
     """The caps for concrete input, which compiles only those that it reaches."""
-    last = (
-        _last_cap(obs, LAST_SPARSE_CAP)
-        if max_rank is None
-        else min(*obs.shape, max_rank)
-    )
+    last = last_search_cap(obs, max_rank)
+    if is_numpy():
+        return _up_to(last, (_TRIAL_CAP,) if solver.widens_in_numpy else _CAPS, ratio=2)
     is_sparse = not isinstance(obs, DenseObservations)
     skips_first = is_sparse and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
     return _up_to(last, _CAPS[skips_first:], ratio=2)
+
+
+def last_search_cap(obs: Observations, max_rank: int | None) -> int:
+    return _last_cap(obs, _CAPS[-1]) if max_rank is None else min(*obs.shape, max_rank)
 
 
 def _last_cap(obs: Observations, if_sparse: int) -> int:
@@ -80,17 +90,38 @@ def cold_start(
     return zero_solution(obs, rank_caps(obs, max_rank)[-1])._for_features(features)
 
 
+class Effort(NamedTuple):
+    tol: ArrayLike
+    max_steps: ArrayLike
+    # For a search on the host: whether to stop short of the wide caps, and of a proof.
+    is_trial: bool = False
+    is_rough: np.bool_ | None = None
+
+
 def solve(
     solver: Solver,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
-    tol: Any,
-    max_steps: Any,
+    tol: Array,
+    max_steps: Array,
 ) -> Solution:
-    """`solve_unpadded`, with factors as wide as the last cap."""
-    sol = solve_unpadded(solver, caps, problem, init, tol, max_steps)
-    return sol._resized(caps[-1])
+    """`solve_unpadded`, in NumPy if that is sooner done, and as wide as the last cap."""
+    spent = 0
+    if suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem, init, tol, max_steps):
+        small, data = compressed_problem(problem)
+        budget = np.minimum(np.asarray(max_steps), np.int32(uncompiled.MAX_SOLVE_STEPS))
+        start, effort = data.start(init), Effort(np.asarray(tol), budget)
+        with in_numpy():
+            found = solve_unpadded(solver, caps, small, start, effort)._resized(
+                caps[-1]
+            )
+        init, spent = data.solution(found), int(found.steps)
+        if found.status != Status.MAX_STEPS or budget == max_steps:
+            return init
+        init, max_steps = _in(problem.obs.values.dtype, init), max_steps - spent
+    sol = solve_unpadded(solver, caps, problem, init, Effort(tol, max_steps))
+    return (sol._replace(steps=sol.steps + spent) if spent else sol)._resized(caps[-1])
 
 
 @core_settings
@@ -99,42 +130,42 @@ def solve_unpadded(
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
-    tol: Any,
-    max_steps: Any,
-    is_trial: bool = False,
+    effort: Effort,
 ) -> Solution:
     """Solve under the first cap that holds ``init``, and the next while they bind.
 
     The stages share ``max_steps``. On concrete input, a stage that is not needed is not
-    compiled, the factors are as wide as the last cap that was used, and a trial stops
-    short of the wide caps.
+    compiled, and the factors are as wide as the last cap that was used.
 
     Concrete features too large for float32 are solved in float64. The solution is then
     rounded, but for its dual point, which would not stay feasible: that is in NumPy.
     """
-    dtype, size = (
-        problem.obs.values.dtype,
-        _size_to_widen(problem, init, tol, max_steps),
-    )
+    is_traced = _is_traced((problem, init, effort))
+    dtype, size = problem.obs.values.dtype, 0 if is_traced else _size_to_widen(problem)
     eps = np.finfo(dtype).eps
     if size < _MAX_FLOAT32_SIZE:
-        sol = _through_caps(solver, caps, problem, init, tol, max_steps, is_trial, eps)
+        through_caps = _traced_stages if is_traced else _concrete_stages
+        sol = through_caps(solver, caps, problem, init, effort, eps)
         if size < gains.RAW_SIZE or int(sol.status) not in _CURED_BY_FLOAT64:
             return sol
     with float64():
-        problem, init, tol, eps = _in(np.float64, (problem, init, tol, eps))
-        sol = _through_caps(solver, caps, problem, init, tol, max_steps, is_trial, eps)
+        problem, init, tol, eps = _in(np.float64, (problem, init, effort.tol, eps))
+        effort = effort._replace(tol=tol)
+        sol = _concrete_stages(solver, caps, problem, init, effort, eps)
         return _in(dtype, sol)._replace(dual=np.asarray(sol.dual))
 
 
-def _size_to_widen(problem: Problem, *others: object) -> float:
+def _is_traced(tree: object) -> bool:
+    if is_numpy():
+        return False
+    return is_staged() or any(isinstance(x, Tracer) for x in jax.tree.leaves(tree))
+
+
+def _size_to_widen(problem: Problem) -> float:
     """That of the largest product of features; zero if float64 is not an option."""
-    values = problem.obs.values
-    if values.dtype != np.float32 or not gains.apply_to(problem) or is_staged():
+    if problem.obs.values.dtype != np.float32 or not gains.apply_to(problem):
         return 0
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((problem, others))):
-        return 0
-    has_float64 = xla.has_float64(xla.default_devices()[0])
+    has_float64 = is_numpy() or xla.has_float64(xla.default_devices()[0])
     return float(np.nan_to_num(gains.largest_size(problem))) * has_float64
 
 
@@ -142,47 +173,60 @@ def _in(dtype: DTypeLike, tree: T) -> T:
     return jax.tree.map(lambda x: on_device(x, dtype) if is_float(x) else x, tree)
 
 
-def _through_caps(
+def _concrete_stages(
     solver: Solver,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
-    tol: ArrayLike,
-    max_steps: ArrayLike,
-    is_trial: bool,
+    effort: Effort,
     eps: ArrayLike,
 ) -> Solution:
-    def run(sol: Solution, cap: int, budget: Any) -> Solution:
-        spent = _on_host(sol.steps)
-        provisional: Any = np.bool_(cap < caps[-1])
-        left = _on_host(budget) - spent
-        limits = driver.Limits(cast(Array, tol), left, provisional, cast(Array, eps))
-        result = driver.solve(problem, sol._resized(cap), limits, cap, solver)
-        if concrete(spent) == 0:
-            return result
-        return result._replace(steps=result.steps + spent)
+    """The scalars stay in NumPy, since JAX would compile each operation on them."""
+    sol, spent, budget = init, np.int32(0), np.asarray(effort.max_steps)
+    rank = 0 if init is None else np.count_nonzero(init.singular_values)
+    if init is None and not is_numpy():  # so that cold and warm solves compile once
+        sol = zero_solution(problem.obs, caps[0])
+    for cap in (x for x in caps if x >= min(rank, caps[-1])):
+        limits = Limits(
+            effort.tol, budget - spent, np.bool_(cap < caps[-1]), eps, effort.is_rough
+        )
+        sol = sol and sol._for_features(problem.penalty.features)
+        start = sol if sol is None or is_numpy() else sol._resized(cap)
+        sol = driver.solve(problem, start, limits, cap, solver)
+        spent = spent + concrete(sol.steps)
+        is_abandoned = effort.is_trial and cap >= _TRIAL_CAP
+        if is_abandoned or concrete(sol.status) != Status.RANK_CAPPED:
+            break
+    assert sol is not None
+    return sol._replace(steps=on_device(spent, np.int32))
 
-    def run_padded(sol: Solution, cap: int, needed: Any) -> Solution:
+
+def _traced_stages(
+    solver: Solver,
+    caps: tuple[int, ...],
+    problem: Problem,
+    init: Solution | None,
+    effort: Effort,
+    eps: ArrayLike,
+) -> Solution:
+    def run(sol: Solution | None, cap: int, budget: ArrayLike) -> Solution:
+        limits = Limits(effort.tol, budget, np.bool_(cap < caps[-1]), eps)
+        start = sol and sol._for_features(problem.penalty.features)._resized(cap)
+        return driver.solve(problem, start, limits, cap, solver)._resized(caps[-1])
+
+    def go_on(sol: Solution, cap: int, needed: Array) -> Solution:
         # Under vmap, members that do not need this stage take no steps in it.
-        return run(sol, cap, jnp.where(needed, max_steps, sol.steps))._resized(caps[-1])
+        result = run(sol, cap, jnp.where(needed, effort.max_steps - sol.steps, 0))
+        return result._replace(steps=result.steps + sol.steps)
 
-    unsolved: Any = {"steps": np.int32(0), "status": np.int32(Status.RANK_CAPPED)}
-    sol = zero_solution(problem.obs, caps[0]) if init is None else init
-    sol = sol._replace(**unsolved)._for_features(problem.penalty.features)
-    for cap in caps:
-        has_room = init is None or cap == caps[-1] or _on_host(init.rank) <= cap
-        needed = (_on_host(sol.status) == Status.RANK_CAPPED) & has_room
-        if concrete(needed) is None:
-            sol = sol._resized(caps[-1])
-            sol = when(needed, functools.partial(run_padded, sol, cap, needed), sol)
-        elif needed:
-            sol = run(sol, cap, max_steps)
-            if is_trial and cap >= TRIAL_CAP:
-                break
+    if init is None or len(caps) == 1:
+        sol, caps_left = run(init, caps[0], effort.max_steps), caps[1:]
+    else:
+        sol = init._replace(steps=np.int32(0), status=np.int32(Status.RANK_CAPPED))
+        sol = sol._for_features(problem.penalty.features)._resized(caps[-1])
+        caps_left = caps
+    for cap in caps_left:
+        has_room = init is None or cap == caps[-1] or init.rank <= cap
+        needed = (sol.status == Status.RANK_CAPPED) & has_room
+        sol = when(needed, functools.partial(go_on, sol, cap, needed), sol)
     return sol
-
-
-def _on_host(x: Any) -> Any:
-    """In NumPy unless it is traced, since JAX would compile each scalar operation."""
-    value = concrete(x)
-    return x if value is None else value

@@ -11,9 +11,9 @@ from jaxmc._numerics.arrays import norm
 from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations import observe
 from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
+from jaxmc._problems.solution import Solution, Status
 from jaxmc._recovery.certify import Evidence, certify_recovery
 from jaxmc._solvers.api import solve_bounded, solve_exact, solve_rank
-from jaxmc._solvers.solution import Solution, Status
 from jaxmc._solvers.stages import cold_start
 from jaxmc._sweeps.samplers import SAMPLERS
 from jaxmc._sweeps.solvers import RECOVERY_TOL, solver

@@ -14,7 +14,7 @@ from jaxmc._numerics.arrays import norm, standard_normal
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations.weights import Weights
-from jaxmc._solvers.solution import Solution, Status
+from jaxmc._problems.solution import Solution, Status
 from jaxmc.sampling import Sample
 
 # The paper's threshold on ‖X − M‖ / ‖M‖. A smaller one needs tighter solves.

@@ -8,12 +8,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, fixed_noise
+from jaxmc._numerics.arrays import column_sums, cross, fixed_noise
+from jaxmc._numerics.backend import stop_gradient, xp
 from jaxmc._numerics.linalg import qr
 from jaxmc._numerics.loops import fori_loop
 from jaxmc._numerics.programs import program
@@ -66,7 +65,7 @@ class Block(abc.ABC):
 
     def norm_bound(self, ones: Array) -> Array:
         """No less than the Frobenius norm, given a column of ones."""
-        return jnp.sqrt(self.diagonal(ones).sum())
+        return xp.sqrt(self.diagonal(ones).sum())
 
 
 @pytree
@@ -96,18 +95,18 @@ class DenseBlock(Block):
 
     def sketch(self) -> Sketch:
         if self.is_narrow:
-            identity = jnp.eye(self.shape[1], dtype=self.matrix.dtype)
+            identity = xp.eye(self.shape[1], dtype=self.matrix.dtype)
             return Sketch(self.matrix, identity, identity)
-        return _sketch(self.matmul, self.rmatmul, jnp.sum(self.matrix**2, axis=0))
+        return _sketch(self.matmul, self.rmatmul, xp.sum(self.matrix**2, axis=0))
 
 
 @pytree
 @dataclasses.dataclass(frozen=True, eq=False)
 class SparseBlock(Block):
-    """The matrix that holds a layout's values, with each row scaled."""
+    """The matrix that holds a layout's values, times a number."""
 
     layout: Layout
-    row_scales: Array
+    scale: Array
     unscaled: Sketch
 
     @property
@@ -115,33 +114,30 @@ class SparseBlock(Block):
         return self.layout.shape
 
     def matmul(self, thin: Array) -> Array:
-        return self.row_scales[:, None] * self.layout.matmul(self.layout.values, thin)
+        return self.layout.matmul(self.layout.values, self.scale * thin)
 
     def rmatmul(self, thin: Array) -> Array:
-        return self.layout.rmatmul(self.layout.values, self.row_scales[:, None] * thin)
+        return self.scale * self.layout.rmatmul(self.layout.values, thin)
 
     def diagonal(self, thin: Array) -> Array:
-        squares = self.row_scales[:, None] ** 2
-        return self.layout.rmatmul(self.layout.values**2, squares * thin)
+        return self.scale**2 * self.layout.rmatmul(self.layout.values**2, thin)
 
     def scaled(self, factor: Array) -> Block:
-        return SparseBlock(self.layout, factor * self.row_scales, self.unscaled)
+        return SparseBlock(self.layout, factor * self.scale, self.unscaled)
 
     def sketch(self) -> Sketch:
-        return self.unscaled._replace(
-            left=self.row_scales[:, None] * self.unscaled.left
-        )
+        return self.unscaled._replace(left=self.scale * self.unscaled.left)
 
 
 @program(is_small=True)
-def sparse_block(layout: Layout, row_scales: Array) -> SparseBlock:
-    cells = jax.lax.stop_gradient(layout.values)
+def sparse_block(layout: Layout, scale: Array) -> SparseBlock:
+    cells = stop_gradient(layout.values)
     sketch = _sketch(
         lambda thin: layout.matmul(cells, thin),
         lambda thin: layout.rmatmul(cells, thin),
         layout.col_sums(cells**2),
     )
-    return SparseBlock(layout, row_scales, sketch)
+    return SparseBlock(layout, scale.astype(cells.dtype), sketch)
 
 
 @pytree
@@ -160,7 +156,7 @@ class CentredBlock(Block):
         return self.block.matmul(thin) - self.mean[None] @ thin
 
     def rmatmul(self, thin: Array) -> Array:
-        return self.block.rmatmul(thin) - self.mean[:, None] * thin.sum(axis=0)
+        return self.block.rmatmul(thin) - self.mean[:, None] * column_sums(thin)
 
     def diagonal(self, thin: Array) -> Array:
         return self.block.diagonal(thin)
@@ -174,7 +170,7 @@ class CentredBlock(Block):
         return sketch._replace(left=sketch.left - self.mean @ sketch.basis)
 
     def norm_bound(self, ones: Array) -> Array:
-        shift = jnp.sqrt(len(ones) * (self.mean @ self.mean))
+        shift = xp.sqrt(len(ones) * (self.mean @ self.mean))
         return self.block.norm_bound(ones) + shift
 
 
@@ -192,12 +188,12 @@ class CosineBlock(Block):
     # JAX's own inverse cosine transform computes in float32.
     def matmul(self, thin: Array) -> Array:
         n = len(thin)
-        waves = jnp.fft.ifft(self._phasors() * thin, 2 * n, axis=0)
+        waves = xp.fft.ifft(self._phasors() * thin, 2 * n, axis=0)
         return 2 * n * waves[:n].real
 
     def rmatmul(self, thin: Array) -> Array:
         n = len(thin)
-        return (self._phasors().conj() * jnp.fft.rfft(thin, 2 * n, axis=0)[:n]).real
+        return (self._phasors().conj() * xp.fft.rfft(thin, 2 * n, axis=0)[:n]).real
 
     def diagonal(self, thin: Array) -> Array:
         return self.amplitudes[:, None] ** 2 * thin.mean(axis=0)
@@ -212,7 +208,7 @@ class CosineBlock(Block):
         n, dtype = len(self.amplitudes), self.amplitudes.dtype
         k = np.arange(n)
         phasors = np.sqrt(np.where(k, 2, 1) / n) * np.exp(0.5j * np.pi * k / n)
-        as_complex = jnp.asarray(phasors, jnp.promote_types(dtype, jnp.complex64))
+        as_complex = xp.asarray(phasors, xp.promote_types(dtype, xp.complex64))
         return (self.amplitudes * as_complex)[:, None]
 
 
@@ -227,7 +223,7 @@ def _sketch(
     matmul: Callable[[Array], Array], rmatmul: Callable[[Array], Array], squares: Array
 ) -> Sketch:
     """By power steps on the matrix with columns of length 1, given their squares."""
-    lengths = jnp.sqrt(jnp.where(squares > 0, squares, 1))[:, None]
+    lengths = xp.sqrt(xp.where(squares > 0, squares, 1))[:, None]
 
     def step(_: Array, basis: Array) -> Array:
         return qr(rmatmul(matmul(basis / lengths)) / lengths)[0]

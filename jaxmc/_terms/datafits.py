@@ -5,11 +5,10 @@ import dataclasses
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import xlogy
 
 from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.backend import either, xp
 from jaxmc._numerics.checks import check_number, concrete, first
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import register_attributes
@@ -70,7 +69,7 @@ class DataFit(abc.ABC):
 
     def accepts(self, data: Array) -> Array:
         """Whether the loss is defined for a value; by default it is for all."""
-        return jnp.ones(data.shape, bool)
+        return xp.ones(data.shape, bool)
 
     def _link(self, mean: Array) -> Array:
         """A finite x whose `mean` is near this one, to start from."""
@@ -81,11 +80,11 @@ class DataFit(abc.ABC):
 
         A higher floor shortens steps where the loss is flat. A lower one backtracks.
         """
-        return jnp.maximum(self.curvature(x, data), 1e-3)
+        return xp.maximum(self.curvature(x, data), 1e-3)
 
     def _open_end(self, data: Array) -> Array:
         """1 or −1 where the loss falls for ever as x rises or falls; otherwise 0."""
-        return jnp.zeros_like(data)
+        return xp.zeros_like(data)
 
     def _moved(self, shift: Array, data: Array) -> tuple[Array, Array] | None:
         """A weight and data whose loss at x is this one at x + shift, if there are."""
@@ -101,23 +100,26 @@ class DataFit(abc.ABC):
         On data less (1 / weight − 1) times ``slope``, it has that slope at the same x
         as this loss. By default the weight is 1, since that needs a special form.
         """
-        return self, jnp.ones_like(data)
+        return self, xp.ones_like(data)
 
     def _held_out_loss(self, x: Array, data: Array) -> Array:
         return self.value(x, data)
+
+    def _held_out_slope(self, x: Array, data: Array) -> Array:
+        return self.derivative(x, data)
 
     def _check(self) -> None:  # noqa: B027
         """Raise on bad concrete parameters."""
 
     def _is_valid(self) -> Array:
-        return jnp.array(True)
+        return xp.array(True)
 
     def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
         """The fit for (data − centre) / unit, whose loss is this one over unit².
 
         It comes with the centre and unit that it accepts. By default the data stay.
         """
-        return self, jnp.zeros_like(centre), jnp.ones_like(unit)
+        return self, xp.zeros_like(centre), xp.ones_like(unit)
 
 
 def _under_core_settings(cls: type[D]) -> type[D]:
@@ -150,13 +152,13 @@ class Squared(DataFit):
         return x - data
 
     def curvature(self, x: Array, data: Array) -> Array:
-        return jnp.ones_like(x)
+        return xp.ones_like(x)
 
     def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
-        return jnp.ones_like(shift), data - shift
+        return xp.ones_like(shift), data - shift
 
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
-        return self, jnp.minimum(limit, 1)
+        return self, xp.minimum(limit, 1)
 
     def _standardise(self, centre: Array, unit: Array) -> tuple[Self, Array, Array]:
         return self, centre, unit
@@ -179,28 +181,31 @@ class Huber(DataFit):
         return slope * (x - data - slope / 2)
 
     def conjugate(self, slope: Array, data: Array) -> Array:
-        return jnp.where(abs(slope) <= self.delta, slope * (data + slope / 2), jnp.inf)
+        return xp.where(abs(slope) <= self.delta, slope * (data + slope / 2), xp.inf)
 
     def derivative(self, x: Array, data: Array) -> Array:
-        return jnp.clip(x - data, -self.delta, self.delta)
+        return xp.clip(x - data, -self.delta, self.delta)
 
     def curvature(self, x: Array, data: Array) -> Array:
         return (abs(x - data) <= self.delta).astype(x.dtype)
 
     def _model_curvature(self, x: Array, data: Array) -> Array:
         """Beyond δ, that of a parabola with the same slope and its minimum at m."""
-        return self.delta / jnp.maximum(abs(x - data), self.delta)
+        return self.delta / xp.maximum(abs(x - data), self.delta)
 
     def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
-        return jnp.ones_like(shift), data - shift
+        return xp.ones_like(shift), data - shift
 
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
-        weight = jnp.minimum(limit, 1)
+        weight = xp.minimum(limit, 1)
         return dataclasses.replace(self, delta=self.delta / weight), weight
 
     def _held_out_loss(self, x: Array, data: Array) -> Array:
         """The loss itself would always favour a smaller δ."""
         return abs(x - data)
+
+    def _held_out_slope(self, x: Array, data: Array) -> Array:
+        return xp.sign(x - data)
 
     def _check(self) -> None:
         check_number("Huber's delta", self.delta, positive=True)
@@ -225,35 +230,35 @@ class Logistic(DataFit):
     domain: ClassVar[str] = "between 0 and 1 for the logistic loss"
 
     def value(self, x: Array, data: Array) -> Array:
-        return data * jax.nn.softplus(-x) + (1 - data) * jax.nn.softplus(x)
+        return data * _softplus(-x) + (1 - data) * _softplus(x)
 
     def conjugate(self, slope: Array, data: Array) -> Array:
         p, q = data + slope, (1 - data) - slope
         # The larger one has lost the digits that its logarithm needs.
-        small = jnp.minimum(p, q)
-        entropy = xlogy(small, small) + (1 - small) * jnp.log1p(-small)
-        return jnp.where(small >= 0, entropy, jnp.inf)
+        small = xp.minimum(p, q)
+        entropy = _entropy_term(small) + (1 - small) * xp.log1p(-small)
+        return xp.where(small >= 0, entropy, xp.inf)
 
     def derivative(self, x: Array, data: Array) -> Array:
-        return (1 - data) * jax.nn.sigmoid(x) - data * jax.nn.sigmoid(-x)
+        return (1 - data) * _sigmoid(x) - data * _sigmoid(-x)
 
     def curvature(self, x: Array, data: Array) -> Array:
-        return jax.nn.sigmoid(x) * jax.nn.sigmoid(-x)
+        return _sigmoid(x) * _sigmoid(-x)
 
     def mean(self, x: Array) -> Array:
-        return jax.nn.sigmoid(x)
+        return _sigmoid(x)
 
     def accepts(self, data: Array) -> Array:
         return (data >= 0) & (data <= 1)
 
     def _link(self, mean: Array) -> Array:
-        return jnp.clip(jax.scipy.special.logit(mean), -_MAX_START, _MAX_START)
+        return xp.clip(xp.log(mean / (1 - mean)), -_MAX_START, _MAX_START)
 
     def _model_curvature(self, x: Array, data: Array) -> Array:
         return _curvature_of_short_steps(self, x, data)
 
     def _open_end(self, data: Array) -> Array:
-        return jnp.where(data * (1 - data) == 0, 2 * data - 1, 0)
+        return xp.where(data * (1 - data) == 0, 2 * data - 1, 0)
 
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
         return self, _weight_within_domain(limit, slope, data * (1 - data))
@@ -273,45 +278,47 @@ class Poisson(DataFit):
 
     # Near m both are written around log m, lest their terms cancel their digits.
     def value(self, x: Array, data: Array) -> Array:
-        excess = x - jnp.log(jnp.where(data > 0, data, 1))
+        excess = x - xp.log(xp.where(data > 0, data, 1))
         is_near = (data > 0) & (excess < 1)
-        small = jnp.where(is_near, excess, 0)
-        direct = jnp.exp(x) - data * (excess + 1)
-        return jnp.where(is_near, data * (jnp.expm1(small) - small), direct)
+        small = xp.where(is_near, excess, 0)
+        direct = xp.exp(x) - data * (excess + 1)
+        return xp.where(is_near, data * (xp.expm1(small) - small), direct)
 
     def conjugate(self, slope: Array, data: Array) -> Array:
         rate, is_near = data + slope, abs(slope) < data
-        base = jnp.where(is_near, data, 1)
-        around = jax.scipy.special.xlog1py(rate, slope / base) + slope * jnp.log(base)
-        direct = xlogy(rate, rate) - xlogy(data, data)
-        return jnp.where(rate >= 0, jnp.where(is_near, around, direct) - slope, jnp.inf)
+        base = xp.where(is_near, data, 1)
+        around = rate * xp.log1p(xp.where(is_near, slope / base, 0)) + slope * xp.log(
+            base
+        )
+        direct = _entropy_term(rate) - _entropy_term(data)
+        return xp.where(rate >= 0, xp.where(is_near, around, direct) - slope, xp.inf)
 
     def derivative(self, x: Array, data: Array) -> Array:
-        return jnp.exp(x) - data
+        return xp.exp(x) - data
 
     def curvature(self, x: Array, data: Array) -> Array:
-        return jnp.exp(x)
+        return xp.exp(x)
 
     def mean(self, x: Array) -> Array:
-        return jnp.exp(x)
+        return xp.exp(x)
 
     def accepts(self, data: Array) -> Array:
         return data >= 0
 
     def _link(self, mean: Array) -> Array:
-        return jnp.maximum(jnp.log(mean), -_MAX_START)
+        return xp.maximum(xp.log(mean), -_MAX_START)
 
     def _model_curvature(self, x: Array, data: Array) -> Array:
         return _curvature_of_short_steps(self, x, data)
 
     def _open_end(self, data: Array) -> Array:
-        return jnp.where(data == 0, -1, 0)
+        return xp.where(data == 0, -1, 0)
 
     def _moved(self, shift: Array, data: Array) -> tuple[Array, Array]:
-        return jnp.exp(shift), data / jnp.exp(shift)
+        return xp.exp(shift), data / xp.exp(shift)
 
     def _rounding_scale(self, data: Array) -> Array:
-        return jnp.minimum(data, 1)
+        return xp.minimum(data, 1)
 
     def _relaxed(self, limit: Array, slope: Array, data: Array) -> tuple[Self, Array]:
         return self, _weight_within_domain(limit, slope, data)
@@ -325,15 +332,26 @@ _MAX_START = 20
 _MAX_NEWTON_STEP = 4
 
 
+_sigmoid = either(jax.nn.sigmoid, lambda x: 1 / (1 + xp.exp(-x)))
+_softplus = either(
+    jax.nn.softplus, lambda x: xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
+)
+
+
+def _entropy_term(x: Array) -> Array:
+    """x log x, which is zero at zero."""
+    return x * xp.log(xp.where(x == 0, 1, x))
+
+
 def _curvature_of_short_steps(datafit: DataFit, x: Array, data: Array) -> Array:
     least = abs(datafit.derivative(x, data)) / _MAX_NEWTON_STEP
-    return jnp.maximum(datafit.curvature(x, data), least + jnp.finfo(x.dtype).eps ** 2)
+    return xp.maximum(datafit.curvature(x, data), least + xp.finfo(x.dtype).eps ** 2)
 
 
 def _weight_within_domain(limit: Array, slope: Array, curvature: Array) -> Array:
     """Given the curvature at the minimum, below which the data have room to move."""
-    allowed = jnp.maximum(limit, 2 * abs(slope))
-    return jnp.where(allowed < curvature, allowed / curvature, 1)
+    allowed = xp.maximum(limit, 2 * abs(slope))
+    return xp.where(allowed < curvature, allowed / curvature, 1)
 
 
 @program(is_small=True)

@@ -7,15 +7,18 @@ features, which the lines share.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide
-from jaxmc._numerics.linalg import inverse_factor
+from jaxmc._numerics.backend import xp
+from jaxmc._numerics.linalg import inverse_factors
+from jaxmc._numerics.loops import scan
 from jaxmc._terms.blocks import Block
 
-Solve = Callable[[Array, Array], Array]
+Solve = Callable[[Array], Array]
+
+# The rows whose outer products are held at once: memory, for fewer and larger products.
+_CHUNK = 1024
 
 
 class FeatureMap(NamedTuple):
@@ -34,8 +37,12 @@ class FeatureMap(NamedTuple):
 
     def rmatmul(self, thin: Array) -> Array:
         """``Φ.T @ thin``."""
-        parts = (block.rmatmul(thin) for block in self.blocks)
-        return jnp.concatenate([self.own[:, None] * thin, *parts])
+        own = self.own[:, None] * thin
+        return xp.concatenate([own, self.to_features(thin)]) if self.blocks else own
+
+    def to_features(self, thin: Array) -> Array:
+        """The transpose of `shared`."""
+        return xp.concatenate([block.rmatmul(thin) for block in self.blocks])
 
     def shared(self, coefficients: Array) -> Array:
         """``[F₁, F₂, …] @ coefficients``."""
@@ -53,20 +60,20 @@ class FeatureMap(NamedTuple):
         inverse = divide(1, self.own)[:, None]
         if coefficients is None or not self.blocks:
             return inverse * thin
-        return jnp.concatenate(
+        return xp.concatenate(
             [inverse * (thin - self.shared(coefficients)), coefficients]
         )
 
     def converted(self, other: "FeatureMap", thin: Array) -> Array:
         """From the coordinates of a map whose features are these times a number."""
-        n, ones = len(self.own), jnp.ones_like(self.own)
-        unit = jnp.sqrt(divide(other.squares(ones).sum(), self.squares(ones).sum()))
+        n, ones = len(self.own), xp.ones_like(self.own)
+        unit = xp.sqrt(divide(other.squares(ones).sum(), self.squares(ones).sum()))
         own = divide(other.own, self.own)[:, None] * thin[:n]
-        return jnp.concatenate([own, unit * thin[n:]])
+        return xp.concatenate([own, unit * thin[n:]])
 
     def coordinates_of_ones(self) -> Array:
         """With no coefficients, and zero on empty lines."""
-        return jnp.pad(divide(1, self.own), (0, self.width - len(self.own)))
+        return xp.pad(divide(1, self.own), (0, self.width - len(self.own)))
 
     def term_sizes(self, thin: Array) -> Array:
         """The size of the terms of ``Φ @ thin``, which may have cancelled in it."""
@@ -74,75 +81,68 @@ class FeatureMap(NamedTuple):
         if not self.blocks:
             return own
         coefficients = thin[len(self.own) :]
-        typical = self.squares(jnp.ones_like(self.own)) @ coefficients**2 / len(own)
-        return own + jnp.maximum(abs(self.shared(coefficients)), jnp.sqrt(typical))
+        typical = self.squares(xp.ones_like(self.own)) @ coefficients**2 / len(own)
+        return own + xp.maximum(abs(self.shared(coefficients)), xp.sqrt(typical))
 
     def squares(self, weights: Array) -> Array:
         """For each feature, the weighted sum of its squares."""
         parts = [block.diagonal(weights[:, None])[:, 0] for block in self.blocks]
-        return jnp.concatenate([weights[:0], *parts])
+        return xp.concatenate([weights[:0], *parts])
 
     def shared_squares(self) -> Array:
         """The squared length of the features of a typical line."""
-        return self.squares(jnp.ones_like(self.own)).sum() / len(self.own)
+        return self.squares(xp.ones_like(self.own)).sum() / len(self.own)
 
     def norm_bound(self) -> Array:
-        ones = jnp.ones_like(self.own)[:, None]
+        ones = xp.ones_like(self.own)[:, None]
         return self.own.max() + sum(block.norm_bound(ones) for block in self.blocks)
 
-    def preconditioner(self, curvature: Array, typical_lam: Array) -> Solve:
-        """``solve(lam, rhs)``, near (lam · I + Φᵀ diag(d) Φ)⁻¹ for each column d.
+    def preconditioner(self, curvature: Array, lam: Array) -> Solve:
+        """Near (lam · I + Φᵀ diag(d) Φ)⁻¹ for each column d.
 
         The own coordinates are eliminated exactly. A diagonal for all would miss that
         they can cancel what the coefficients do, at no cost to the loss.
         """
         n, own = len(self.own), self.own[:, None]
-        diagonal = own**2 * curvature
+        inverse = divide(1, own**2 * curvature + lam)
         if not self.blocks:
-            return lambda lam, rhs: divide(rhs, diagonal + lam)
-        reduced = curvature * divide(typical_lam, diagonal + typical_lam)
-        schur_solve = self.coefficient_preconditioner(reduced, typical_lam)
+            return lambda rhs: inverse * rhs
+        share = curvature * inverse
+        coupling, schur_solve = (
+            own * share,
+            self.coefficient_preconditioner(lam * share, lam),
+        )
 
-        def solve(lam: Array, rhs: Array) -> Array:
-            alone = divide(rhs[:n], diagonal + lam)
-            rest = rhs[n:] - self.rmatmul(curvature * own * alone)[n:]
-            coefficients = schur_solve(lam, rest)
-            coupling = curvature * own * self.shared(coefficients)
-            return jnp.concatenate(
-                [alone - divide(coupling, diagonal + lam), coefficients]
-            )
+        def solve(rhs: Array) -> Array:
+            coefficients = schur_solve(rhs[n:] - self.to_features(coupling * rhs[:n]))
+            alone = inverse * rhs[:n] - coupling * self.shared(coefficients)
+            return xp.concatenate([alone, coefficients])
 
         return solve
 
     def coefficient_preconditioner(
-        self, curvature: Array, typical_lam: Array, has_mean: bool = False
+        self, curvature: Array, lam: Array, has_mean: bool = False
     ) -> Solve:
-        """The same for the features alone, or beside a free mean.
+        """The same for the features alone, or, for one column, beside a free mean.
 
         Their Hessian is taken for its diagonal plus the Hessian of their sketches.
         """
         # A narrow block is its own sketch, and a whole diagonal would count it twice.
-        trace = jnp.finfo(curvature.dtype).eps ** 0.5
-        diagonal = jnp.concatenate(
+        trace = xp.finfo(curvature.dtype).eps ** 0.5
+        diagonal = xp.concatenate(
             [x.diagonal(curvature) * (trace if x.is_narrow else 1) for x in self.blocks]
         )
+        inverse = divide(1, diagonal + lam)
         if (sketch := self._sketch()) is None:
-            return lambda lam, rhs: divide(rhs, diagonal + lam)
+            return lambda rhs: inverse * rhs
         left, right = sketch
+        if has_mean:
+            left = left - divide(curvature.T @ left, curvature.sum())
+        inverses = _woodbury(_grams(left, curvature), _grams(right, inverse))
 
-        def capacitance(column: tuple[Array, Array]) -> Array:
-            d, diagonal = column
-            centred = left - divide(d @ left, d.sum()) if has_mean else left
-            hessian = cross(centred, d[:, None] * centred)
-            return _woodbury(hessian, cross(right, right / diagonal[:, None]))
-
-        inverses = jax.lax.map(capacitance, (curvature.T, diagonal.T + typical_lam))
-
-        def solve(lam: Array, rhs: Array) -> Array:
-            # A smaller diagonal than the inverses assume could make this indefinite.
-            inverse = divide(1, diagonal + jnp.maximum(lam, typical_lam))
-            along = jnp.einsum("kij,jk->ik", inverses, cross(right, inverse * rhs))
-            return inverse * (rhs - right @ along)
+        def solve(rhs: Array) -> Array:
+            along = xp.sum(inverses * cross(inverse * rhs, right)[:, None], axis=2)
+            return inverse * (rhs - right @ along.T)
 
         return solve
 
@@ -154,14 +154,33 @@ class FeatureMap(NamedTuple):
             if (sketch := block.sketch()) is not None:
                 margins = begin, self.width - len(self.own) - end
                 lefts.append(sketch.left)
-                rights.append(jnp.pad(sketch.right, (margins, (0, 0))))
-        return (jnp.hstack(lefts), jnp.hstack(rights)) if lefts else None
+                rights.append(xp.pad(sketch.right, (margins, (0, 0))))
+        return (xp.hstack(lefts), xp.hstack(rights)) if lefts else None
 
 
-def _woodbury(hessian: Array, gram: Array) -> Array:
-    """(hessian⁻¹ + gram)⁻¹, where the Hessian may be singular; zero if it fails."""
-    whiten, identity = inverse_factor(gram), jnp.eye(len(gram), dtype=gram.dtype)
-    root = gram @ whiten.T
-    inverse = inverse_factor(identity + root.T @ hessian @ root)
-    result = whiten.T @ (identity - inverse.T @ inverse) @ whiten
-    return jnp.where(jnp.isfinite(result).all(), result, 0)
+def _grams(thin: Array, weights: Array) -> Array:
+    """thinᵀ diag(d) thin for each column d of the weights."""
+    (n, width), count = thin.shape, weights.shape[1]
+    if count == 1:
+        return cross(thin, weights * thin)[None]
+
+    def add_chunk(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        rows, weights = chunk[0].T, chunk[1]
+        return total + (rows[:, None] * rows).reshape(width**2, -1) @ weights, None
+
+    size = min(n, _CHUNK)
+    chunks = tuple(
+        xp.pad(x, ((0, -n % size), (0, 0))).reshape(-1, size, x.shape[1])
+        for x in (thin, weights)
+    )
+    total, _ = scan(add_chunk, xp.zeros((width**2, count), thin.dtype), chunks)
+    return total.T.reshape(count, width, width)
+
+
+def _woodbury(hessians: Array, grams: Array) -> Array:
+    """Each (hessian⁻¹ + gram)⁻¹, where the Hessian may be singular; zero if it fails."""
+    whiten, identity = inverse_factors(grams), xp.eye(grams.shape[1], dtype=grams.dtype)
+    root = grams @ whiten.mT
+    inverse = inverse_factors(identity + root.mT @ hessians @ root)
+    result = whiten.mT @ (identity - inverse.mT @ inverse) @ whiten
+    return xp.where(xp.isfinite(result).all(axis=(1, 2), keepdims=True), result, 0)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import as_float, is_float
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.checks import concrete
 from jaxmc._observations import Observations
 from jaxmc._terms.blocks import Block, DenseBlock
@@ -108,7 +108,7 @@ def _checked(name: str, block: Any, size: int, dtype: Any) -> Block:
     for leaf in filter(is_float, jax.tree.leaves(block)):
         if (known := concrete(leaf)) is not None and not np.isfinite(known).all():
             raise ValueError(
-                f"The {name} features must be finite in {jnp.dtype(dtype)}. Fill their "
+                f"The {name} features must be finite in {xp.dtype(dtype)}. Fill their "
                 "holes, for example with each feature's mean."
             )
     return block

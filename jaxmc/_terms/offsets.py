@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics import arrays
 from jaxmc._numerics.arrays import as_float, divide, magnitude
+from jaxmc._numerics.backend import stop_gradient, xp
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
@@ -61,7 +61,7 @@ class RidgeOffsets(NamedTuple):
         return RidgeOffsets(self.ridge[::-1], Features(*self.features[::-1]))
 
     def is_valid(self) -> Array:
-        return jnp.all(jnp.isfinite(self.ridge) & (self.ridge > 0))
+        return xp.all(xp.isfinite(self.ridge) & (self.ridge > 0))
 
     def centre(self, obs: Layout) -> Array:
         """What can be taken off the data without changing the problem."""
@@ -74,10 +74,17 @@ class RidgeOffsets(NamedTuple):
                 self.maps(obs), offsets[1:], known[2:], strict=True
             )
         )
-        return Offsets(offsets.mean, row[:, 0], col[:, 0])
+        row, col = row[:, 0], col[:, 0]
+        if any(self.features):
+            # An empty line has no offset of its own, whatever other features gave it.
+            row, col = (
+                x * xp.pad(counts > 0, (0, len(x) - len(counts)), constant_values=True)
+                for x, counts in zip((row, col), obs.line_counts(), strict=True)
+            )
+        return Offsets(offsets.mean, row, col)
 
     def constant(self, obs: Layout, mean: Array) -> Any:
-        return Offsets(mean, *(jnp.zeros(x.width, mean.dtype) for x in self.maps(obs)))
+        return Offsets(mean, *(xp.zeros(x.width, mean.dtype) for x in self.maps(obs)))
 
     def expand(self, obs: Layout, x: Offsets) -> Offsets:
         """With `coefficients`, the inverse of `variable`."""
@@ -120,11 +127,11 @@ class RidgeOffsets(NamedTuple):
 
     def penalised(self, x: Offsets) -> Any:
         """The part that the penalty acts on."""
-        return x._replace(mean=jnp.zeros_like(x.mean))
+        return x._replace(mean=xp.zeros_like(x.mean))
 
     def gradient(self, obs: Layout, slope: Array, x: Offsets) -> Any:
         """Of the penalty plus a loss with this derivative at the cells."""
-        mean, row, col = self._adjoint(obs, slope)
+        mean, row, col = self.adjoint(obs, slope)
         return Offsets(mean, row + self.ridge[0] * x.row, col + self.ridge[1] * x.col)
 
     def preconditioner(self, obs: Layout, curvature: Array) -> Callable[[Any], Any]:
@@ -148,9 +155,9 @@ class RidgeOffsets(NamedTuple):
 
         def inverse(rhs: Offsets) -> Offsets:
             precondition = self.preconditioner(obs, curvature)
-            tol = 16 * float(jnp.finfo(curvature.dtype).eps)
+            tol = 16 * float(xp.finfo(curvature.dtype).eps)
             x, solved = conjugate_gradients(hessian, rhs, precondition, tol, _MAX_STEPS)
-            return jax.tree.map(lambda x: jnp.where(solved, x, jnp.nan), x)
+            return jax.tree.map(lambda x: xp.where(solved, x, xp.nan), x)
 
         return linear_solve(hessian, rhs, inverse)
 
@@ -162,20 +169,21 @@ class RidgeOffsets(NamedTuple):
         """
         if curvature is not None:
             return y - curvature * divide(*map(arrays.total, (y, curvature)))
-        up, down = (arrays.total(jnp.maximum(x, 0)) for x in (y, -y))
-        return y * divide(jnp.minimum(up, down), jnp.where(y > 0, up, down))
+        up, down = (arrays.total(xp.maximum(x, 0)) for x in (y, -y))
+        return y * divide(xp.minimum(up, down), xp.where(y > 0, up, down))
 
     def from_dual(self, obs: Layout, y: Array) -> Any:
         """The offsets that are optimal for y; the conjugate is their penalty."""
-        _, row, col = self._adjoint(obs, y)
-        return Offsets(jnp.zeros((), y.dtype), row / self.ridge[0], col / self.ridge[1])
+        _, row, col = self.adjoint(obs, y)
+        return Offsets(xp.zeros((), y.dtype), row / self.ridge[0], col / self.ridge[1])
 
     def maps(self, obs: Layout) -> tuple[FeatureMap, FeatureMap]:
-        ones = (jnp.ones(n, obs.values.dtype) for n in obs.shape)
+        ones = (xp.ones(n, obs.values.dtype) for n in obs.shape)
         row, col = map(FeatureMap, ones, self.features)
         return row, col
 
-    def _adjoint(self, obs: Layout, cells: Array) -> Offsets:
+    def adjoint(self, obs: Layout, cells: Array) -> Offsets:
+        """The transpose of `at_cells`."""
         sums = obs.row_sums(cells), obs.col_sums(cells)
         row, col = (
             side.rmatmul(x[:, None])[:, 0] if side.blocks else x
@@ -205,11 +213,11 @@ def _side_preconditioner(
 
     def apply(mean: Array, rhs: Array) -> tuple[Array, Array]:
         shift, own = exact(mean, rhs[:n])
-        rest = rhs[:, None] - features.rmatmul((total * (shift + own))[:, None])
-        coefficients = schur_solve(ridge, rest[n:])
+        pulled = features.to_features((total * (shift + own))[:, None])
+        coefficients = schur_solve(rhs[n:, None] - pulled)
         coupling = total * features.shared(coefficients)[:, 0]
         less_shift, less_own = exact(coupling.sum(), coupling)
-        return shift - less_shift, jnp.concatenate([own - less_own, coefficients[:, 0]])
+        return shift - less_shift, xp.concatenate([own - less_own, coefficients[:, 0]])
 
     return apply
 
@@ -225,10 +233,10 @@ class NoOffsets(NamedTuple):
         return self
 
     def is_valid(self) -> Array:
-        return jnp.array(True)
+        return xp.array(True)
 
     def centre(self, obs: Layout) -> Array:
-        return jnp.zeros((), obs.values.dtype)
+        return xp.zeros((), obs.values.dtype)
 
     def variable(self, obs: Layout, offsets: Offsets, known: Coefficients) -> Any:
         return None
@@ -240,7 +248,7 @@ class NoOffsets(NamedTuple):
         return None, None
 
     def expand(self, obs: Layout, x: Any) -> Offsets:
-        return Offsets(*(jnp.zeros(s, obs.values.dtype) for s in ((), *obs.shape)))
+        return Offsets(*(xp.zeros(s, obs.values.dtype) for s in ((), *obs.shape)))
 
     def sides(self, obs: Layout) -> tuple[Side, ...]:
         return ()
@@ -275,6 +283,9 @@ class NoOffsets(NamedTuple):
     def from_dual(self, obs: Layout, y: Array) -> Any:
         return None
 
+    def adjoint(self, obs: Layout, cells: Array) -> None:
+        return None
+
 
 OffsetTerm = RidgeOffsets | NoOffsets
 
@@ -288,24 +299,26 @@ def checked_ridge(offsets: Any, obs: Observations) -> Array | None:
     """The ``offsets`` argument as a pair of penalties, for rows and for columns."""
     if offsets is None:
         return None
-    if isinstance(offsets, bool) or jnp.shape(as_float(offsets)) not in ((), (2,)):
+    if isinstance(offsets, bool) or xp.shape(as_float(offsets)) not in ((), (2,)):
         raise ValueError(
             "offsets must be None, one ridge penalty such as 5.0, or a pair of them "
             f"for rows and columns, but is {offsets!r}."
         )
     for penalty in jax.tree.leaves(offsets):
-        for part in penalty if jnp.ndim(penalty) else [penalty]:
+        for part in penalty if xp.ndim(penalty) else [penalty]:
             check_number("The offsets' penalty", part, positive=True)
-    return jnp.broadcast_to(as_float(offsets).astype(obs.values.dtype), (2,))
+    return xp.broadcast_to(as_float(offsets).astype(obs.values.dtype), (2,))
 
 
 def _mean(obs: Layout) -> Array:
     """The mean of the observed values; exactly their value if they are all equal."""
     scale = magnitude(obs.values)
-    mean = scale * (jnp.sum(obs.values / scale) / jnp.maximum(obs.count, 1))
-    low = jnp.min(obs.values, where=obs.observed, initial=jnp.inf)
-    high = jnp.max(obs.values, where=obs.observed, initial=-jnp.inf)
-    return jax.lax.stop_gradient(jnp.clip(mean, low, high))
+    mean = scale * (
+        xp.sum(obs.values / scale) / xp.maximum(obs.count, 1).astype(scale.dtype)
+    )
+    low = xp.min(obs.values, where=obs.observed, initial=xp.inf)
+    high = xp.max(obs.values, where=obs.observed, initial=-xp.inf)
+    return stop_gradient(xp.clip(mean, low, high))
 
 
 @program(is_small=True)
@@ -328,10 +341,10 @@ def likely_ridge(obs: Observations) -> Array:
     """
     values = obs.residual(_mean(obs))
     obs = obs.replace(values=values / magnitude(values))
-    fitted = fit_offsets(obs, jnp.ones(2, values.dtype))
-    noise = jnp.mean(obs.residual(fitted.at_cells(obs)) ** 2, where=obs.observed)
+    fitted = fit_offsets(obs, xp.ones(2, values.dtype))
+    noise = xp.mean(obs.residual(fitted.at_cells(obs)) ** 2, where=obs.observed)
     spreads = [
-        jnp.mean(side**2 + noise / (count + 1), where=count > 0)
+        xp.mean(side**2 + noise / (count + 1), where=count > 0)
         for side, count in zip(fitted[1:], obs.line_counts(), strict=True)
     ]
-    return jnp.where(noise > 0, divide(noise, jnp.stack(spreads)), 1)
+    return xp.where(noise > 0, divide(noise, xp.stack(spreads)), 1)

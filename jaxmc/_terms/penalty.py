@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, magnitude
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.linalg import cholesky
+from jaxmc._numerics.loops import one_by_one
 from jaxmc._observations import Layout
 from jaxmc._observations.weights import Weights, at_cells, inverse, usable
 from jaxmc._terms import spectral
@@ -41,19 +41,23 @@ class WeightedNuclearNorm(NamedTuple):
     def is_valid(self, obs: Layout) -> Array:
         return usable(self.weights, obs)
 
-    def standardise(self, obs: Layout) -> tuple["WeightedNuclearNorm", Array, Array]:
-        """With weights near 1, and zero on empty lines; and the unit of each side."""
-        row, col = (
-            jnp.where(count > 0, side, 0)
-            for side, count in zip(self.weights, obs.line_counts(), strict=True)
-        )
-        units = magnitude(row), magnitude(col)
+    def units(self, obs: Layout) -> tuple[Array, Array]:
+        """A power of two near the largest weight of each side."""
+        row, col = map(magnitude, self._in_use(obs))
+        return row, col
+
+    def standardise(self, obs: Layout, row: Array, col: Array) -> "WeightedNuclearNorm":
+        """With the weights over these units, and zero on empty lines."""
         features = (
             tuple(block.scaled(unit) for block in side)
-            for side, unit in zip(self.features, units, strict=True)
+            for side, unit in zip(self.features, (row, col), strict=True)
         )
-        weights = Weights(row / units[0], col / units[1])
-        return WeightedNuclearNorm(weights, Features(*features)), *units
+        weights = map(xp.divide, self._in_use(obs), (row, col))
+        return WeightedNuclearNorm(Weights(*weights), Features(*features))
+
+    def _in_use(self, obs: Layout) -> Weights:
+        pairs = zip(self.weights, obs.line_counts(), strict=True)
+        return Weights(*(xp.where(count > 0, side, 0) for side, count in pairs))
 
     def expand(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Φ₁a and Φ₂b: from factors of Y to factors of X."""
@@ -73,7 +77,7 @@ class WeightedNuclearNorm(NamedTuple):
 
         A matrix is the sum of its columns, each of rank one.
         """
-        return jnp.sqrt(obs.col_sums((at_cells(self.weights, obs) * cells) ** 2)).sum()
+        return xp.sqrt(obs.col_sums((at_cells(self.weights, obs) * cells) ** 2)).sum()
 
     def dual_norm(self, obs: Layout, y: Array) -> Array:
         """To rounding error. Differentiable."""
@@ -141,24 +145,24 @@ class _Mapped(NamedTuple):
         n, blocks = self.shape[1], self.col.blocks
         wide = self.col._replace(blocks=tuple(x for x in blocks if not x.is_narrow))
         narrow = [s.left for x in blocks if x.is_narrow and (s := x.sketch())]
-        return jnp.hstack([_cholesky_root(wide, n), *narrow])
+        return xp.hstack([_cholesky_root(wide, n), *narrow])
 
 
 def _cholesky_root(col: FeatureMap, n: int) -> Array:
     if not col.blocks:
-        return jnp.diag(col.own)
-    identity = jnp.eye(n, dtype=col.own.dtype)
+        return xp.diag(col.own)
+    identity = xp.eye(n, dtype=col.own.dtype)
     kernel = _by_blocks(lambda thin: col.matmul(col.rmatmul(thin)), identity)
     # The first term covers rounding. The second keeps the kernel definite, and is
     # only on empty columns, where S is zero.
-    rounding = 2 * math.sqrt(n) * jnp.finfo(kernel.dtype).eps
-    extra = (rounding + (col.own == 0)) * jnp.diagonal(kernel) + (col.own == 0)
-    return cholesky(kernel + jnp.diag(extra))
+    rounding = 2 * math.sqrt(n) * xp.finfo(kernel.dtype).eps
+    extra = (rounding + (col.own == 0)) * xp.diagonal(kernel) + (col.own == 0)
+    return cholesky(kernel + xp.diag(extra))
 
 
 def _by_blocks(product: Callable[[Array], Array], matrix: Array) -> Array:
     """``product(matrix)``, without a long matrix of as many columns."""
     (n, width), block = matrix.shape, min(matrix.shape[1], _BLOCK)
-    parts = jnp.pad(matrix.T, ((0, -width % block), (0, 0))).reshape(-1, block, n)
-    images = jax.lax.map(lambda part: product(part.T).T, parts)
+    parts = xp.pad(matrix.T, ((0, -width % block), (0, 0))).reshape(-1, block, n)
+    images = one_by_one(lambda part: product(part.T).T, parts)
     return images.reshape(-1, n)[:width].T

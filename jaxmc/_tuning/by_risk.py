@@ -1,4 +1,4 @@
-"""The `Engine` for a search that holds nothing out, and descends SURE or GCV."""
+"""The score of a search that holds nothing out, and descends SURE or GCV."""
 
 from typing import Any
 
@@ -6,26 +6,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._derivative.implicit import Method, differentiable
+from jaxmc._derivative.optimum import Accuracy
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
-from jaxmc._observations.splitting import Split
-from jaxmc._solvers.implicit import Method, differentiable
-from jaxmc._solvers.optimum import Accuracy
-from jaxmc._solvers.solution import Solution
-from jaxmc._tuning.host import Compiled
+from jaxmc._problems.solution import Solution
+from jaxmc._tuning.evaluation import Fold, params_at, penalty_strength
 from jaxmc._tuning.risk import PROBES, risk_along
 from jaxmc._tuning.search import Evaluation
 from jaxmc._tuning.space import Space
-from jaxmc._tuning.tuner import Tuner, params_at
+from jaxmc._tuning.tuner import Tuner
 from jaxmc._tuning.validation import problem_with
 
 # A lower limit would warn of more bad choices, and of more good ones at low noise.
 _MAX_FREEDOM_SHARE = 0.9
 
 
-class ByRisk(Compiled):
+class ByRisk:
     def __init__(self, key: Array, criterion: str, sigma: float | None) -> None:
         if criterion not in ("held-out", "sure", "gcv"):
             raise ValueError(
@@ -42,9 +41,9 @@ class ByRisk(Compiled):
         self._scores: list[tuple[float, float]] = []
 
     def evaluate(
-        self, tuner: Tuner, space: Space, point: Array, split: Split, sol: Solution
+        self, tuner: Tuner, space: Space, point: Array, fold: Fold, sol: Solution
     ) -> Evaluation:
-        inputs = self.key, self.sigma, space, point, split[0], sol
+        inputs = self.key, self.sigma, space, point, fold, sol
         found, share = _evaluate(tuner.scaled, *inputs, tuner.tol)
         if found.converged:
             self._scores.append((float(found.loss), float(share)))
@@ -68,17 +67,18 @@ def _evaluate(
     sigma: Any,
     space: Space,
     point: Array,
-    obs: Observations,
+    fold: Fold,
     sol: Solution,
     tol: float,
 ) -> tuple[Evaluation, Array]:
     """Evaluate the RMSE to expect on new values, and the degrees of freedom a cell."""
+    obs = fold.train
     signs = jax.random.rademacher(key, (PROBES, *obs.values.shape), obs.values.dtype)
     accuracy, widths = Accuracy(jnp.asarray(tol, point.dtype)), (sol.left.shape[1],)
 
     def loss_at(x: Array) -> tuple[Array, Array]:
         def solve(obs: Observations) -> Solution:
-            problem, _ = problem_with(params_at(space, x), obs, scaled, space.terms)
+            problem, _ = problem_with(params_at(space, x), obs, scaled, fold.terms)
             if not problem.datafit.is_squared:
                 raise ValueError(
                     "SURE and GCV hold for the squared loss only. Leave criterion out."
@@ -91,4 +91,7 @@ def _evaluate(
 
     (value, share), gradient = jax.value_and_grad(loss_at, has_aux=True)(point)
     is_usable = sol.converged & jnp.isfinite(value)
-    return Evaluation(value.astype(point.dtype), gradient, sol.rank, is_usable), share
+    strength = penalty_strength(scaled, space, point, fold, sol)
+    return Evaluation(
+        value.astype(point.dtype), gradient, sol.rank, is_usable, strength
+    ), share

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmc._host.warnings import warn
-from jaxmc._solvers.solution import Status
+from jaxmc._problems.solution import Status
 
 # Two failures among this many last evaluations bring a warning. A longer window would
 # also warn of early failures, from which the search recovered.

@@ -1,24 +1,22 @@
-"""Solving and searching on concrete data, where only the caps in use are compiled."""
+"""Solving and searching on concrete data, in NumPy or with only the caps in use."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxmc._numerics.arrays import on_device
+from jaxmc._numerics.backend import is_numpy
 from jaxmc._observations import Observations
-from jaxmc._solvers.calls import MAX_STEPS
+from jaxmc._problems.solution import Solution, Status, default_tol
 from jaxmc._solvers.choice import choose_solver
-from jaxmc._solvers.scales import lambda_max
-from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._solvers.stages import host_caps, solve_unpadded
-from jaxmc._tuning.engine import Engine, Role
+from jaxmc._solvers.stages import Effort, last_search_cap, search_caps, solve_unpadded
+from jaxmc._tuning.evaluation import Fold, params_at
 from jaxmc._tuning.history import History, stacked, warn_of_outcome
-from jaxmc._tuning.terms import Terms, Values, solver_arguments
-from jaxmc._tuning.tuner import Start, Tuner, begin, evaluation, params_at, step
+from jaxmc._tuning.terms import Terms, Values
+from jaxmc._tuning.tuner import Score, Start, Tuner, begin, step
 from jaxmc._tuning.validation import problem_with
 
 
@@ -30,89 +28,70 @@ class Outcome(NamedTuple):
     path: Values  # every hyperparameter, at each evaluation
 
 
+# A search's solves keep their tolerance while the loss is at least the objective over
+# this. A lower ratio would solve more of them twice.
+_LOSS_MARGIN = 2
+# A trial may be abandoned at a rank cap, and only a final fit needs a proof of its gap.
+Role = Literal["trial", "search", "final"]
+
+
 def solve_on_host(
+    tuner: Tuner,
     params: Values,
     obs: Observations,
-    init: Solution | None,
-    *,
-    scaled: bool,
     terms: Terms | None,
-    tol: float | None,
-    max_rank: int | None,
-    max_steps: int = MAX_STEPS,
-    is_trial: bool = False,
+    init: Solution | None,
+    role: Role,
 ) -> Solution:
-    """The fit at these parameters, with factors no wider than the cap that it needs."""
-    dtype = obs.values.dtype
-    tolerance = np.asarray(default_tol(dtype) if tol is None else tol, dtype)
-    caps, problem = (
-        host_caps(obs, max_rank),
-        problem_with(params, obs, scaled, terms)[0],
+    """The fit under the tuner's limits, with factors no wider than it needs."""
+    dtype, problem = obs.values.dtype, problem_with(params, obs, tuner.scaled, terms)[0]
+    tol = np.asarray(default_tol(dtype) if tuner.tol is None else tuner.tol, dtype)
+    effort = Effort(
+        tol, np.int32(tuner.max_steps), role == "trial", np.bool_(role != "final")
     )
-    solver, budget = choose_solver(problem), np.int32(max_steps)
-    sol = solve_unpadded(solver, caps, problem, init, tolerance, budget, is_trial)
+    solver = choose_solver(problem, tuner.solver)
+    caps = search_caps(obs, tuner.max_rank, solver)
+    if init is not None and init.dual.shape != obs.values.shape:
+        init = init._replace(dual=np.zeros(obs.values.shape, dtype))
+    sol = solve_unpadded(solver, caps, problem, init, effort)
+    if role != "final" and tol > Tuner.tol and sol.converged:
+        # A loose gap has to be small against the loss, however large the penalty is.
+        penalty = float(params["lam"]) * np.sum(np.asarray(sol.singular_values))
+        share = 1 - penalty / (float(sol.objective) or math.inf)
+        if sol.gap > (needed := max(_LOSS_MARGIN * share * tol, Tuner.tol)):
+            effort = effort._replace(tol=np.asarray(needed, dtype))
+            closer = solve_unpadded(solver, caps, problem, sol, effort)
+            sol = closer._replace(steps=sol.steps + closer.steps)
     sol = sol._replace(dual=on_device(sol.dual, dtype))
     # Ctrl-C ends this wait, but not that of a conversion to NumPy.
-    return jax.block_until_ready(sol)
-
-
-class Compiled:
-    """The `Engine` of the core."""
-
-    begin = staticmethod(begin)
-    evaluate = staticmethod(evaluation)
-
-    def solve(
-        self,
-        tuner: Tuner,
-        params: Values,
-        train: Observations,
-        init: Solution | None,
-        role: Role = "search",
-    ) -> Solution:
-        return solve_on_host(
-            params,
-            train,
-            init,
-            scaled=tuner.scaled,
-            terms=tuner.terms,
-            tol=tuner.tol,
-            max_rank=tuner.max_rank,
-            max_steps=tuner.max_steps,
-            is_trial=role == "trial",
-        )
-
-    def lambda_max(self, tuner: Tuner, params: Values, train: Observations) -> float:
-        arguments, _ = solver_arguments(params, train, tuner.terms)
-        return float(lambda_max(train, scaled=tuner.scaled, **arguments))
-
-    def max_rank(self, tuner: Tuner, train: Observations) -> int:
-        return host_caps(train, tuner.max_rank)[-1]
+    return sol if is_numpy() else jax.block_until_ready(sol)
 
 
 def search_on_host(
-    engine: Engine,
     tuner: Tuner,
-    splits: list[tuple[Any, Any]],
+    folds: list[Fold],
+    score: Score,
     start: Start,
     max_evaluations: int,
     on_evaluation: Callable[[int], None],
 ) -> Outcome:
     """Repeat the tuner's step. ``on_evaluation`` is told the rank after each."""
-    space, search = engine.begin(tuner, splits[0][0], start)
-    fits: list[Any] = [None] * len(splits)
+
+    def solve(params: Values, fold: Fold, init: Solution | None) -> Solution:
+        role: Role = "trial" if is_trial else "search"
+        return solve_on_host(tuner, params, fold.train, fold.terms, init, role)
+
+    space, search = begin(tuner, folds[0].train, folds[0].terms, start)
+    fits: list[Any] = [None] * len(folds)
     records: list[dict[str, Any]] = []
     best_fits, best_loss = fits, math.inf
     # A binding cap is answered by a larger λ, which needs no wider solver, until a
     # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
-    last_cap, statuses = engine.max_rank(tuner, splits[0][0]), []
+    last_cap, statuses = last_search_cap(folds[0].train, tuner.max_rank), []
     while not search.done and len(records) < max_evaluations:
-        solve = functools.partial(
-            engine.solve, tuner, role="trial" if is_trial else "search"
-        )
         search, params, mean, fits = step(
-            tuner, space, search, splits, fits, solve, engine.evaluate
+            tuner, space, search, folds, fits, solve, score
         )
         status = max(np.asarray(fit.status) for fit in fits)
         steps = sum(int(fit.steps) for fit in fits)

@@ -15,10 +15,10 @@ from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
 from jaxmc._observations.weights import Weights
+from jaxmc._problems.objectives import Penalized, Scaled
+from jaxmc._problems.solution import Solution
 from jaxmc._solvers.api import solve_penalized, solve_scaled
 from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
-from jaxmc._solvers.objectives import Penalized, Scaled
-from jaxmc._solvers.solution import Solution
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike, checked_features

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import norm
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._observations import Observations, checked_observations
-from jaxmc._solvers.solution import Solution
+from jaxmc._problems.solution import Solution
 
 # Each costs a linear solve. With these, the degrees of freedom have a standard error of
 # at most half of their root.

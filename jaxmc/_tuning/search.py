@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxmc._numerics.arrays import select
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.settings import core_settings
 from jaxmc._tuning.lbfgs import lbfgs
 from jaxmc._tuning.space import Coordinates
@@ -27,8 +27,8 @@ _STEP_TOL, _BISECTION_TOL = 1e-5, 2e-3
 # not logarithmic. A smaller share would make it steeper where a loss crosses zero.
 _LINEAR_RANGE = 1e-6
 # The decrease that is worth a step, over the gap of the solves, whose error in the loss
-# is about a tenth of that gap. A lower ratio takes more steps for the last digits.
-_RESOLUTION = 0.25
+# is about a fiftieth of that gap. A lower ratio takes more steps for the last digits.
+_RESOLUTION = 0.05
 # Up to this many coordinates the optimiser keeps a whole Hessian. That needs fewer
 # evaluations, but its own time and memory grow with the square.
 _MAX_DENSE = 32
@@ -39,6 +39,8 @@ class Evaluation(NamedTuple):
     gradient: Array  # NaN if σ̂ collapsed or the solver did not converge
     rank: Array
     converged: Array
+    # The gradient of the logarithm of the penalty, while the estimate stays as it is.
+    strength: Array
 
 
 class Search(NamedTuple):
@@ -58,13 +60,15 @@ class Search(NamedTuple):
 
 
 def _or_default(
-    optimiser: Any, box: Coordinates, gap: Array | float = 0.0
+    optimiser: Any, box: Coordinates, strength: Array, gap: Array | float = 0.0
 ) -> optax.GradientTransformation:
     if optimiser is not None:
         return optimiser
     if box.step.size > _MAX_DENSE:
         return lbfgs(box.step)
-    return trust_region(box.step, box.has_plateaus, _RESOLUTION * gap)
+    return trust_region(
+        box.step, box.has_plateaus, strength * box.free, _RESOLUTION * gap
+    )
 
 
 def _shrunk(
@@ -73,7 +77,7 @@ def _shrunk(
     """Return the loss and its gradient, penalised for the distance from the start."""
     loss, distance = evaluation.loss, (point - box.start) / box.step
     share, slope = box.shrinkage @ distance**2 / 2, box.shrinkage * distance / box.step
-    gradient = evaluation.gradient * (1 + jnp.sign(loss) * share) + abs(loss) * slope
+    gradient = evaluation.gradient * (1 + xp.sign(loss) * share) + abs(loss) * slope
     return loss + abs(loss) * share, gradient
 
 
@@ -81,19 +85,19 @@ def initial_search(
     box: Coordinates, optimiser: optax.GradientTransformation | None
 ) -> Search:
     point = box.start
-    zero, loss = jnp.int32(0), jnp.full((), jnp.inf, point.dtype)
+    zero, loss = xp.int32(0), xp.full((), xp.inf, point.dtype)
     return Search(
         point=point,
-        accepted=jnp.full_like(point, jnp.inf),
+        accepted=xp.full_like(point, xp.inf),
         best=point,
         best_loss=loss,
         last_loss=loss,
         best_held_out=loss,
-        loss_scale=jnp.zeros_like(loss),
-        optimiser_state=_or_default(optimiser, box).init(point),
+        loss_scale=xp.zeros_like(loss),
+        optimiser_state=_or_default(optimiser, box, 0 * point).init(point),
         backtracks=zero,
         stalled_steps=zero,
-        done=jnp.array(False),
+        done=xp.array(False),
     )
 
 
@@ -106,46 +110,46 @@ def advance(
     gap: Array | float = 0.0,
 ) -> Search:
     """Take in the evaluation of ``search.point``, from solves to that ``gap``."""
-    held_out, _, rank, converged = evaluation
+    held_out, _, rank, converged, strength = evaluation
     loss, gradient = _shrunk(evaluation, search.point, box)
-    point, has_accepted = search.point, jnp.isfinite(search.accepted).all()
-    gradient = jnp.where(box.free, gradient, 0)
+    point, has_accepted = search.point, xp.isfinite(search.accepted).all()
+    gradient = xp.where(box.free, gradient, 0)
     backtracks = (rank == 0) & has_accepted & (search.backtracks < _MAX_BACKTRACKS)
-    backtracks &= (box.free & jnp.isfinite(box.fallback)).any()  # unless λ is fixed
-    has_gradient = jnp.isfinite(gradient).all() & converged & ~backtracks
+    backtracks = backtracks & (box.free & xp.isfinite(box.fallback)).any()
+    has_gradient = xp.isfinite(gradient).all() & converged & ~backtracks
 
     # The optimiser sees the logarithm of the loss, continued through zero.
-    scale = jnp.where(has_accepted, search.loss_scale, jnp.abs(loss) * _LINEAR_RANGE)
-    scale = jnp.where(scale > 0, scale, 1)
-    chosen = optax.with_extra_args_support(_or_default(optimiser, box, gap))
+    scale = xp.where(has_accepted, search.loss_scale, xp.abs(loss) * _LINEAR_RANGE)
+    scale = xp.where(scale > 0, scale, 1)
+    chosen = optax.with_extra_args_support(_or_default(optimiser, box, strength, gap))
     updates, state = chosen.update(
-        gradient / jnp.hypot(loss, scale),
+        gradient / xp.hypot(loss, scale),
         search.optimiser_state,
         point,
-        value=jnp.arcsinh(loss / scale),
+        value=xp.arcsinh(loss / scale),
         lower=box.lower,
         upper=box.upper,
     )
     # Without a gradient, bisect: towards the last accepted point, or else the fallback.
-    fallback = jnp.where(jnp.isinf(box.fallback), point, box.fallback)
-    target = jnp.where(has_accepted, search.accepted, fallback)
-    following = jnp.where(has_gradient, point + updates, (point + target) / 2)
-    following = jnp.clip(following, box.lower, box.upper).astype(point.dtype)
-    tol = jnp.where(has_gradient, _STEP_TOL, _BISECTION_TOL)
-    has_stopped = jnp.max(jnp.abs(following - point)) < tol
+    fallback = xp.where(xp.isinf(box.fallback), point, box.fallback)
+    target = xp.where(has_accepted, search.accepted, fallback)
+    following = xp.where(has_gradient, point + updates, (point + target) / 2)
+    following = xp.clip(following, box.lower, box.upper).astype(point.dtype)
+    tol = xp.where(has_gradient, _STEP_TOL, _BISECTION_TOL)
+    has_stopped = xp.max(xp.abs(following - point)) < tol
 
     is_best = converged & (loss < search.best_loss)
-    with_margin = jnp.where(converged, loss + _MIN_DECREASE * abs(loss), jnp.inf)
+    with_margin = xp.where(converged, loss + _MIN_DECREASE * abs(loss), xp.inf)
     # An optimiser with momentum overshoots, and takes a while to come back down.
     stalled = search.stalled_steps + ~(with_margin < search.last_loss)
-    stalled = jnp.where((with_margin < search.best_loss) | ~has_accepted, 0, stalled)
+    stalled = xp.where((with_margin < search.best_loss) | ~has_accepted, 0, stalled)
     return Search(
         point=following,
-        accepted=jnp.where(has_gradient, point, search.accepted),
-        best=jnp.where(is_best, point, search.best),
-        best_loss=jnp.where(is_best, loss, search.best_loss),
+        accepted=xp.where(has_gradient, point, search.accepted),
+        best=xp.where(is_best, point, search.best),
+        best_loss=xp.where(is_best, loss, search.best_loss),
         last_loss=loss,
-        best_held_out=jnp.where(is_best, held_out, search.best_held_out),
+        best_held_out=xp.where(is_best, held_out, search.best_held_out),
         loss_scale=scale,
         optimiser_state=select(has_gradient, state, search.optimiser_state),
         backtracks=search.backtracks + backtracks,

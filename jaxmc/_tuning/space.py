@@ -1,89 +1,105 @@
 """Named hyperparameters, and the box of coordinates in which a search moves them.
 
-A point is one flat vector, in the order of the declarations. Only `Space` knows which
-of its coordinates belong to which name.
+A point is one flat vector. Only `Space` knows which of its coordinates belong to which
+name.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jaxmc._observations import Observations
-from jaxmc._tuning.terms import Terms, Values
+from jaxmc._numerics.arrays import as_float
+from jaxmc._numerics.backend import xp
+from jaxmc._numerics.checks import concrete, concrete_real
+from jaxmc._tuning.terms import Values
 
 
-class Transform(NamedTuple):
-    """From a value to its coordinate, and back. It must be increasing."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Hyperparameter:
+    """A hyperparameter of your own, for the ``start`` of `tune` or of a `Tuner`.
 
-    forward: Callable[[Array], Array]
-    inverse: Callable[[Array], Array]
+    A bare number, array or pytree there stands for ``Hyperparameter(value)``.
 
+    Args:
+        start: A number, an array, or a pytree of them such as a network's parameters.
+        log: Whether it is positive, and moves by its logarithm, as a scale should.
+        low, high: Its bounds.
+        step: A typical move, in the value or in its logarithm.
 
-LOG = Transform(jnp.log, jnp.exp)
-IDENTITY = Transform(jnp.asarray, jnp.asarray)
-
-
-class Context(NamedTuple):
-    """What a declaration may depend on."""
-
-    train: Observations
-    scaled: bool
-    terms: Terms | None
-    later: Values  # the starts of those declared after it; None where not in use
-
-
-class Declaration(NamedTuple):
-    """The declaration of a scalar, an array or a pytree. Its start gives its shape.
-
-    Attributes:
-        checked: Raises on a bad value from the user, and returns a good one.
-        start: The default start, given the unit.
-        bounds: The least and the greatest value, in units.
-        step: A typical step, in the coordinate.
-        unit: The coordinate is the transform of the value over this.
-        max_start: The greatest start, in units.
-        fallback: The value, in units, to move towards until there is a gradient.
-        has_plateaus: Whether the loss can be flat along it far from the minimum.
-        is_optional: Whether it is in use only if the start gives its value, or True
-            for the default. Otherwise it has no coordinates.
-        shrinkage: The weight of its squared distance from the start, in steps.
+    Example:
+        >>> jaxmc.Hyperparameter(1.0, log=True, high=100.0).start
+        1.0
     """
 
-    name: str
-    transform: Transform
-    checked: Callable[[Any, Observations], Any]
-    start: Callable[[Context, Array], ArrayLike]
-    bounds: Callable[[Context], tuple[ArrayLike, ArrayLike]]
-    step: Callable[[Context], ArrayLike]
-    unit: Callable[[Context], ArrayLike] = lambda _: 1.0
-    max_start: float = math.inf
-    fallback: float = math.inf
-    has_plateaus: bool = False
-    is_optional: bool = False
-    shrinkage: ArrayLike = 0.0
+    start: Any
+    log: bool = dataclasses.field(default=False, metadata={"static": True})
+    low: ArrayLike = -math.inf
+    high: ArrayLike = math.inf
+    step: ArrayLike = 1.0
+
+
+def checked_own(name: str, given: Any) -> Hyperparameter:
+    own = given if isinstance(given, Hyperparameter) else Hyperparameter(given)
+    own = dataclasses.replace(own, start=jax.tree.map(as_float, own.start))
+    start = concrete(_flat(own.start))
+    low, high, step = (
+        concrete_real(f"The bounds and step of {name}", x)
+        for x in (own.low, own.high, own.step)
+    )
+    if start is None or low is None or high is None or step is None:
+        return own
+    is_inside = (start >= low.astype(start.dtype).ravel()) & (
+        start > 0 if own.log else True
+    )
+    is_inside = is_inside & (
+        (start <= high.astype(start.dtype).ravel()) & np.isfinite(start)
+    )
+    if not (start.size and is_inside.all() and np.all(step > 0)):
+        raise ValueError(
+            f"The hyperparameter {name} needs a finite start within its bounds, which "
+            f"is positive if log=True, and a positive step, but is {given!r}."
+        )
+    return own
 
 
 class Coordinates(NamedTuple):
-    """The declarations, coordinate by coordinate. A fixed one has equal bounds."""
+    """What a search knows of each coordinate. A fixed one has equal bounds."""
 
     start: Array
     lower: Array
     upper: Array
     step: Array
-    fallback: Array  # inf where there is none
-    has_plateaus: Array
-    shrinkage: Array
+    fallback: Array  # where to move until there is a gradient; inf for nowhere
+    has_plateaus: Array  # whether the loss can be flat along it far from the minimum
+    shrinkage: Array  # the weight of its squared distance from the start, in steps
 
     @property
     def free(self) -> Array:
         return self.lower < self.upper
+
+
+def coordinates(
+    x: Hyperparameter, is_fixed: bool, shrinkage: ArrayLike = 0.0
+) -> Coordinates:
+    start = _flat(x.start)
+
+    def spread(value: ArrayLike) -> Array:
+        return xp.broadcast_to(xp.asarray(value, start.dtype).ravel(), start.shape)
+
+    point, lower, upper = start, spread(x.low), spread(x.high)
+    if x.log:
+        point, lower, upper = xp.log(point), xp.log(xp.maximum(lower, 0)), xp.log(upper)
+    if is_fixed:
+        point = lower = upper = xp.nan_to_num(point)
+    step, nowhere, no = spread(x.step), spread(math.inf), xp.zeros(start.shape, bool)
+    point = xp.clip(point, lower, upper)
+    return Coordinates(point, lower, upper, step, nowhere, no, spread(shrinkage))
 
 
 @jax.tree_util.register_dataclass
@@ -92,92 +108,27 @@ class Space:
     """What is searched."""
 
     coordinates: Coordinates
-    starts: Values
-    units: Values
-    terms: Terms | None
-    transforms: tuple[tuple[str, Transform], ...] = dataclasses.field(
-        metadata={"static": True}
-    )
-    unused: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    starts: Values  # None for one that is not in use
+    lam_unit: Array  # λ's coordinate is the logarithm of its ratio to this
+    # The names in the order of the coordinates, each with whether it moves by its log.
+    names: tuple[tuple[str, bool], ...] = dataclasses.field(metadata={"static": True})
 
     def values(self, point: Array) -> Values:
         """The values at a point. Fixed ones keep those of the start exactly."""
-        values, end = {}, 0
-        for name, transform in self.transforms:
-            start, unravel = ravel_pytree(self.starts[name])
-            part = slice(end, end := end + start.size)
-            moved = self.units[name] * transform.inverse(point[part])
-            values[name] = unravel(jnp.where(self.coordinates.free[part], moved, start))
-        return values | dict.fromkeys(self.unused)
+        values, end = dict(self.starts), 0
+        for name, is_log in self.names:
+            (starts, structure), leaves = jax.tree.flatten(values[name]), []
+            for start in starts:
+                part = slice(end, end := end + start.size)
+                moved = xp.exp(point[part]) if is_log else point[part]
+                moved = self.lam_unit * moved if name == "lam" else moved
+                chosen = xp.where(self.coordinates.free[part], moved, start.ravel())
+                leaves.append(chosen.reshape(start.shape))
+            values[name] = structure.unflatten(leaves)
+        return values
 
 
-def checked_start(
-    declared: Sequence[Declaration], given: Mapping[str, Any], train: Observations
-) -> Values:
-    """The start of each hyperparameter that is in use; None stands for its default."""
-    start: Values = {}
-    for parameter in declared:
-        value = given.get(parameter.name)
-        if value is (True if parameter.is_optional else None):
-            start[parameter.name] = None
-        elif value is not None:
-            start[parameter.name] = parameter.checked(value, train)
-    return start
-
-
-def make_space(
-    declared: Sequence[Declaration],
-    start: Values,
-    fixed: tuple[str, ...],
-    train: Observations,
-    scaled: bool,
-    terms: Terms | None,
-) -> Space:
-    """The space around a `checked_start`. Traceable."""
-    dtype = train.values.dtype
-    unused = tuple(p.name for p in declared if p.name not in start)
-    used = [p for p in declared if p.name in start]
-    starts: Values = {}
-    units: Values = {}
-    parts: list[Coordinates] = []
-    for parameter in reversed(used):
-        name = parameter.name
-        context = Context(train, scaled, terms, starts | dict.fromkeys(unused))
-        is_fixed = name in fixed
-        # A fixed value needs no unit, which can take long to compile.
-        unit = jnp.asarray(1 if is_fixed else parameter.unit(context), dtype)
-        value = parameter.start(context, unit) if start[name] is None else start[name]
-        starts[name] = jax.tree.map(lambda x: jnp.asarray(x).astype(dtype), value)
-        units[name] = jnp.where(unit > 0, unit, 1)
-        relative = ravel_pytree(starts[name])[0] / units[name]
-        parts.insert(0, _coordinates(parameter, context, relative, is_fixed))
-    flat = Coordinates(*map(jnp.concatenate, zip(*parts, strict=True)))
-    transforms = tuple((p.name, p.transform) for p in used)
-    return Space(flat, starts, units, terms, transforms, unused)
-
-
-def _coordinates(
-    parameter: Declaration, context: Context, start: Array, is_fixed: bool
-) -> Coordinates:
-    def flat(x: Any, dtype: Any = start.dtype) -> Array:
-        return jnp.broadcast_to(jnp.asarray(x, dtype).ravel(), start.shape)
-
-    point, lower, upper, max_start, fallback = (
-        parameter.transform.forward(flat(x))
-        for x in (
-            start,
-            *parameter.bounds(context),
-            parameter.max_start,
-            parameter.fallback,
-        )
+def _flat(tree: object) -> Array:
+    return xp.concatenate(
+        [xp.zeros(0, np.float32), *map(xp.ravel, jax.tree.leaves(tree))]
     )
-    if is_fixed:
-        point = lower = upper = jnp.nan_to_num(point)
-    else:
-        point = jnp.clip(point, lower, jnp.fmin(upper, max_start))
-    step, has_plateaus = (
-        flat(parameter.step(context)),
-        flat(parameter.has_plateaus, bool),
-    )
-    shrinkage = flat(parameter.shrinkage)
-    return Coordinates(point, lower, upper, step, fallback, has_plateaus, shrinkage)

@@ -6,11 +6,11 @@ spend evaluations on. Lengths are in units of each parameter's typical step.
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, select
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.loops import fori_loop
 
 # It stops at a smaller predicted decrease, giving up digits to save evaluations.
@@ -23,6 +23,9 @@ _FIRST_STEP, _MAX_RADIUS = 0.7, 2.0
 # A parameter whose derivative is this many times below the largest takes a shorter
 # first step. A higher ratio would move more of them, on less evidence.
 _MAX_FIRST_CONDITION = 20
+# Of the log loss in log λ, for a first step towards a smaller one, where the rank grows.
+# Noisy ratings have about this much. Less would try more points at a high rank.
+_LEAST_CURVATURE = 0.04
 # Sweeps of coordinate descent: accuracy on an ill-conditioned model, for time.
 _SWEEPS = 100
 
@@ -39,19 +42,20 @@ class _Model(NamedTuple):
 
 
 def trust_region(
-    scale: Array, has_plateaus: Array, resolution: Array | float = 0.0
+    scale: Array, has_plateaus: Array, strength: Array, resolution: Array | float = 0.0
 ) -> optax.GradientTransformationExtraArgs:
     """Make an optimiser whose ``update`` takes ``value``, ``lower`` and ``upper``.
 
     ``scale`` is the typical step in each parameter, and ``has_plateaus`` marks those
-    along which the objective can be flat far from its minimum. A decrease below
-    ``resolution`` is not worth a step. An update of zero means that it has converged.
+    along which the objective can be flat far from its minimum. ``strength`` is that of
+    an `Evaluation`. A decrease below ``resolution`` is not worth a step. An update of
+    zero means that it has converged.
     """
 
     def init(params: Array) -> _Model:
-        zero = jnp.zeros((), params.dtype)
-        identity = jnp.eye(params.size, dtype=params.dtype)
-        return _Model(params, zero, 0 * params, identity, zero + 1, jnp.int32(0))
+        zero = xp.zeros((), params.dtype)
+        identity = xp.eye(params.size, dtype=params.dtype)
+        return _Model(params, zero, 0 * params, identity, zero + 1, xp.int32(0))
 
     def update(
         grads: Array,
@@ -66,27 +70,36 @@ def trust_region(
         point, gradient = params / scale, grads * scale
         model = select(
             model.evaluations == 0,
-            _first_model(model, point, value, gradient),
+            _first_model(model, point, value, gradient, strength * scale),
             _bfgs_update(model, point, value, gradient),
         )
-        low = jnp.maximum(lower / scale - model.point, -model.radius)
-        high = jnp.minimum(upper / scale - model.point, model.radius)
+        low = xp.maximum(lower / scale - model.point, -model.radius)
+        high = xp.minimum(upper / scale - model.point, model.radius)
         step = _minimiser_in_box(model, low, high)
         decrease = -(model.gradient @ step + step @ model.hessian @ step / 2)
-        is_short = jnp.all(jnp.abs(step) < _PLATEAU_STEP, where=has_plateaus)
-        is_small = decrease < jnp.maximum(resolution, _DECREASE_TOL)
+        is_short = xp.all(xp.abs(step) < _PLATEAU_STEP, where=has_plateaus)
+        is_small = decrease < xp.maximum(resolution, _DECREASE_TOL)
         is_done = is_small & is_short & (model.evaluations > 1)
-        is_done |= decrease < _STRICT_DECREASE_TOL
-        return jnp.where(is_done, 0, (model.point + step) * scale - params), model
+        is_done = is_done | (decrease < _STRICT_DECREASE_TOL)
+        return xp.where(is_done, 0, (model.point + step) * scale - params), model
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _first_model(model: _Model, point: Array, value: Array, gradient: Array) -> _Model:
-    """Return a quadratic model whose minimum is `_FIRST_STEP` off in each parameter."""
-    sizes = jnp.abs(gradient)
-    sizes = jnp.maximum(sizes, jnp.max(sizes) / _MAX_FIRST_CONDITION)
-    hessian = jnp.diag(sizes / _FIRST_STEP)
+def _first_model(
+    model: _Model, point: Array, value: Array, gradient: Array, strength: Array
+) -> _Model:
+    """Return a quadratic model whose minimum is `_FIRST_STEP` off in each parameter.
+
+    The first of those is the strength of the penalty, which λ holds as the others move.
+    """
+    is_lam = xp.arange(len(point)) == 0
+    others = xp.where(is_lam, 0, divide(strength, strength[0]))
+    sizes = xp.abs(gradient - gradient[0] * others)
+    curvatures = xp.maximum(sizes, xp.max(sizes) / _MAX_FIRST_CONDITION) / _FIRST_STEP
+    least = _LEAST_CURVATURE * strength[0] ** 2 * (is_lam & (gradient > 0))
+    change = xp.eye(len(point), dtype=point.dtype) + is_lam[:, None] * others
+    hessian = change.T * xp.maximum(curvatures, least) @ change
     return _Model(point, value, gradient, hessian, model.radius, model.evaluations + 1)
 
 
@@ -97,20 +110,20 @@ def _bfgs_update(model: _Model, point: Array, value: Array, gradient: Array) -> 
     predicted, measured = step @ image, step @ change
     # Powell's damping (0.2, 0.8) keeps the model convex where the loss is not.
     damping = divide(0.8 * predicted, predicted - measured)
-    damping = jnp.where(measured < predicted / 5, damping, 1)
+    damping = xp.where(measured < predicted / 5, damping, 1)
     change = damping * change + (1 - damping) * image
     measured = step @ change
     # Self-scaling: curvature overestimated here is likely to be so in other directions.
-    scaling = jnp.sqrt(jnp.minimum(divide(measured, predicted), 1))
-    hessian = scaling * (model.hessian - divide(jnp.outer(image, image), predicted))
-    hessian += divide(jnp.outer(change, change), measured)
+    scaling = xp.sqrt(xp.minimum(divide(measured, predicted), 1))
+    hessian = scaling * (model.hessian - divide(xp.outer(image, image), predicted))
+    hessian = hessian + divide(xp.outer(change, change), measured)
 
-    length = jnp.max(jnp.abs(step))
+    length = xp.max(xp.abs(step))
     is_better = value < model.value
     # The region grows if the loss fell by half of what the model predicted.
     is_accurate = model.value - value > -(model.gradient @ step + predicted / 2) / 2
-    grown = jnp.minimum(jnp.maximum(2 * length, model.radius), _MAX_RADIUS)
-    radius = jnp.select([~is_better, is_accurate], [length / 2, grown], model.radius)
+    grown = xp.minimum(xp.maximum(2 * length, model.radius), _MAX_RADIUS)
+    radius = xp.select([~is_better, is_accurate], [length / 2, grown], model.radius)
     previous = model.point, model.value, model.gradient
     best = select(is_better, (point, value, gradient), previous)
     return _Model(*best, hessian, radius, model.evaluations + 1)
@@ -123,6 +136,6 @@ def _minimiser_in_box(model: _Model, low: Array, high: Array) -> Array:
         i = iteration % step.size
         derivative = model.gradient[i] + model.hessian[i] @ step
         newton = step[i] - divide(derivative, model.hessian[i, i])
-        return step.at[i].set(jnp.clip(newton, low[i], high[i]))
+        return xp.where(xp.arange(step.size) == i, xp.clip(newton, low, high), step)
 
-    return fori_loop(0, _SWEEPS * low.size, relax, jnp.zeros_like(low))
+    return fori_loop(0, _SWEEPS * low.size, relax, xp.zeros_like(low))

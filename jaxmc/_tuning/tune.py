@@ -1,6 +1,8 @@
 """`tune`: a search on the host, and the refit to all of the data."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,23 +14,38 @@ from jax.typing import ArrayLike
 from jaxmc._host.progress import progress_bar
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
+from jaxmc._observations.splitting import Split
+from jaxmc._problems.objectives import Penalized, Scaled
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
+from jaxmc._solvers import uncompiled
 from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
-from jaxmc._solvers.objectives import Penalized, Scaled
-from jaxmc._solvers.solution import Solution
+from jaxmc._solvers.uncompiled import (
+    Compression,
+    suits_numpy,
+    to_numpy,
+)
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
 from jaxmc._tuning.by_risk import ByRisk
 from jaxmc._tuning.callbacks import with_callers_promotion
-from jaxmc._tuning.engine import Engine
+from jaxmc._tuning.evaluation import Fold
 from jaxmc._tuning.history import History
-from jaxmc._tuning.host import Compiled, search_on_host
-from jaxmc._tuning.hyperparameters import OPTIONAL
+from jaxmc._tuning.host import search_on_host, solve_on_host
 from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
 from jaxmc._tuning.terms import Terms, Values, with_constants
-from jaxmc._tuning.tuner import MAX_EVALUATIONS, Start, Tuner, as_dict
+from jaxmc._tuning.tuner import (
+    MAX_EVALUATIONS,
+    Score,
+    Start,
+    Tuner,
+    as_dict,
+    evaluation,
+)
 from jaxmc._tuning.validation import Loss, Params, as_values
 
 
@@ -120,67 +137,91 @@ def tune(
     """
     kind, fixed = Scaled if scaled else Penalized, (features, cell_weights, datafit)
     # The search traces these, and could not name a fault in them.
-    checked_problem(obs, kind, 0, None, None, *fixed)
+    problem = checked_problem(obs, kind, 0, None, None, *fixed)
     as_values({"lam": None} | as_dict(start), terms)
-    terms = with_constants(
-        terms, features=features, cell_weights=cell_weights, datafit=datafit
-    )
     if tol is not None:
         check_number("tol", tol)
-    engine: Engine
+    risk = None
     if criterion == "held-out" and sigma is None:
-        engine, splits = Compiled(), make_splits(key, obs, validation, folds, fraction)
+        splits = make_splits(key, obs, validation, folds, fraction)
     else:
-        engine, splits = ByRisk(key, criterion, sigma), [(obs, obs)]
+        risk, splits = ByRisk(key, criterion, sigma), [(obs, obs)]
         if not (validation is folds is loss is None and fraction == HELD_OUT_FRACTION):
             raise ValueError(
                 f"criterion={criterion!r} holds nothing out, so it takes no "
                 "validation, folds, fraction or loss."
             )
-    tuned, _ = tune_on_splits(
-        engine,
-        obs,
-        splits,
-        {"lam": lam, "mix": mix, "offsets": offsets},
-        Tuner(
-            scaled,
-            (),
-            optimizer,
-            with_callers_promotion(loss),
-            tol=Tuner.tol if tol is None else tol,
-            max_rank=max_rank,
-            terms=terms,
-            shrinkage=shrinkage,
-        ),
+    constants = {"features": features, "cell_weights": cell_weights, "datafit": datafit}
+    tuner = Tuner(
+        scaled,
+        optimizer=optimizer,
+        loss=with_callers_promotion(loss),
+        tol=Tuner.tol if tol is None else tol,
+        max_rank=max_rank,
+        shrinkage=shrinkage,
+    )
+    search = functools.partial(
+        tune_on_folds,
+        given={"lam": lam, "mix": mix, "offsets": offsets},
+        tuner=tuner,
         start=start,
         tol=tol,
         max_evaluations=max_evaluations,
         progress=progress,
     )
-    if isinstance(engine, ByRisk):
-        engine.warn_of_interpolation()
+    # The caller's own functions are written in JAX, and SURE needs second derivatives.
+    needs_jax = any(map(callable, (terms, loss, features))) or optimizer or risk
+    if not needs_jax and suits_numpy(uncompiled.MAX_SEARCH_SIZE, (problem, splits)):
+        return _in_numpy(search, problem, splits)
+    terms = with_constants(terms, **constants)
+    score = risk.evaluate if risk else evaluation
+    tuned, _ = search(obs, terms, [Fold(*x, terms) for x in splits], score=score)
+    if risk:
+        risk.warn_of_interpolation()
     return tuned
 
 
+def _in_numpy(
+    search: Callable[..., tuple[Tuned, list[Solution]]],
+    problem: Problem,
+    splits: list[Split],
+) -> Tuned:
+    features, datafit = to_numpy((problem.penalty.features, problem.datafit))
+
+    def terms(data: Compression) -> Terms | None:
+        weights = data.cells(problem.cell_weights)
+        return with_constants(
+            None, features=features, datafit=datafit, cell_weights=weights
+        )
+
+    whole = Compression.of(problem.obs)
+    parts = [map(Compression.of, split) for split in splits]
+    folds = [Fold(train.obs, held_out.obs, terms(train)) for train, held_out in parts]
+    with in_numpy():
+        tuned, _ = search(whole.obs, terms(whole), folds)
+    return dataclasses.replace(tuned, solution=whole.solution(tuned.solution))
+
+
 @core_settings
-def tune_on_splits(
-    engine: Engine,
-    obs: Any,
-    splits: list[tuple[Any, Any]],
-    given: dict[str, Any],
+def tune_on_folds(
+    obs: Observations,
+    terms: Terms | None,
+    folds: list[Fold],
+    given: Values,
     tuner: Tuner,
     *,
     start: Start = None,
     tol: float | None = None,
     max_evaluations: int = MAX_EVALUATIONS,
     progress: bool = False,
+    score: Score = evaluation,
 ) -> tuple[Tuned, list[Solution]]:
     """The result of `tune`, and the fit to each training part at the best point.
 
-    ``given`` holds the arguments of `tune` that name a hyperparameter. ``tol`` is
-    that of the refit.
+    ``given`` holds the arguments of `tune` that name a hyperparameter. ``terms`` and
+    ``tol`` are those of the refit.
     """
-    growth = lambda_ratio(obs, splits[0][0], tuner.scaled)
+    growth = lambda_ratio(obs, folds[0].train, tuner.scaled)
     fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
     start = _first_values(start, given, fixed, growth)
     tuner = _checked_tuner(tuner, tuple(fixed))
@@ -195,11 +236,11 @@ def tune_on_splits(
         progress_bar(progress, desc="Tuning", unit=" fits", leave=False) as bar,
     ):
         best, loss, fits, history, path = search_on_host(
-            engine, tuner, splits, start, limit, show
+            tuner, folds, score, start, limit, show
         )
         bar.set_description_str("Refitting")
         best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
-        sol = refit(engine, tuner, best, obs, fits[0], tol)
+        sol = refit(tuner, best, obs, terms, fits[0], tol)
     # A fixed mix is reported as it was given, not as the data's dtype rounded it.
     best["mix"] = fixed.get("mix", best["mix"])
     chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
@@ -210,38 +251,37 @@ def tune_on_splits(
 
 
 def refit(
-    engine: Engine,
     tuner: Tuner,
     params: Values,
-    obs: Any,
+    obs: Observations,
+    terms: Terms | None,
     init: Solution | None,
     tol: Any,
 ) -> Solution:
     """Return the certified fit, under a solver's limits and not a search's."""
     final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
-    sol = engine.solve(final, params, obs, init, "final")
+    sol = solve_on_host(final, params, obs, terms, init, "final")
     if not sol.converged:
         warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
     return sol
 
 
-def lambda_ratio(obs: Any, other: Any, scaled: bool) -> float:
+def lambda_ratio(obs: Observations, other: Observations, scaled: bool) -> float:
     """Return a good λ for ``obs`` over one for another sample of the same matrix."""
     return (int(obs.count) / int(other.count)) ** (-0.5 if scaled else 0.5)
 
 
 def _is_switch(name: str, value: Any) -> bool:
-    """True or False turns an optional hyperparameter on or off, and fixes nothing."""
-    return name in OPTIONAL and isinstance(value, bool)
+    """True or False turns the offsets on or off, and fixes nothing."""
+    return name == "offsets" and isinstance(value, bool)
 
 
 def _first_values(
     start: Start, given: dict[str, Any], fixed: dict[str, Any], growth: float
 ) -> dict[str, Any]:
     first = as_dict(start) | fixed
-    for name in OPTIONAL:
-        if given.get(name) is True and first.get(name) is None:
-            first[name] = True
+    if given.get("offsets") is True and first.get("offsets") is None:
+        first["offsets"] = True
     if "lam" in fixed:
         check_number("lam", fixed["lam"], positive=True)
         first["lam"] = fixed["lam"] / growth

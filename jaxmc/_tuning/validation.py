@@ -3,21 +3,19 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import dot, norm, root
+from jaxmc._numerics.arrays import divide, dot, norm, root
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
+from jaxmc._problems.objectives import Penalized, Scaled
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
 from jaxmc._solvers.api import solve_penalized, solve_scaled
 from jaxmc._solvers.calls import Ridge, checked_problem
-from jaxmc._solvers.implicit import Method, differentiable
-from jaxmc._solvers.objectives import Penalized, Scaled
-from jaxmc._solvers.optimum import Accuracy
-from jaxmc._solvers.problem import Problem
 from jaxmc._solvers.scales import sigma_update
-from jaxmc._solvers.solution import Solution
 from jaxmc._terms.datafits import DataFit
 from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.terms import Terms, Values, solver_arguments, with_constants
@@ -92,19 +90,31 @@ def held_out_loss(
         return sigma_update(held_out, sol)
     if loss is None:
         return norm(
-            root(jnp.asarray(weights)) * held_out.residual(sol._at_cells(held_out))
+            root(xp.asarray(weights)) * held_out.residual(sol._at_cells(held_out))
         )
     # Cells that are not held out show the loss a real pair, and so cannot make NaN.
     where = held_out.observed
     pairs = sol._at_cells(held_out), held_out.values
-    losses = loss(*(jnp.where(where, x, x.ravel()[where.argmax()]) for x in pairs))
-    if jnp.shape(losses) != where.shape:
+    losses = loss(*(xp.where(where, x, x.ravel()[where.argmax()]) for x in pairs))
+    if xp.shape(losses) != where.shape:
         raise ValueError(
             "loss(predicted, observed) must return one loss for each cell, as "
-            f"optax.huber_loss does, but returned shape {jnp.shape(losses)}. "
+            f"optax.huber_loss does, but returned shape {xp.shape(losses)}. "
             "Leave the mean to jaxmc."
         )
-    return jnp.mean(losses, where=where) if weights is None else dot(weights, losses)
+    return xp.mean(losses, where=where) if weights is None else dot(weights, losses)
+
+
+def held_out_slope(
+    sol: Solution, held_out: Observations, datafit: DataFit, weights: Array | None
+) -> Array:
+    """The derivative of the default `held_out_loss` in the estimate at each cell."""
+    shares = held_out.restrict(1.0 if weights is None else weights)
+    slope = datafit._held_out_slope(sol._at_cells(held_out), held_out.values)
+    slope = shares / shares.sum() * slope
+    if not datafit.is_squared:
+        return slope
+    return divide(slope, held_out_loss(sol, held_out, None, datafit, weights))
 
 
 def check_held_out(train: Observations, held_out: Observations) -> None:
@@ -163,20 +173,3 @@ def validation_loss(
     sol = solver(train, values["lam"], **arguments, **options)
     loss = with_callers_promotion(loss)
     return held_out_loss(sol, held_out, loss, arguments.get("datafit"), weights), sol
-
-
-def loss_at_optimum(
-    values: Values,
-    train: Observations,
-    held_out: Observations,
-    sol: Solution,
-    tol: Array,
-    scaled: bool,
-    loss: Loss | None,
-    terms: Terms | None,
-) -> Array:
-    """Return `validation_loss` from a solution at hand, with a rough derivative."""
-    problem, weights = problem_with(values, train, scaled, terms)
-    method = Method(widths=(sol.left.shape[1],), is_rough=True)
-    sol = differentiable(method, problem, Accuracy(tol), sol)
-    return held_out_loss(sol, held_out, loss, problem.datafit, weights)

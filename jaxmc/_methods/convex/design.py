@@ -14,18 +14,19 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxmc import features
-from jaxmc._methods.convex.encoding import Encoded
+from jaxmc._methods.convex.encoding import Encoded, Part
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern import pattern_basis
 from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.features import Encoding, fit_encoding, positions_in
 from jaxmc._terms.blocks import Block, DenseBlock
 from jaxmc._terms.datafits import Huber
 from jaxmc._terms.features import Features
-from jaxmc._tuning.hyperparameters import Hyperparameter
+from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values
 
 SIDES = ("row", "col")
@@ -93,19 +94,30 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
     )
 
 
-def tuning_terms(design: Design, data: Encoded, is_split: bool) -> Terms | None:
-    """Return the core tuner's terms. If ``is_split``, it scores cells of ``data``."""
+def tuning_terms(
+    design: Design, data: Encoded, train: Part, held_out: Part | None = None
+) -> Terms | None:
+    """Return the core tuner's terms, for a fit to ``train`` that may be scored."""
     constants = {
         "datafit": design.loss.datafit(),
-        "cell_weights": data.cell_weights,
-        "held_out_weights": data.cell_weights if is_split else None,
+        "cell_weights": train.weights,
+        "held_out_weights": held_out and held_out.weights,
     }
     constants = {key: x for key, x in constants.items() if x is not None}
     if not (constants or search_start(design, data, {})):
         return None
-    tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
-    bases = jax.tree.map(as_float, design.pattern_bases)
-    return Partial(_terms, constants, tables, bases)
+    sides: list[dict[str, Block]] = [{}, {}]
+    for axis, obs in enumerate((train.obs, train.obs.transpose())):
+        if (table := design.descriptions[axis]) is not None:
+            sides[axis][f"{SIDES[axis]}_features"] = _block(table.matrix)
+        if design.uses_pattern:
+            basis = design.pattern_bases[axis]
+            sides[axis][f"{SIDES[axis]}_pattern"] = _pattern(
+                obs, jax.tree.map(as_float, basis)
+            )
+    blocks = features.centred(Features(*(tuple(x.values()) for x in sides)), train.obs)
+    named = [dict(zip(*pair, strict=True)) for pair in zip(sides, blocks, strict=True)]
+    return Partial(_terms, constants, named)
 
 
 def _description(
@@ -118,15 +130,10 @@ def _description(
     return Description(table, encoding, encoding.apply(name, table), positions)
 
 
-def as_matrix(matrix: scipy.sparse.csr_array) -> Any:
-    """Return the matrix as a dense array, unless it is very sparse."""
-    limit = _MAX_CELLS_PER_ENTRY * max(matrix.nnz, len(matrix.indptr))
-    return matrix.toarray() if np.prod(matrix.shape) <= limit else matrix
-
-
 def _block(matrix: scipy.sparse.csr_array) -> Block:
-    if isinstance(dense := as_matrix(matrix), np.ndarray):
-        return DenseBlock(as_float(dense))
+    limit = _MAX_CELLS_PER_ENTRY * max(matrix.nnz, len(matrix.indptr))
+    if np.prod(matrix.shape) <= limit:
+        return DenseBlock(as_float(matrix.toarray()))
     return features.sparse(matrix)
 
 
@@ -163,36 +170,31 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
 
 
 def _terms(
-    constants: dict[str, Any],
-    tables: list,
-    bases: tuple,
+    constants: dict[str, object],
+    blocks: list[dict[str, Block]],
     values: Values,
     train: Observations,
-) -> dict[str, Any]:
-    pattern = (
-        _pattern(obs, basis, values.get(f"{side}_pattern"))
-        for side, obs, basis in zip(
-            SIDES, (train, train.transpose()), bases, strict=True
+) -> dict[str, object]:
+    """Scale each side's blocks by the hyperparameters of their names."""
+    sides = (
+        (
+            *(x.scaled(values[name]) for name, x in sorted(named.items())),
+            _order(values, side, size),
         )
+        for named, side, size in zip(blocks, SIDES, train.shape, strict=True)
     )
-    scaled = (
-        None if table is None else table.scaled(values[f"{side}_features"])
-        for side, table in zip(SIDES, tables, strict=True)
-    )
-    centred = features.centred(Features(*zip(scaled, pattern, strict=True)), train)
-    orders = (_order(values, *side) for side in zip(SIDES, train.shape, strict=True))
-    terms = constants | {"features": Features(*zip(centred, orders, strict=True))}
+    terms = constants | {"features": Features(*sides)}
     return terms | ({"datafit": Huber(values["delta"])} if "delta" in values else {})
 
 
-def _pattern(
-    obs: Observations, basis: Array | None, scale: Array | None
-) -> Block | None:
+@program(is_small=True)
+def _pattern(obs: Observations, basis: Array | None) -> Block:
     """Return the rows' `features.pattern`, in the basis if there is one."""
-    if basis is None or scale is None:
-        return features.pattern(obs, scale, None).row
+    if basis is None:
+        return features.pattern(obs, 1.0, None).row
+    basis = basis.astype(obs.values.dtype)
     sums = obs.matmul(obs.observed.astype(basis.dtype), basis)
-    return DenseBlock(sums * divide(scale, root(obs.line_counts()[0]))[:, None])
+    return DenseBlock(divide(sums, root(obs.line_counts()[0])[:, None]))
 
 
 def _order(values: Values, side: str, size: int) -> Block | None:

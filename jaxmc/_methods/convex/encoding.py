@@ -4,24 +4,34 @@ import contextlib
 import dataclasses
 import functools
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64
+from jaxmc._numerics.backend import in_numpy, is_numpy
 from jaxmc._observations import DenseObservations, Observations, observe_entries
+from jaxmc._observations.compressed import compressed
+from jaxmc._solvers import uncompiled
 from jaxmc._tables.entries import Entries
 
 # Float64 allows a smaller λ, and up to this many entries it costs little more.
 _MAX_FLOAT64_ENTRIES = 50_000
-# Beyond this many entries, compiled code saves more time than it takes to compile.
-MAX_UNCOMPILED_ENTRIES = 300_000
-# SciPy sums a line in sequence. In float32 a longer one can keep the gap above 1e-4.
-_MAX_FLOAT32_LINE = 10_000
+# Up to this many entries NumPy is done before an accelerator has compiled the search.
+_MAX_NUMPY_BESIDE_ACCELERATOR = 300_000
 # The dense layout works on every cell, but without gathers. It is the faster with up to
 # this many cells in all, or to an entry.
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5
+
+
+class Part(NamedTuple):
+    """Entries in a layout, with their weights."""
+
+    obs: Observations
+    weights: np.ndarray | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,51 +43,47 @@ class Encoded:
     dtype: np.dtype
     is_dense: bool
 
-    @functools.cached_property
-    def obs(self) -> Observations:
-        """For the core, with the entries in the same order."""
-        rows, cols, values = self.entries[:3]
-        values = (values / self.unit).astype(self.dtype)
-        with _scope(self.dtype == np.float64):
-            if not self.is_dense:
-                return observe_entries(rows, cols, values, self.entries.shape)
-            cells = self.as_cells(values), self.as_cells(np.ones(len(values), bool))
-            return DenseObservations(*jax.device_put(cells))
+    def part(self, entries: Entries, keep: np.ndarray | None = None) -> Part:
+        """Encode the entries that a mask keeps, or all, with the values given here.
 
-    @property
-    def cell_weights(self) -> np.ndarray | None:
-        if self.entries.weights is None:
-            return None
-        return self.as_cells(self.entries.weights.astype(self.dtype))
-
-    def as_cells(self, by_entry: np.ndarray) -> np.ndarray:
-        """Arrange one value for each entry in the shape of ``obs.values``."""
-        if not self.is_dense:
-            return by_entry
-        cells = np.zeros(self.entries.shape, by_entry.dtype)
-        cells[self.entries.rows, self.entries.cols] = by_entry
-        return cells
-
-    def part(self, keep: np.ndarray, kept_values: np.ndarray) -> Observations:
-        """Return ``obs`` with only some entries, and with these values for them.
-
-        This is done in NumPy, since JAX would compile each step of `subset`.
+        Compiled parts differ only in their masks, so that they share their programs.
         """
-        values = np.zeros(len(keep), self.dtype)
-        values[keep] = kept_values / self.unit
-        values, observed = jax.device_put((self.as_cells(values), self.as_cells(keep)))
-        return self.obs.replace(values=values, observed=observed)
+        values = (entries.values / self.unit).astype(self.dtype)
+        weights = (
+            None if entries.weights is None else entries.weights.astype(self.dtype)
+        )
+        if is_numpy():
+            obs, order = compressed(entries.rows, entries.cols, values, entries.shape)
+            return Part(obs, None if weights is None else weights[order])
+        keep = np.ones(len(values), bool) if keep is None else keep
+
+        def as_cells(kept: np.ndarray) -> np.ndarray:
+            cells = np.zeros(self._layout.values.shape, kept.dtype)
+            cells[(entries.rows, entries.cols) if self.is_dense else keep] = kept
+            return cells
+
+        cells, observed = jax.device_put((as_cells(values), as_cells(keep[keep])))
+        obs = self._layout.replace(values=cells, observed=observed)
+        return Part(obs, jax.tree.map(as_cells, weights))
+
+    @functools.cached_property
+    def _layout(self) -> Observations:
+        rows, cols, shape = *self.entries[:2], self.entries.shape
+        if self.is_dense:
+            return DenseObservations(np.empty(shape, bool), np.empty(shape, bool))
+        return observe_entries(rows, cols, np.zeros(len(rows), self.dtype), shape)
 
 
-def precision_for(entries: Entries) -> contextlib.AbstractContextManager[Any]:
-    """Return a context with the precision in which to fit these entries."""
-    count, longest = len(entries.values), max(map(np.max, entries.counts()))
-    is_rounded = count <= MAX_UNCOMPILED_ENTRIES and longest > _MAX_FLOAT32_LINE
-    return _scope(count <= _MAX_FLOAT64_ENTRIES or is_rounded)
-
-
-def _scope(needs_float64: bool) -> contextlib.AbstractContextManager[Any]:
-    return float64() if needs_float64 else contextlib.nullcontext()
+@contextlib.contextmanager
+def computing_for(entries: Entries) -> Iterator[None]:
+    """A scope with the precision and the array library in which to fit these entries."""
+    count = len(entries.values)
+    is_small = count <= (
+        uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
+    )
+    precision = float64() if count <= _MAX_FLOAT64_ENTRIES else contextlib.nullcontext()
+    with precision, in_numpy(is_small):
+        yield
 
 
 def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:

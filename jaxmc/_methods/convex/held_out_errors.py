@@ -9,7 +9,7 @@ from jaxmc._methods.calibration import Calibration, calibrate
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.scoring import HeldOutErrors
 from jaxmc._numerics.cells import Cells
-from jaxmc._solvers.solution import Solution
+from jaxmc._problems.solution import Solution
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.extremes import trusted
 from jaxmc._tables.scaling import ColumnScaling, find_scaling

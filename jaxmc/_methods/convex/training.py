@@ -12,7 +12,7 @@ from jaxmc._host.threads import one_thread
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
 from jaxmc._methods.base import Fit, Rows
 from jaxmc._methods.convex.design import Design, make_design, search_start
-from jaxmc._methods.convex.encoding import Encoded, encode, precision_for
+from jaxmc._methods.convex.encoding import Encoded, computing_for, encode
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
 from jaxmc._methods.convex.holdout import empty_axes
@@ -81,7 +81,7 @@ def fit_convex(
             "There is one observation, but tuning needs more observations."
         )
 
-    with precision_for(standard), one_thread():
+    with computing_for(standard), one_thread():
         design = make_design(standard, options)
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:

@@ -8,25 +8,25 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxmc._numerics.arrays import nan_unless
+from jaxmc._derivative.conditions import Limits, Unknowns, conditions
+from jaxmc._derivative.status import DerivativeStatus
+from jaxmc._numerics.arrays import first_that_holds, nan_unless
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.loops import when
-from jaxmc._solvers.conditions import Limits, Unknowns, conditions
-from jaxmc._solvers.derivative_status import DerivativeStatus
-from jaxmc._solvers.objectives import Exact, FixedRank
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.smooth import Point
-from jaxmc._solvers.solution import Solution, Status, default_tol
-from jaxmc._solvers.units import standardise, to_standard
+from jaxmc._problems.objectives import Exact, FixedRank
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Point
+from jaxmc._problems.solution import Solution, Status, default_tol
+from jaxmc._problems.units import standardise, to_standard
 
 # Beyond these the derivative is NaN. More would rescue some ill-conditioned systems,
 # and take longer over those that have no solution.
 DERIVATIVE_STEPS = 2000
 # The loosest relative residuals: digits of the derivative, for steps. A search needs
 # little more than its direction.
-_MAX_TOL, _MAX_ROUGH_TOL = 1e-2, 5e-2
+_MAX_TOL, _MAX_ROUGH_TOL = 1e-2, 0.1
 
 
 class Accuracy(NamedTuple):
@@ -56,7 +56,7 @@ class Optimum:
         loosest = _MAX_ROUGH_TOL if rough else _MAX_TOL
         # 1e-3 at a gap of 1e-4, and 3e-8 at a gap of 1e-7. A multiplier costs a digit.
         own = (1e2 if problem.objective.is_constrained else 1e3) * tol**1.5
-        own = jnp.clip(own, jnp.finfo(tol.dtype).eps ** 0.6, loosest)
+        own = xp.clip(own, xp.finfo(tol.dtype).eps ** 0.6, loosest)
         self.limits = Limits(tol, own, accuracy.max_steps, rough)
 
     def solve(self, rhs: Unknowns) -> Unknowns:
@@ -66,11 +66,11 @@ class Optimum:
             width = system.at.point.a.shape[1]
             x, solved = system.solve(_resized(rhs, width), limits)
             if system.tests_uniqueness:
-                solved &= system.probe(limits) == DerivativeStatus.EXISTS
+                solved = solved & (system.probe(limits) == DerivativeStatus.EXISTS)
             return _resized(nan_unless(solved | limits.rough, x), self.widths[-1])
 
         # A loss of the objective alone can send zeros here, and needs no answer.
-        is_needed = jnp.stack([x.any() for x in jax.tree.leaves(rhs)]).any()
+        is_needed = xp.stack([x.any() for x in jax.tree.leaves(rhs)]).any()
         return self._at_own_width(at_width, nan_unless(~is_needed, rhs), is_needed)
 
     def follows_any_values(self, is_needed: Array) -> Array:
@@ -88,19 +88,19 @@ class Optimum:
             status = system.probe(limits._replace(tol=limits.tol / 4))
             if self.is_exact:
                 is_fine = (status != 0) | system.follows_any_values(limits)
-                status = jnp.where(is_fine, status, DerivativeStatus.DEGENERATE)
-            return status.astype(jnp.int32)
+                status = xp.where(is_fine, status, DerivativeStatus.DEGENERATE)
+            return status.astype(xp.int32)
 
-        return self._at_own_width(at_width, self.status, jnp.array(True))
+        return self._at_own_width(at_width, self.status, xp.array(True))
 
     def _at_own_width(self, compute: Callable, result: Any, is_needed: Array) -> Any:
         def at_width(width: int, fits: Array) -> Any:
             point = _resized(Unknowns(self.point), width).point
-            limits = self.limits._replace(steps=jnp.where(fits, self.limits.steps, 0))
+            limits = self.limits._replace(steps=xp.where(fits, self.limits.steps, 0))
             return compute(conditions(self.problem, point, self.dual), limits)
 
         rank, narrower = self.point.a.any(axis=0).sum(), -1
-        is_needed &= self.status == DerivativeStatus.EXISTS
+        is_needed = is_needed & (self.status == DerivativeStatus.EXISTS)
         for width in self.widths:
             fits = is_needed & (rank > narrower) & (rank <= width)
             result = when(fits, functools.partial(at_width, width, fits), result)
@@ -109,27 +109,24 @@ class Optimum:
 
 
 def _status_without_solving(problem: Problem, sol: Solution, tol: Array) -> Array:
-    is_optimal = sol.gap <= jnp.maximum(tol, default_tol(tol.dtype))
+    is_optimal = sol.gap <= xp.maximum(tol, default_tol(tol.dtype))
     is_unique: Any = True
     if isinstance(problem.objective, FixedRank):
         is_optimal = sol.converged | (sol.status == Status.LARGE_RESIDUAL)
-        rank, counts = sol.left.shape[1], jnp.concatenate(problem.obs.line_counts())
-        is_unique = (sol.rank == rank) & jnp.all((counts == 0) | (counts >= rank))
+        rank, counts = sol.left.shape[1], xp.concatenate(problem.obs.line_counts())
+        is_unique = (sol.rank == rank) & xp.all((counts == 0) | (counts >= rank))
     is_smooth = problem.objective.is_differentiable(sol.sigma)
-    return jnp.select(
-        [~is_optimal, ~is_smooth, jnp.logical_not(is_unique)],
-        [
-            DerivativeStatus.NOT_CONVERGED,
-            DerivativeStatus.NOT_SMOOTH,
-            DerivativeStatus.NOT_UNIQUE,
-        ],
-        DerivativeStatus.EXISTS,
-    ).astype(jnp.int32)
+    faults = {
+        DerivativeStatus.NOT_CONVERGED: ~is_optimal,
+        DerivativeStatus.NOT_SMOOTH: ~is_smooth,
+        DerivativeStatus.NOT_UNIQUE: xp.logical_not(is_unique),
+    }
+    return first_that_holds(faults, DerivativeStatus.EXISTS.value)
 
 
 def _resized(x: Unknowns, width: int) -> Unknowns:
     a, b = (
-        jnp.pad(factor[:, :width], ((0, 0), (0, max(width - factor.shape[1], 0))))
+        xp.pad(factor[:, :width], ((0, 0), (0, max(width - factor.shape[1], 0))))
         for factor in x.point[:2]
     )
     return Unknowns(Point(a, b, x.point.offsets), x.multiplier)

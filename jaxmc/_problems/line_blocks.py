@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import divide
-from jaxmc._numerics.loops import fori_loop
+from jaxmc._numerics.backend import xp
+from jaxmc._numerics.linalg import inverse_factors
 
 
 class LineBlocks(NamedTuple):
@@ -20,19 +20,20 @@ class LineBlocks(NamedTuple):
         """Each row of ``thin`` times its block."""
         if self.blocks.ndim == 2:
             return self.blocks * thin
-        return jnp.sum(self.blocks * thin[:, None, :], axis=2)
+        return xp.sum(self.blocks * thin[:, None, :], axis=2)
 
     def inverse(self, ridge: Array) -> "LineBlocks":
         """With ``ridge`` added to each diagonal. It is zero where a diagonal is."""
         if self.blocks.ndim == 2:
             return LineBlocks(divide(1, self.blocks + ridge))
-        identity = jnp.eye(self.blocks.shape[1], dtype=self.blocks.dtype)
+        identity = xp.eye(self.blocks.shape[1], dtype=self.blocks.dtype)
         blocks = self.blocks + ridge * identity
-        unit = divide(1, jnp.sqrt(jnp.diagonal(blocks, axis1=1, axis2=2)))
+        unit = divide(1, xp.sqrt(xp.diagonal(blocks, axis1=1, axis2=2)))
         units = unit[:, :, None] * unit[:, None, :]
         # It keeps a singular block invertible. More would lose the weakest directions.
-        jitter = jnp.finfo(blocks.dtype).eps ** 0.6
-        return LineBlocks(_inverses(blocks * units + jitter * identity) * units)
+        jitter = xp.finfo(blocks.dtype).eps ** 0.6
+        factors = inverse_factors(blocks * units + jitter * identity)
+        return LineBlocks(factors.mT @ factors * units)
 
 
 def line_blocks(
@@ -49,18 +50,3 @@ def line_blocks(
     place = np.zeros((width, width), int)
     place[i, j] = place[j, i] = np.arange(len(i))
     return LineBlocks(line_sums(other[:, i] * other[:, j])[:, place])
-
-
-def _inverses(blocks: Array) -> Array:
-    """Of many small definite matrices at once; LAPACK would take them one by one.
-
-    It is Gauss–Jordan elimination in the form that keeps them symmetric.
-    """
-
-    def eliminate(k: Array, x: Array) -> Array:
-        is_pivot = jnp.arange(x.shape[1]) == k
-        pivot, row = x[:, k, k, None, None], jnp.where(is_pivot, -1, x[:, k])
-        rest = jnp.where(is_pivot[:, None] | is_pivot, 0, x)
-        return rest - row[:, :, None] * row[:, None, :] / pivot
-
-    return -fori_loop(0, blocks.shape[1], eliminate, blocks)

@@ -7,16 +7,19 @@ stationary point of loss + plain_lam · (½‖a‖² + ½‖b‖²), at balanced
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide, totals
+from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import eigh
-from jaxmc._solvers.line_blocks import line_blocks
-from jaxmc._solvers.problem import Problem
-from jaxmc._terms.feature_map import FeatureMap, Solve
+from jaxmc._problems.line_blocks import line_blocks
+from jaxmc._problems.problem import Problem
+from jaxmc._terms.feature_map import FeatureMap
 from jaxmc._terms.offsets import Offsets, RidgeOffsets
+
+# From λ, for each column, and a factor's gradient to its step.
+Solve = Callable[[Array, Array], Array]
 
 
 class Point(NamedTuple):
@@ -26,7 +29,7 @@ class Point(NamedTuple):
 
     def keep(self, columns: Array) -> "Point":
         """With zeros in the other columns."""
-        a, b = (jnp.where(columns, x, 0) for x in (self.a, self.b))
+        a, b = (xp.where(columns, x, 0) for x in (self.a, self.b))
         return Point(a, b, self.offsets)
 
 
@@ -38,20 +41,70 @@ class Curvature(NamedTuple):
     core: Array  # along each u_i v_jᵀ
 
 
-def inner_products(*pairs: tuple[Point, Point]) -> list[Array]:
-    """Of the factors alone, in one pass over each side."""
-    by_row = totals(*(x.a * z.a for x, z in pairs))
-    by_col = totals(*(x.b * z.b for x, z in pairs))
-    return [row + col for row, col in zip(by_row, by_col, strict=True)]
+def inner_products(columns: Array, *pairs: tuple[Point, Point]) -> list[Array]:
+    """Of these columns of the factors, in one pass over each side."""
+
+    def of_side(k: int) -> list[Array]:
+        if is_numpy():
+            return [xp.einsum("ij,ij->j", x[k], z[k])[columns].sum() for x, z in pairs]
+        return totals(*(xp.where(columns, x[k] * z[k], 0) for x, z in pairs))
+
+    return [row + col for row, col in zip(of_side(0), of_side(1), strict=True)]
 
 
-def gradient(problem: Problem, point: Point, slope: Array, lam: Array) -> Point:
-    """Given the loss's ``slope`` at the cells. ``lam`` may differ between columns."""
-    obs, penalty = problem.obs, problem.penalty
+def expanded(problem: Problem, point: Point) -> Point:
+    """The factors of X, and the offsets of its rows and columns."""
+    offsets = problem.offsets.expand(problem.obs, point.offsets)
+    return Point(*problem.penalty.expand(point.a, point.b), offsets)
+
+
+def gradient(
+    problem: Problem, point: Point, slope: Array, lam: Array, at: Point | None = None
+) -> Point:
+    """Given the loss's ``slope`` at the cells, and perhaps the `expanded` point.
+
+    ``lam`` may differ between columns.
+    """
+    obs, (row, col) = problem.obs, problem.penalty.maps
+    left, right = problem.penalty.expand(point.a, point.b) if at is None else at[:2]
     return Point(
-        lam * point.a + penalty.matmul(obs, slope, point.b),
-        lam * point.b + penalty.rmatmul(obs, slope, point.a),
+        lam * point.a + row.rmatmul(obs.matmul(slope, right)),
+        lam * point.b + col.rmatmul(obs.rmatmul(slope, left)),
         problem.offsets.gradient(obs, slope, point.offsets),
+    )
+
+
+def change(problem: Problem, at: Point, along: Point) -> Array:
+    """The derivative of the estimate at the cells; the point and direction `expanded`."""
+    obs = problem.obs
+    cells = obs.sample(along.a, at.b) + obs.sample(at.a, along.b)
+    has_offsets = problem.offsets.has_mean
+    return obs.restrict(cells + along.offsets.at_cells(obs) if has_offsets else cells)
+
+
+def gradient_change(
+    problem: Problem,
+    at: Point,
+    x: Point,
+    along: Point,
+    slope: Array | None,
+    slope_change: Array,
+    lam: Array,
+) -> Point:
+    """The Hessian times x, which is ``along`` once `expanded`.
+
+    The gradient is bilinear in the loss's slope and the point. Without the ``slope``
+    itself, this is the Gauss–Newton product.
+    """
+    obs, (row, col) = problem.obs, problem.penalty.maps
+    by_row, by_col = obs.matmul(slope_change, at.b), obs.rmatmul(slope_change, at.a)
+    if slope is not None:
+        by_row = by_row + obs.matmul(slope, along.b)
+        by_col = by_col + obs.rmatmul(slope, along.a)
+    return Point(
+        lam * x.a + row.rmatmul(by_row),
+        lam * x.b + col.rmatmul(by_col),
+        problem.offsets.gradient(obs, slope_change, x.offsets),
     )
 
 
@@ -83,13 +136,13 @@ def preconditioner(
         by_row, by_col = _by_lines(problem, point, cells, typical_lam)
     else:
         by_row, by_col = (
-            side.preconditioner(values * diagonal, typical_lam)
+            _by_diagonal(side.own[:, None] ** 2 * values * diagonal)
             for side, diagonal in zip(problem.penalty.maps, curvature[:2], strict=True)
         )
     offsets = problem.offsets.preconditioner(problem.obs, cells)
 
     trades = any(problem.penalty.features) and problem.offsets.has_mean
-    trade = _trade(problem, point.keep(values > 0), typical_lam) if trades else None
+    trade = _trade(problem, point, values > 0, typical_lam) if trades else None
 
     def apply(lam: Array, gradient: Point) -> Point:
         core = core_weight * _core_step(point, values, curvature, gradient)
@@ -103,7 +156,13 @@ def preconditioner(
     return apply
 
 
-def _trade(problem: Problem, point: Point, lam: Array) -> Callable[[Point], Point]:
+def _by_diagonal(diagonal: Array) -> Solve:
+    return lambda lam, rhs: divide(rhs, diagonal + lam)
+
+
+def _trade(
+    problem: Problem, point: Point, is_active: Array, lam: Array
+) -> Callable[[Point], Point]:
     """A Newton step among the moves between X and the offsets that change no cell.
 
     A constant added to a column of one factor adds the other factor's column to the
@@ -115,11 +174,11 @@ def _trade(problem: Problem, point: Point, lam: Array) -> Callable[[Point], Poin
     def for_side(k: int) -> Callable[[Point], tuple[Array, Array]]:
         ones = maps[1 - k].coordinates_of_ones()
         as_offsets = term.maps(problem.obs)[k].converted(maps[k], point[k])
-        curvature = lam * (ones @ ones) + term.ridge[k] * jnp.sum(as_offsets**2, axis=0)
+        curvature = lam * (ones @ ones) + term.ridge[k] * xp.sum(as_offsets**2, axis=0)
 
         def step(gradient: Point) -> tuple[Array, Array]:
             slope = ones @ gradient[1 - k] - gradient.offsets[1 + k] @ as_offsets
-            amounts = divide(slope * point[k].any(axis=0), curvature)
+            amounts = divide(slope * is_active, curvature)
             return ones[:, None] * amounts, -as_offsets @ amounts
 
         return step
@@ -128,7 +187,7 @@ def _trade(problem: Problem, point: Point, lam: Array) -> Callable[[Point], Poin
 
     def apply(gradient: Point) -> Point:
         (db, row), (da, col) = by_row(gradient), by_col(gradient)
-        return Point(da, db, Offsets(jnp.zeros_like(lam), row, col))
+        return Point(da, db, Offsets(xp.zeros_like(lam), row, col))
 
     return apply
 
@@ -160,8 +219,9 @@ def _decorrelated(
     def inverse(side: FeatureMap, other: Array, totals: Array, matmul: Any) -> Solve:
         axes = eigh(cross(other, totals[:, None] * other))[1]
         solve = side.preconditioner(matmul(cells, (other @ axes) ** 2), lam)
-        return lambda lams, rhs: jnp.where(
-            is_active, solve(lam, (rhs * is_active) @ axes) @ axes.T, divide(rhs, lams)
+        axes = axes * is_active[:, None]
+        return lambda lams, rhs: (
+            solve(rhs @ axes) @ axes.T + divide(~is_active, lams) * rhs
         )
 
     return (
@@ -179,6 +239,6 @@ def _core_step(
     curvature, which the Hessian's diagonal overstates for small singular ``values``.
     """
     sums, core = values[:, None] + values, curvature.core + curvature.core.T
-    ratio = jnp.sqrt(divide(values, values[:, None]))
+    ratio = xp.sqrt(divide(values, values[:, None]))
     rhs = ratio * (cross(point.a, gradient.a) + cross(point.b, gradient.b))
     return ratio * divide(rhs + rhs.T, sums**2 * core)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import magnitude
-from jaxmc._solvers.objectives import Objective
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution, Status
+from jaxmc._numerics.backend import xp
+from jaxmc._problems.objectives import Objective
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution, Status
 from jaxmc._terms.features import Coefficients
 
 
@@ -23,20 +23,22 @@ class Units(NamedTuple):
     col: Array
 
 
-def standardise(problem: Problem) -> tuple[Problem, Units]:
-    """The same problem near size 1."""
+def standardise(problem: Problem, units: Units | None = None) -> tuple[Problem, Units]:
+    """The same problem near size 1, or in the units of a like one."""
     obs = problem.obs
-    centre = problem.offsets.centre(obs)
-    unit = magnitude(obs.residual(centre))
-    datafit, centre, unit = problem.datafit._standardise(centre, unit)
-    penalty, row, col = problem.penalty.standardise(obs)
+    if units is None:
+        centre = problem.offsets.centre(obs)
+        units = Units(
+            centre, magnitude(obs.residual(centre)), *problem.penalty.units(obs)
+        )
+    datafit, centre, unit = problem.datafit._standardise(units.centre, units.data)
     standard = problem._replace(
         obs=obs.replace(values=obs.residual(centre) / unit),
-        objective=problem.objective.rescaled(unit, row * col),
-        penalty=penalty,
+        objective=problem.objective.rescaled(unit, units.row * units.col),
+        penalty=problem.penalty.standardise(obs, units.row, units.col),
         datafit=datafit,
     )
-    return standard, Units(centre, unit, row, col)
+    return standard, units._replace(centre=centre, data=unit)
 
 
 def to_standard(sol: Solution, units: Units) -> Solution:
@@ -49,7 +51,7 @@ def to_standard(sol: Solution, units: Units) -> Solution:
         row_offsets=sol.row_offsets / units.data,
         col_offsets=sol.col_offsets / units.data,
         dual=sol.dual / magnitude(sol.dual),
-        coefficients=_converted(sol.coefficients, jnp.divide, units),
+        coefficients=_converted(sol.coefficients, xp.divide, units),
     )
 
 
@@ -68,22 +70,22 @@ def from_standard(sol: Solution, objective: Objective, units: Units) -> Solution
         dual=sol.dual * dual_unit,
         objective=sol.objective * objective_unit,
         sigma=sol.sigma * units.data,
-        coefficients=_converted(sol.coefficients, jnp.multiply, units),
+        coefficients=_converted(sol.coefficients, xp.multiply, units),
     )
 
 
 def with_underflow(sol: Solution, unit: Array, tol: Array) -> Solution:
     """Not converged, if XLA's flushing of tiny numbers to zero outweighs ``tol``."""
-    error = jnp.finfo(unit.dtype).tiny / unit * 16
-    is_spoilt = sol.converged & (error > jnp.maximum(tol, jnp.finfo(unit.dtype).eps))
+    error = xp.finfo(unit.dtype).tiny / unit * 16
+    is_spoilt = sol.converged & (error > xp.maximum(tol, xp.finfo(unit.dtype).eps))
     return sol._replace(
-        gap=jnp.where(is_spoilt, jnp.maximum(sol.gap, error), sol.gap),
-        status=jnp.where(is_spoilt, Status.PRECISION_FLOOR, sol.status),
+        gap=xp.where(is_spoilt, xp.maximum(sol.gap, error), sol.gap),
+        status=xp.where(is_spoilt, Status.PRECISION_FLOOR, sol.status),
     )
 
 
 def _converted(known: Coefficients, convert: Callable, units: Units) -> Coefficients:
-    unit = jnp.sqrt(units.data) * jnp.sqrt(units.row) * jnp.sqrt(units.col)
+    unit = xp.sqrt(units.data) * xp.sqrt(units.row) * xp.sqrt(units.col)
     return Coefficients(
         *jax.tree.map(lambda x: convert(x, unit), known[:2]),
         *jax.tree.map(lambda x: convert(x, units.data), known[2:]),
@@ -91,5 +93,5 @@ def _converted(known: Coefficients, convert: Callable, units: Units) -> Coeffici
 
 
 def _factor_units(units: Units) -> tuple[Array, Array]:
-    root, skew = jnp.sqrt(units.data), jnp.sqrt(units.col) / jnp.sqrt(units.row)
+    root, skew = xp.sqrt(units.data), xp.sqrt(units.col) / xp.sqrt(units.row)
     return root * skew, root / skew

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide
-from jaxmc._solvers.objectives import Exact
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
+from jaxmc._problems.objectives import Exact
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
 from jaxmc._terms.offsets import RidgeOffsets
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxmc._numerics.arrays import Code, select
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.checks import check_indices
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
@@ -228,7 +229,7 @@ class Solution:
 def _with_width(arrays: tuple, width: int) -> tuple:
     def resize(x: Array) -> Array:
         missing = max(width - x.shape[-1], 0)
-        return jnp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+        return xp.pad(x[..., :width], [(0, 0)] * (x.ndim - 1) + [(0, missing)])
 
     return jax.tree.map(resize, arrays)
 

@@ -7,10 +7,10 @@ definite.
 
 from typing import NamedTuple
 
-import jax
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide
+from jaxmc._numerics.backend import stop_gradient
 
 
 class Gauge(NamedTuple):
@@ -40,4 +40,4 @@ def gauge(a: Array, b: Array, values: Array, curvature: Array) -> Gauge:
     """
     scaled, active = values * curvature, curvature * (values > 0)
     weights = divide(2 * active[:, None] * active, scaled[:, None] + scaled)
-    return Gauge(a, b, *jax.lax.stop_gradient((values[:, None] + values, weights)))
+    return Gauge(a, b, *stop_gradient((values[:, None] + values, weights)))

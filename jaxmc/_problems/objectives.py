@@ -11,10 +11,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, root
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.pytrees import pytree
 
 
@@ -41,7 +41,6 @@ class DualSizes(NamedTuple):
 
 
 class Gap(NamedTuple):
-    objective: Array
     relative: Array
     dual_scale: Array  # takes y to the feasible point of the problem as documented
 
@@ -72,23 +71,29 @@ class Objective(abc.ABC):
     def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
         """A guess at plain_lam, given also the length of a multiplier."""
 
+    def value(self, primal: PrimalSizes) -> Array:
+        return primal.nuclear
+
+    def is_feasible(self, primal: PrimalSizes) -> Array:
+        return primal.misfit == 0
+
     def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
         return plain_lam
 
     def residual_lam(self, primal: PrimalSizes, plain_lam: Array) -> Array:
         """What to divide r by to get a multiplier; zero to take the solver's own."""
-        return jnp.zeros_like(plain_lam)
+        return xp.zeros_like(plain_lam)
 
     def sigma(self, primal: PrimalSizes, plain_lam: Array) -> Array:
-        return primal.residual_norm / jnp.sqrt(primal.n_observed)
+        return primal.residual_norm / xp.sqrt(primal.n_observed)
 
     def smooth_sigma(self, primal: PrimalSizes) -> Array:
         """`sigma` wherever that has a derivative."""
-        return self.sigma(primal, jnp.ones_like(primal.loss))
+        return self.sigma(primal, xp.ones_like(primal.loss))
 
     def is_differentiable(self, sigma: Array) -> Array:
         """Whether the optimum may be smooth in the problem, given its σ̂."""
-        return jnp.array(True)
+        return xp.array(True)
 
     # Whether the residual is bounded, rather than charged for.
     is_constrained: ClassVar[bool] = True
@@ -104,13 +109,13 @@ class Exact(Objective):
         return data * weights, weights
 
     def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
-        return jnp.zeros_like(length)
+        return xp.zeros_like(length)
 
     def smooth_sigma(self, primal: PrimalSizes) -> Array:
-        return jnp.zeros_like(primal.loss)
+        return xp.zeros_like(primal.loss)
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
-        return Bounded(jnp.zeros_like(primal.loss)).gap(primal, dual)
+        return Bounded(xp.zeros_like(primal.loss)).gap(primal, dual)
 
 
 @pytree
@@ -125,7 +130,10 @@ class Bounded(Objective):
         return data * weights, weights
 
     def first_lam(self, primal: PrimalSizes, length: Array) -> Array:
-        return divide(jnp.minimum(self.delta, primal.data_norm), length)
+        return divide(xp.minimum(self.delta, primal.data_norm), length)
+
+    def is_feasible(self, primal: PrimalSizes) -> Array:
+        return primal.misfit <= self.delta
 
     def is_differentiable(self, sigma: Array) -> Array:
         return self.delta > 0
@@ -133,17 +141,17 @@ class Bounded(Objective):
     def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
         """A Newton step on 1 / ‖r‖ = 1 / δ, which is nearly linear in 1 / plain_lam."""
         excess = divide(plain_lam * y.length, self.delta) - 1
-        growth = jnp.maximum(1 - plain_lam * y.decay, 1e-3)
-        return plain_lam / jnp.maximum(1 + excess / growth, 0.25)
+        growth = xp.maximum(1 - plain_lam * y.decay, 1e-3)
+        return plain_lam / xp.maximum(1 + excess / growth, 0.25)
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         # X may be infeasible. Adding this share of the residual makes it feasible.
-        excess = jnp.maximum(primal.misfit - self.delta, 0)
+        excess = xp.maximum(primal.misfit - self.delta, 0)
         upper = primal.nuclear + divide(excess, primal.misfit) * primal.residual_nuclear
         value = dual.inner - self.delta * dual.length
-        gap = divide(upper - jnp.clip(value, 0, primal.nuclear), upper)
-        gap = jnp.maximum(gap, divide(excess, primal.data_norm))
-        return Gap(primal.nuclear, gap, (value > 0).astype(gap.dtype))
+        gap = divide(upper - xp.clip(value, 0, primal.nuclear), upper)
+        gap = xp.maximum(gap, divide(excess, primal.data_norm))
+        return Gap(gap, (value > 0).astype(gap.dtype))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -164,8 +172,15 @@ class Unconstrained(Objective):
         that much, once the envelope's proximal step has been taken off the residual.
         """
 
+    def lam_slope(self, loss: Array, count: Array) -> Array | None:
+        """The derivative of `plain_lam` in the loss, without smoothing; None for zero."""
+        return None
+
     def is_differentiable(self, sigma: Array) -> Array:
         return self.lam > 0
+
+    def is_feasible(self, primal: PrimalSizes) -> Array:
+        return xp.array(True)
 
     def value(self, primal: PrimalSizes) -> Array:
         return (
@@ -176,15 +191,15 @@ class Unconstrained(Objective):
         return self.plain_lam(primal.loss, primal.n_observed, 0)
 
     def residual_lam(self, primal: PrimalSizes, plain_lam: Array) -> Array:
-        return jnp.where(
+        return xp.where(
             plain_lam > 0, self.plain_lam(primal.loss, primal.n_observed, 0), 0
         )
 
     def _gap(self, primal: PrimalSizes, lower: Array, dual_scale: Array) -> Gap:
         """At λ = 0 the optimum is zero, so the relative residual stands in."""
         upper, unpenalised = self.value(primal), divide(primal.misfit, primal.data_norm)
-        gap = jnp.where(self.lam > 0, divide(upper - lower, upper), unpenalised)
-        return Gap(upper, gap, dual_scale)
+        gap = xp.where(self.lam > 0, divide(upper - lower, upper), unpenalised)
+        return Gap(gap, dual_scale)
 
 
 @pytree
@@ -212,7 +227,7 @@ class FixedRank(Penalized):
     """For the derivative of `solve_rank`: λ is 0, and the width limits the rank."""
 
     def is_differentiable(self, sigma: Array) -> Array:
-        return jnp.array(True)
+        return xp.array(True)
 
 
 @pytree
@@ -222,30 +237,33 @@ class Scaled(Unconstrained):
         return dataclasses.replace(self, lam=_finite(self.lam * weights))
 
     def units(self, data: Array, weights: Array) -> tuple[Array, Array]:
-        return data, jnp.ones_like(data)
+        return data, xp.ones_like(data)
 
     def data_term(self, loss: Array, count: Array) -> Array:
         return 2 * root(2 * loss / count)
 
     def plain_lam(self, loss: Array, count: Array, smoothing: Array | float) -> Array:
-        return jnp.maximum(self.lam * root(count * loss / 2), smoothing)
+        return xp.maximum(self.lam * root(count * loss / 2), smoothing)
+
+    def lam_slope(self, loss: Array, count: Array) -> Array:
+        return divide(self.plain_lam(loss, count, 0), 2 * loss)
 
     def next_lam(self, plain_lam: Array, y: Sensitivity) -> Array:
         """A Newton step on 1 / ‖y‖ = λ √q / 2. It ends at zero when σ̂ collapses."""
-        excess = y.length * self.lam * jnp.sqrt(y.n_observed) / 2 - 1
-        return jnp.maximum(plain_lam + divide(excess, y.decay), 0)
+        excess = y.length * self.lam * xp.sqrt(y.n_observed) / 2 - 1
+        return xp.maximum(plain_lam + divide(excess, y.decay), 0)
 
     def is_differentiable(self, sigma: Array) -> Array:
         return (self.lam > 0) & (sigma > 0)
 
     def sigma(self, primal: PrimalSizes, plain_lam: Array) -> Array:
-        return jnp.where(plain_lam > 0, primal.misfit, 0) / jnp.sqrt(primal.n_observed)
+        return xp.where(plain_lam > 0, primal.misfit, 0) / xp.sqrt(primal.n_observed)
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
-        scale = jnp.minimum(self.lam, 2 / (jnp.sqrt(primal.n_observed) * dual.length))
+        scale = xp.minimum(self.lam, 2 / (xp.sqrt(primal.n_observed) * dual.length))
         return self._gap(primal, scale * dual.inner, scale)
 
 
 def _finite(lam: Array) -> Array:
     """Keep λ² finite. Data of size 1 give X = 0 long before this."""
-    return jnp.minimum(lam, jnp.finfo(lam.dtype).max ** 0.4)
+    return xp.minimum(lam, xp.finfo(lam.dtype).max ** 0.4)

@@ -12,20 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxmc._derivative import collapse
+from jaxmc._derivative.conditions import Stationary, Unknowns
+from jaxmc._derivative.optimum import Accuracy, Optimum
+from jaxmc._derivative.status import DerivativeStatus
 from jaxmc._numerics.arrays import cross, divide, is_float, nan_unless, select
 from jaxmc._numerics.cg import linear_solve
 from jaxmc._numerics.checks import concrete
 from jaxmc._numerics.derivatives import undefined_unless, with_rule
 from jaxmc._numerics.meshes import varying_axes, varying_over
 from jaxmc._numerics.programs import program
-from jaxmc._solvers import collapse
-from jaxmc._solvers.conditions import Stationary, Unknowns
-from jaxmc._solvers.derivative_status import DerivativeStatus
-from jaxmc._solvers.objectives import Scaled
-from jaxmc._solvers.optimum import Accuracy, Optimum
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.solution import Solution
-from jaxmc._solvers.units import from_standard, standardise
+from jaxmc._problems.objectives import Scaled
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
+from jaxmc._problems.units import from_standard, standardise
 
 
 class Method(NamedTuple):

@@ -7,18 +7,18 @@ in standard units, on packed cells.
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._derivative.hessian import Hessian
+from jaxmc._derivative.status import DerivativeStatus
 from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, root, squared
+from jaxmc._numerics.backend import stop_gradient, xp
 from jaxmc._numerics.cg import add, inner
 from jaxmc._numerics.minres import minres
-from jaxmc._solvers import smooth
-from jaxmc._solvers.derivative_status import DerivativeStatus
-from jaxmc._solvers.hessian import Hessian
-from jaxmc._solvers.objectives import Bounded, Exact, FixedRank, Penalized
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.smooth import Point
+from jaxmc._problems import smooth
+from jaxmc._problems.objectives import Bounded, Exact, FixedRank, Penalized
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Point
 
 # An optimum counts as unique unless a random force moves it this many times as far as
 # the preconditioner expects. More passes worse-conditioned ones, and some that only the
@@ -68,9 +68,8 @@ class Stationary:
         return Unknowns(self.hessian.matvec(x.point))
 
     def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
-        x, solved = self.hessian.solve(
-            rhs.point, limits.tol, limits.steps, limits.rough
-        )
+        damping = limits.gap_tol if limits.rough else None
+        x, solved = self.hessian.solve(rhs.point, limits.tol, limits.steps, damping)
         return Unknowns(x), solved
 
     def dual_at(self, problem: Problem, x: Unknowns) -> Array:
@@ -94,16 +93,14 @@ class Stationary:
             * root(hessian.values)
             for k, x in enumerate(point[:2])
         )
-        rhs = hessian.projected(
-            Point(a, b, jax.tree.map(jnp.zeros_like, point.offsets))
-        )
+        rhs = hessian.projected(Point(a, b, jax.tree.map(xp.zeros_like, point.offsets)))
         x, solved = hessian.solve(rhs, limits.tol, limits.steps)
-        status = jnp.where(solved, DerivativeStatus.EXISTS, DerivativeStatus.MAX_STEPS)
+        status = xp.where(solved, DerivativeStatus.EXISTS, DerivativeStatus.MAX_STEPS)
         if not self.tests_uniqueness:
             return status
         expected = inner(rhs, hessian.preconditioner(hessian.fits_blocks)(rhs))
-        is_stable = jnp.abs(inner(rhs, x)) <= _MAX_GAIN * expected
-        return jnp.where(is_stable, status, DerivativeStatus.NOT_UNIQUE)
+        is_stable = xp.abs(inner(rhs, x)) <= _MAX_GAIN * expected
+        return xp.where(is_stable, status, DerivativeStatus.NOT_UNIQUE)
 
 
 class AtFixedRank(Stationary):
@@ -116,7 +113,7 @@ class Constrained(Stationary):
     def objective(self, problem: Problem) -> Array:
         """The Lagrangian."""
         point, delta = self.at.point, getattr(problem.objective, "delta", 0)
-        slack = jnp.vdot(self.dual, problem.obs.residual(problem.estimate(*point)))
+        slack = xp.vdot(self.dual, problem.obs.residual(problem.estimate(*point)))
         return _nuclear(point) + slack - delta * root(squared(self.dual))
 
 
@@ -125,7 +122,7 @@ class OnBound(Constrained):
 
     def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
         estimate = problem.estimate(*point)
-        lam = divide(-jnp.vdot(problem.slope(estimate), estimate), _nuclear(point))
+        lam = divide(-xp.vdot(problem.slope(estimate), estimate), _nuclear(point))
         self.problem = problem._replace(objective=Penalized(lam))
         self.dual, self.at = dual, Unknowns(point, lam)
 
@@ -145,7 +142,7 @@ class OnBound(Constrained):
         point, hessian = self.at.point, self.hessian
         both, solved = jax.lax.map(
             lambda x: hessian.solve(x, limits.tol, limits.steps),
-            jax.tree.map(lambda *x: jnp.stack(x), rhs.point, point),
+            jax.tree.map(lambda *x: xp.stack(x), rhs.point, point),
         )
         free, radial = (Point(both.a[k], both.b[k], None) for k in range(2))
         lam = divide(inner(point, free) - rhs.multiplier, inner(point, radial))
@@ -165,10 +162,10 @@ class Interpolating(Constrained):
     tests_uniqueness = True
 
     def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
-        estimate, values = problem.estimate(*point), jnp.sum(point.a**2, axis=0)
-        middle = (jnp.sqrt(values).sum() / jnp.sum(values > 0)) ** 2
+        estimate, values = problem.estimate(*point), xp.sum(point.a**2, axis=0)
+        middle = (xp.sqrt(values).sum() / xp.sum(values > 0)) ** 2
         lam = _AUGMENTATION * middle * squared(estimate) / squared(values)
-        self.lam = lam = jax.lax.stop_gradient(jnp.where(values.any(), lam, 1))
+        self.lam = lam = stop_gradient(xp.where(values.any(), lam, 1))
         shifted = problem.obs.replace(values=estimate + lam * dual)
         self.problem = problem._replace(obs=shifted, objective=Penalized(lam))
         self.dual, self.at = dual, Unknowns(point, -lam * dual)
@@ -177,7 +174,7 @@ class Interpolating(Constrained):
         point, multiplier = self.at
         residual = problem.obs.residual(problem.estimate(*point))
         # Its value is the solver's error, and only its derivative counts.
-        residual -= jax.lax.stop_gradient(residual)
+        residual = residual - stop_gradient(residual)
         downhill = _downhill(problem, point, multiplier - residual, self.lam)
         return Unknowns(downhill, residual)
 
@@ -187,23 +184,19 @@ class Interpolating(Constrained):
 
     def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
         hessian = self.hessian
-        size = magnitude(jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(rhs)]))
+        size = magnitude(xp.stack([xp.abs(x).max() for x in jax.tree.leaves(rhs)]))
         rhs = jax.tree.map(lambda x: x / size, rhs)
         force = rhs.point.keep(hessian.values > 0)
         precondition = hessian.preconditioner(hessian.fits_blocks)
 
-        def matvec(x: Unknowns) -> Unknowns:
-            change = hessian.change(x.point)
-            return Unknowns(hessian.bare_matvec(x.point, change + x.multiplier), change)
-
-        loose = jnp.minimum(_EXACT_TOL_RATIO * limits.gap_tol, 1e-2)
+        loose = xp.minimum(_EXACT_TOL_RATIO * limits.gap_tol, 1e-2)
         x, solved = minres(
-            matvec,
+            lambda x: Unknowns(*hessian.bare_matvec(*x)),
             Unknowns(
                 hessian.projected(force), self.problem.obs.restrict(rhs.multiplier)
             ),
             lambda x: Unknowns(precondition(x.point), x.multiplier),
-            jnp.where(self._has_room(), limits.tol, jnp.maximum(limits.tol, loose)),
+            xp.where(self._has_room(), limits.tol, xp.maximum(limits.tol, loose)),
             limits.steps,
         )
         x = Unknowns(hessian.with_gauge_part(x.point, force), x.multiplier)
@@ -216,8 +209,8 @@ class Interpolating(Constrained):
         """Whether a matrix of this rank does. Only then is the multiplier unique."""
         obs, point = self.problem.obs, self.at.point
         noise = obs.restrict(fixed_noise(obs.values.shape, obs.values.dtype))
-        rhs = Unknowns(jax.tree.map(jnp.zeros_like, point), noise)
-        limits = limits._replace(steps=jnp.where(self._has_room(), limits.steps, 0))
+        rhs = Unknowns(jax.tree.map(xp.zeros_like, point), noise)
+        limits = limits._replace(steps=xp.where(self._has_room(), limits.steps, 0))
         return self.solve(rhs, limits)[1]
 
     def _has_room(self) -> Array:
@@ -247,4 +240,4 @@ def _plain_lam(problem: Problem, estimate: Array, point: Point) -> Array:
 
 
 def _downhill(problem: Problem, point: Point, slope: Array, lam: Array) -> Point:
-    return jax.tree.map(jnp.negative, smooth.gradient(problem, point, slope, lam))
+    return jax.tree.map(xp.negative, smooth.gradient(problem, point, slope, lam))

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, is_float, root, squared, total
-from jaxmc._solvers.objectives import PrimalSizes
-from jaxmc._solvers.solution import Solution
+from jaxmc._numerics.backend import xp
+from jaxmc._problems.objectives import PrimalSizes
+from jaxmc._problems.solution import Solution
 from jaxmc._terms.datafits import DataFit, Squared
 from jaxmc._terms.features import Coefficients
 from jaxmc._terms.offsets import NoOffsets, OffsetTerm
@@ -35,14 +35,14 @@ class Problem(NamedTuple):
 
     @property
     def n_observed(self) -> Array:
-        return jnp.sum(self.obs.observed, dtype=self.obs.values.dtype)
+        return xp.sum(self.obs.observed, dtype=self.obs.values.dtype)
 
     def transpose(self) -> "Problem":
         return self._replace(
             obs=self.obs.transpose(),
             penalty=self.penalty.transpose(),
             offsets=self.offsets.transpose(),
-            cell_weights=jax.tree.map(jnp.transpose, self.cell_weights),
+            cell_weights=jax.tree.map(xp.transpose, self.cell_weights),
         )
 
     def packed(self) -> "Problem":
@@ -51,35 +51,33 @@ class Problem(NamedTuple):
 
     def is_valid(self) -> Array:
         obs, parts = self.obs, (self.datafit, self.penalty.features)
-        valid = jnp.isfinite(obs.values).all() & obs.observed.any()
-        valid &= jnp.all(self.datafit.accepts(obs.values), where=obs.observed)
+        valid = xp.isfinite(obs.values).all() & obs.observed.any()
+        valid = valid & xp.all(self.datafit.accepts(obs.values), where=obs.observed)
         for leaf in jax.tree.leaves((self.objective, self.cell_weights)):
-            valid &= jnp.all(jnp.isfinite(leaf) & (leaf >= 0))
+            valid = valid & xp.all(xp.isfinite(leaf) & (leaf >= 0))
         for leaf in filter(is_float, jax.tree.leaves(parts)):
-            valid &= jnp.isfinite(leaf).all()
+            valid = valid & xp.isfinite(leaf).all()
         if self.cell_weights is not None:
-            valid &= self.cell_weights.any()
-        valid &= self.datafit._is_valid() & self.offsets.is_valid()
+            valid = valid & self.cell_weights.any()
+        valid = valid & (self.datafit._is_valid() & self.offsets.is_valid())
         return valid & self.penalty.is_valid(obs)
 
     def has_minimum(self) -> Array:
         """Whether no free mean can lower the loss of every cell for ever."""
         if not self.offsets.has_mean:
-            return jnp.array(True)
+            return xp.array(True)
         ends = self.datafit._open_end(self.obs.values)
-        is_fitted = self.weighted(jnp.ones_like(self.obs.values)) > 0
-        return ~(
-            jnp.all(ends > 0, where=is_fitted) | jnp.all(ends < 0, where=is_fitted)
-        )
+        is_fitted = self.weighted(xp.ones_like(self.obs.values)) > 0
+        return ~(xp.all(ends > 0, where=is_fitted) | xp.all(ends < 0, where=is_fitted))
 
     def first_mean(self) -> Array:
         """A finite mean for the offsets, near the best one."""
         if self.cell_weights is None:
             return self.datafit._link(self.offsets.centre(self.obs))
         # A cell of weight zero may hold anything.
-        is_fitted = self.weighted(jnp.ones_like(self.obs.values)) > 0
+        is_fitted = self.weighted(xp.ones_like(self.obs.values)) > 0
         fitted = self.obs.replace(
-            values=jnp.where(is_fitted, self.obs.values, 0), observed=is_fitted
+            values=xp.where(is_fitted, self.obs.values, 0), observed=is_fitted
         )
         return self.datafit._link(self.offsets.centre(fitted))
 
@@ -97,7 +95,7 @@ class Problem(NamedTuple):
         (row, col), expanded = self.penalty.maps, self.offsets.expand(self.obs, offsets)
         of_factors = row.coefficients(a), col.coefficients(b)
         of_offsets = (
-            jnp.zeros(len(factor), a.dtype) if x is None and factor is not None else x
+            xp.zeros(len(factor), a.dtype) if x is None and factor is not None else x
             for x, factor in zip(
                 self.offsets.coefficients(self.obs, offsets), of_factors, strict=True
             )
@@ -151,7 +149,7 @@ class Problem(NamedTuple):
 
     def sizes(self, estimate: Array, offsets: Any, nuclear: Array) -> PrimalSizes:
         residual = self.obs.residual(self.datafit.mean(estimate))
-        residual_nuclear = jnp.zeros_like(nuclear)
+        residual_nuclear = xp.zeros_like(nuclear)
         if self.objective.is_constrained:
             residual_nuclear = self.penalty.bound_on_cells(self.obs, residual)
         return PrimalSizes(

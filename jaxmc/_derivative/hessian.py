@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
+from jaxmc._derivative.gauge import gauge
 from jaxmc._numerics.arrays import divide, magnitude, root
-from jaxmc._numerics.cg import conjugate_gradients, inner
+from jaxmc._numerics.backend import stop_gradient, xp
+from jaxmc._numerics.cg import add, conjugate_gradients, inner
 from jaxmc._numerics.loops import when
-from jaxmc._solvers import smooth
-from jaxmc._solvers.gauge import gauge
-from jaxmc._solvers.problem import Problem
-from jaxmc._solvers.smooth import Point
+from jaxmc._problems import smooth
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Point
 
 # The weight of the core step in the preconditioner. More suits small singular values,
 # and less the large ones, which the diagonal already covers.
@@ -30,43 +30,49 @@ class Hessian:
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.point = problem, point
+        self.at = smooth.expanded(problem, point)
         estimate = problem.estimate(*point)
         self.slope, self.cells = problem.slope(estimate), problem.curvature(estimate)
-        self.lam, lam_slope = jax.value_and_grad(problem.objective.plain_lam)(
-            problem.loss(estimate, point.offsets), problem.n_observed, 0
-        )
+        sizes = problem.loss(estimate, point.offsets), problem.n_observed
+        self.lam = problem.objective.plain_lam(*sizes, 0)
         # At the optimum the loss's gradient is −lam · (a, b), and lam follows the loss.
-        self.coupling = -self.lam * lam_slope
-        self.values = values = jnp.sum(point.a**2, axis=0)
+        lam_slope = problem.objective.lam_slope(*sizes)
+        self.coupling = None if lam_slope is None else -self.lam * lam_slope
+        self.values = values = xp.sum(point.a**2, axis=0)
         u, v = (x * divide(1, root(values)) for x in point[:2])
         self.curvature = smooth.diagonal_curvature(
-            *jax.lax.stop_gradient((problem, u, v, self.cells))
+            *stop_gradient((problem, u, v, self.cells))
         )
-        typical = self.lam + values * jnp.diagonal(self.curvature.core)
+        typical = self.lam + values * xp.diagonal(self.curvature.core)
         self.gauge = gauge(point.a, point.b, values, typical)
 
     def change(self, x: Point) -> Array:
         """The derivative of the estimate at the cells, along x."""
-        problem, (a, b, _) = self.problem, self.point
-        by_b = problem.obs.sample(*problem.penalty.expand(a, x.b))
-        return problem.estimate(x.a, b, x.offsets) + problem.obs.restrict(by_b)
+        return smooth.change(self.problem, self.at, smooth.expanded(self.problem, x))
 
     def matvec(self, x: Point, extra: Array | float = 0) -> Point:
         """For an x that is zero beyond the active columns, as the result then is."""
         on_a, on_b = self.gauge.penalty_matvec(x.a, x.b)
-        image = self.bare_matvec(x, self.cells * self.change(x) + extra)
+        image = self.bare_matvec(x, extra)[0]
         return Point(image.a + on_a, image.b + on_b, image.offsets)
 
-    def bare_matvec(self, x: Point, slope_change: Array) -> Point:
-        """Without the gauge's penalty, and given the change in the loss's slope."""
-        problem, (a, b, _) = self.problem, self.point
-        # The gradient is bilinear in the slope and the point.
-        by_point = smooth.gradient(problem, x, self.slope, self.lam)
-        radial = self.coupling * inner((a, b), x[:2])
-        by_slope = smooth.gradient(
-            problem, Point(a, b, x.offsets), slope_change, radial
+    def bare_matvec(
+        self, x: Point, extra: Array | float = 0, shift: Array | float = 0
+    ) -> tuple[Point, Array]:
+        """Without the gauge's penalty. It comes with the `change` along x.
+
+        ``extra`` joins the change in the loss's slope, and ``shift`` joins λ.
+        """
+        along = smooth.expanded(self.problem, x)
+        change = smooth.change(self.problem, self.at, along)
+        slopes = self.slope, self.cells * change + extra
+        image = smooth.gradient_change(
+            self.problem, self.at, x, along, *slopes, self.lam + shift
         )
-        return Point(by_point.a + by_slope.a, by_point.b + by_slope.b, by_slope.offsets)
+        if self.coupling is not None:
+            radial = self.coupling * inner(self.point[:2], x[:2])
+            image = Point(*add(image[:2], radial, self.point[:2]), image.offsets)
+        return image, change
 
     def preconditioner(self, has_blocks: bool) -> Callable[[Point], Point]:
         """For the part that is orthogonal to the gauge.
@@ -97,19 +103,26 @@ class Hessian:
         return lines * width**2 <= _MAX_BLOCK_NUMBERS and not has_features
 
     def solve(
-        self, rhs: Point, tol: Array, steps: Array, rough: bool = False
+        self, rhs: Point, tol: Array, steps: Array, damping: Array | None = None
     ) -> tuple[Point, Array]:
-        """The answer, and whether conjugate gradients reached it."""
-        size = magnitude(jnp.stack([jnp.abs(x).max() for x in jax.tree.leaves(rhs)]))
+        """The answer, and whether conjugate gradients reached it.
+
+        A rough answer takes a ``damping``: a share of λ to add to the diagonal. Short of
+        the optimum, the curvature can be negative by about the gap times λ.
+        """
+        rough = damping is not None
+        shift = 0 if damping is None else damping * self.lam
+        size = magnitude(xp.stack([xp.abs(x).max() for x in jax.tree.leaves(rhs)]))
         rhs = jax.tree.map(lambda x: x / size, rhs.keep(self.values > 0))
 
         def attempt(has_blocks: bool, steps: Array) -> tuple[Point, Array]:
             return conjugate_gradients(
-                lambda x: self.bare_matvec(x, self.cells * self.change(x)),
+                lambda x: self.bare_matvec(x, shift=shift)[0],
                 self.projected(rhs),
                 self.preconditioner(has_blocks),
                 tol,
                 steps,
+                "stop" if rough else "go on",
             )
 
         work = (len(rhs.a) + len(rhs.b)) * len(self.values) ** 3
@@ -117,8 +130,8 @@ class Hessian:
         if not has_blocks or work <= _MAX_CHEAP_WORK:
             answer, solved = attempt(has_blocks, steps)
         else:
-            answer, solved = attempt(False, jnp.minimum(steps, _DIAGONAL_STEPS))
-            left = jnp.where(solved, 0, steps - _DIAGONAL_STEPS)
+            answer, solved = attempt(False, xp.minimum(steps, _DIAGONAL_STEPS))
+            left = xp.where(solved, 0, steps - _DIAGONAL_STEPS)
             second = functools.partial(attempt, True, left)
             answer, solved = when(left > 0, second, (answer, solved))
         answer = self.with_gauge_part(answer, rhs)

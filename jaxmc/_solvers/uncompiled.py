@@ -1,0 +1,95 @@
+"""The way into NumPy and back, for concrete problems too small to be worth compiling."""
+
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxmc._numerics import xla
+from jaxmc._numerics.programs import is_staged
+from jaxmc._observations import Layout, Observations
+from jaxmc._observations.compressed import compressed
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.solution import Solution
+from jaxmc._terms.datafits import DataFit
+
+T = TypeVar("T")
+
+# Up to this many numbers in an array, a solve in NumPy takes a hundredth of the time to
+# compile one. A higher limit would speed more first calls, and slow their repeats.
+MAX_SOLVE_SIZE = 2**16
+# A solve that needs more steps goes on in XLA, since they would outlast the compiling.
+MAX_SOLVE_STEPS = 5000
+# The size for a search, which would also compile a gradient, and is seldom repeated.
+MAX_SEARCH_SIZE = 2**21
+
+
+def suits_numpy(max_size: int, data: object, *others: object) -> bool:
+    """Whether no array of ``data`` is larger, and nothing needs JAX or another device."""
+    parts = jax.tree.leaves(data, lambda x: isinstance(x, DataFit))
+    return (
+        all(map(_is_plain, jax.tree.leaves((data, others))))
+        and all(np.size(x) <= max_size for x in jax.tree.leaves(data))
+        # A user's own loss is written in JAX.
+        and all(type(x).__module__ == DataFit.__module__ for x in parts if _is_loss(x))
+        and xla.is_cpu()
+        and not is_staged()
+    )
+
+
+def _is_loss(x: object) -> bool:
+    return isinstance(x, DataFit)
+
+
+def _is_plain(x: object) -> bool:
+    """Whether it is concrete, and the caller has not put it on a device."""
+    if isinstance(x, jax.core.Tracer):
+        return False
+    return not (isinstance(x, jax.Array) and x.committed)
+
+
+def to_numpy(tree: T) -> T:
+    """With NumPy's arrays, and every layout compressed."""
+    return jax.tree.map(
+        lambda x: Compression.of(x).obs if isinstance(x, Layout) else np.asarray(x),
+        tree,
+        is_leaf=lambda x: isinstance(x, Layout),
+    )
+
+
+class Compression(NamedTuple):
+    """Observations for NumPy, and where their entries lie in the original's values."""
+
+    obs: Observations
+    index: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Compression":
+        layout = jax.tree.map(np.asarray, layout)
+        index = np.flatnonzero(layout.observed)
+        rows, cols = (x[layout.observed] for x in layout.positions())
+        obs, order = compressed(rows, cols, layout.values.ravel()[index], layout.shape)
+        return cls(obs, index[order], layout.values.shape)
+
+    def cells(self, cells: T) -> T:
+        """Arrays shaped like the original's values, at the entries."""
+        return jax.tree.map(lambda x: np.ravel(np.asarray(x))[self.index], cells)
+
+    def start(self, init: Solution | None) -> Solution | None:
+        return init and to_numpy(init._replace(dual=self.cells(init.dual)))
+
+    def solution(self, sol: Solution) -> Solution:
+        """As a solution of the original, in JAX's arrays but for a wider dual point."""
+        dual = np.zeros(self.shape, sol.dual.dtype)
+        np.put(dual, self.index, sol.dual)
+        result = jax.device_put(jax.tree.map(np.asarray, sol._replace(dual=dual)))
+        return result if dual.dtype == sol.left.dtype else result._replace(dual=dual)
+
+
+def compressed_problem(problem: Problem) -> tuple[Problem, Compression]:
+    data = Compression.of(problem.obs)
+    terms = to_numpy(problem._replace(obs=None, cell_weights=None))
+    return terms._replace(
+        obs=data.obs, cell_weights=data.cells(problem.cell_weights)
+    ), data
