@@ -85,15 +85,8 @@ class Stationary:
 
     def probe(self, limits: Limits) -> Array:
         """The `DerivativeStatus` that a random right-hand side meets."""
-        hessian, point = self.hessian, self.at.point
-        # Rows of zeros are those of empty lines, which nothing moves.
-        a, b = (
-            fixed_noise(x.shape, x.dtype, k)
-            * x.any(axis=1)[:, None]
-            * root(hessian.values)
-            for k, x in enumerate(point[:2])
-        )
-        rhs = hessian.projected(Point(a, b, jax.tree.map(xp.zeros_like, point.offsets)))
+        hessian = self.hessian
+        rhs = hessian.projected(smooth.random_force(self.at.point))
         x, solved = hessian.solve(rhs, limits.tol, limits.steps)
         status = xp.where(solved, DerivativeStatus.EXISTS, DerivativeStatus.MAX_STEPS)
         if not self.tests_uniqueness:

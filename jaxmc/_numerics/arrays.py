@@ -26,6 +26,8 @@ SUM_BLOCK = 32
 LONG_SUM = 2048
 # The partial sums that a dot product keeps.
 _LANES = 8
+# Up to this size, a transposed copy costs more to compile than it saves.
+_MAX_SMALL_SIZE = 4096
 
 
 class Code(enum.IntEnum):
@@ -139,7 +141,7 @@ def column_sums(thin: Array) -> Array:
 
 def cross(a: Array, b: Array) -> Array:
     """``a.T @ b`` for thin matrices. XLA's own transposed product is thrice as slow."""
-    if is_numpy():
+    if is_numpy() or max(a.size, b.size) <= _MAX_SMALL_SIZE:
         return a.T @ b
     # Wide products are cut into blocks already, by the library that takes them.
     block = max(128, SUM_BLOCK * min(a.shape[-1], b.shape[-1]))
@@ -163,7 +165,7 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: xp.where(condition, a, b), if_true, if_false)
 
 
-def first_that_holds(conditions: Mapping[Any, Array], otherwise: int) -> Array:
+def first_that_holds(conditions: Mapping[Any, Array], otherwise: ArrayLike) -> Array:
     """The integer key of the first true condition. `jax.numpy.select` is three kernels."""
     result = xp.asarray(otherwise, np.int32)
     for code, holds in reversed([*conditions.items()]):
@@ -173,7 +175,7 @@ def first_that_holds(conditions: Mapping[Any, Array], otherwise: int) -> Array:
 
 def places(x: Array) -> Array:
     """Where each entry would stand in descending order. It takes no sort."""
-    index = xp.arange(len(x))
+    index = np.arange(len(x))
     is_ahead = xp.where(index[:, None] < index, x[:, None] >= x, x[:, None] > x)
     return is_ahead.sum(axis=0, dtype=np.int32)
 

@@ -80,10 +80,12 @@ def linear_solve(matvec: Callable[[T], T], rhs: T, solve: Callable[[T], T]) -> T
     def on_flat(function: Callable[[T], T], x: Array) -> Array:
         return ravel_pytree(function(unravel(x)))[0]
 
+    # Jitted, so that it is traced once for the solve and its transpose.
+    solve_flat = jax.jit(lambda x: on_flat(solve, x))
     answer = jax.lax.custom_linear_solve(
         lambda x: on_flat(matvec, x),
         flat,
-        lambda _, x: on_flat(solve, x),
+        lambda _, x: solve_flat(x),
         symmetric=True,
     )
     return unravel(answer)

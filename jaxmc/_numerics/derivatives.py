@@ -59,13 +59,14 @@ def with_derivatives_of(compute: Callable[[], T], value: T) -> T:
 
     It solves [[value − compute(), 1], [1, 0]] (a, b) = (value, 1) for b.
     """
-    flat, unravel = ravel_pytree(value)
 
-    def product(pair: Array) -> Array:
-        a, b = pair
-        return jnp.stack([(flat - ravel_pytree(compute())[0]) * a + b, a])
+    def product(pairs: T) -> T:
+        def one(x: Array, computed: Array, pair: Array) -> Array:
+            return jnp.stack([(x - computed) * pair[0] + pair[1], pair[0]])
 
-    return unravel(_second_unknown(product, flat, jnp.ones_like(flat)))
+        return jax.tree.map(one, value, compute(), pairs)
+
+    return _second_unknown(product, value, jax.tree.map(jnp.ones_like, value))
 
 
 def solve_identity(linear: Callable[[X, T], T], point: X, rhs: T) -> T:
@@ -102,11 +103,15 @@ def undefined_unless(exists: Array, tangent: Array) -> Array:
     )
 
 
-def _second_unknown(product: Callable[[Array], Array], *sides: Array) -> Array:
-    # One array, since JAX cannot transpose a solve of which some sides are constants.
-    return jax.lax.custom_linear_solve(
-        product, jnp.stack(sides), lambda _, pair: _swapped(pair), symmetric=True
-    )[1]
+def _second_unknown(product: Callable[[T], T], first: T, second: T) -> T:
+    # Stacked, since JAX cannot transpose a solve of which some sides are constants.
+    pairs = jax.lax.custom_linear_solve(
+        product,
+        jax.tree.map(lambda *sides: jnp.stack(sides), first, second),
+        lambda _, pairs: jax.tree.map(_swapped, pairs),
+        symmetric=True,
+    )
+    return jax.tree.map(lambda pair: pair[1], pairs)
 
 
 def _swapped(pair: Array) -> Array:

@@ -18,7 +18,7 @@ from jax.lax.linalg import SvdAlgorithm
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import divide
 from jaxmc._numerics.backend import either, is_numpy, xp
-from jaxmc._numerics.loops import scan
+from jaxmc._numerics.loops import fori_loop
 from jaxmc._numerics.settings import core_settings
 
 T = TypeVar("T")
@@ -113,27 +113,30 @@ def inverse_factor(x: Array) -> Array:
     return blocks.reshape(x.shape).T
 
 
-def inverse_factors(blocks: Array) -> Array:
+def inverse_factors(blocks: Array, rank: Array | None = None) -> Array:
     """`inverse_factor` of many small matrices at once, in plain array operations.
 
     It is Cholesky's elimination in place: the columns already eliminated hold those of
-    L, and the rest the Schur complement.
+    L below the pivots, and the rest the Schur complement. If a ``rank`` is given, the
+    matrices must be diagonal beyond that many columns.
     """
     if is_numpy() and xp.isfinite(factors := _lower_factor(blocks)).all():
         return xp.linalg.inv(factors.mT).mT
-    index = xp.arange(blocks.shape[-1])
+    index = np.arange(blocks.shape[-1])
 
-    def eliminate(x: Array, k: Array) -> tuple[Array, Array]:
-        row, is_pivot = x[k], (index == k)[:, None]
-        multipliers = xp.where((index > k)[:, None], row / row[k], 0)
-        update = multipliers[:, None] * xp.where(is_pivot, 1, row)
-        return xp.where(is_pivot, 0, x) - update, row[k]
+    def eliminate(k: Array, x: Array) -> Array:
+        row, is_pivot, is_below = x[k], (index == k)[:, None], (index > k)[:, None]
+        update = (row / row[k])[:, None] * xp.where(is_pivot, 1, row)
+        return xp.where(is_below[..., None], xp.where(is_pivot, 0, x) - update, x)
 
     # With the blocks on the last axis, each operation runs over all of them.
-    x, pivots = scan(eliminate, blocks.transpose(1, 2, 0), index)
-    is_below, is_diagonal = index[:, None] > index, index[:, None] == index
-    unit = xp.where(is_below[..., None], x, is_diagonal[..., None].astype(x.dtype))
-    return (unit / xp.sqrt(pivots)[:, None]).transpose(2, 0, 1)
+    count = len(index) if rank is None else rank
+    x = fori_loop(0, count, eliminate, blocks.transpose(1, 2, 0)).transpose(2, 0, 1)
+    is_diagonal = index[:, None] == index
+    pivots = xp.sum(xp.where(is_diagonal, x, 0), axis=2, keepdims=True)
+    return xp.where(index[:, None] > index, x, is_diagonal.astype(x.dtype)) / xp.sqrt(
+        pivots
+    )
 
 
 def whitening(gram: Array) -> Array:

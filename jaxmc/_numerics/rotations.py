@@ -5,6 +5,7 @@ An iteration that needs the SVD of a slowly changing matrix Z keeps an orthonorm
 CPU would take a factorisation one matrix after another, at ten times the cost.
 """
 
+import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, divide
@@ -24,8 +25,8 @@ def jacobi_rotation(image: Array) -> Array:
 
     It turns all pairs of columns at once, each by Jacobi's angle or less.
     """
-    gram, index = cross(image, image), xp.arange(image.shape[1])
-    identity = xp.eye(len(gram), dtype=gram.dtype)
+    gram, index = cross(image, image), np.arange(image.shape[1])
+    identity = np.eye(len(gram), dtype=gram.dtype)
     squares = xp.sum(gram * identity, axis=0)
     # Made exactly antisymmetric, which the product's rounding need not leave it.
     pairs = xp.where(index[:, None] < index, gram, -gram.T) * (1 - identity)
@@ -51,7 +52,7 @@ def moved(basis: Array, step: Array) -> Array:
 
 def orthonormalised(basis: Array) -> Array:
     """After a Newton–Schulz step, which cubes the error of nearly orthonormal columns."""
-    identity = xp.eye(basis.shape[1], dtype=basis.dtype)
+    identity = np.eye(basis.shape[1], dtype=basis.dtype)
     error = cross(basis, basis) - identity
     return basis @ (identity - error / 2 + 3 / 8 * (error @ error))
 

@@ -9,44 +9,60 @@ from jax import Array
 from jaxmc._numerics.arrays import divide
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.linalg import inverse_factors
+from jaxmc._problems.problem import Problem
+
+Factors = tuple[Array, Array]
 
 
 class LineBlocks(NamedTuple):
-    """A stack of symmetric matrices, or of their diagonals alone."""
+    """The rows' symmetric matrices and then the columns', or their diagonals alone."""
 
     blocks: Array
 
-    def times(self, thin: Array) -> Array:
-        """Each row of ``thin`` times its block."""
+    def times(self, a: Array, b: Array) -> Factors:
+        """Each row of the factors times its block."""
+        both = xp.concatenate([a, b])
         if self.blocks.ndim == 2:
-            return self.blocks * thin
-        return xp.sum(self.blocks * thin[:, None, :], axis=2)
+            both = self.blocks * both
+        else:
+            both = xp.sum(self.blocks * both[:, None, :], axis=2)
+        return both[: len(a)], both[len(a) :]
 
-    def inverse(self, ridge: Array) -> "LineBlocks":
-        """With ``ridge`` added to each diagonal. It is zero where a diagonal is."""
+    def inverse(self, ridge: Array, rank: Array | None = None) -> "LineBlocks":
+        """With ``ridge`` added to each diagonal. It is zero where a diagonal is.
+
+        If a ``rank`` is given, the blocks must be zero beyond that many columns.
+        """
         if self.blocks.ndim == 2:
             return LineBlocks(divide(1, self.blocks + ridge))
-        identity = xp.eye(self.blocks.shape[1], dtype=self.blocks.dtype)
+        identity = np.eye(self.blocks.shape[1], dtype=self.blocks.dtype)
         blocks = self.blocks + ridge * identity
-        unit = divide(1, xp.sqrt(xp.diagonal(blocks, axis1=1, axis2=2)))
-        units = unit[:, :, None] * unit[:, None, :]
+        unit = divide(1, xp.sqrt(xp.sum(blocks * identity, axis=2)))
         # It keeps a singular block invertible. More would lose the weakest directions.
         jitter = xp.finfo(blocks.dtype).eps ** 0.6
-        factors = inverse_factors(blocks * units + jitter * identity)
-        return LineBlocks(factors.mT @ factors * units)
+        scaled = blocks * unit[:, :, None] * unit[:, None, :] + jitter * identity
+        factors = inverse_factors(scaled, rank) * unit[:, None, :]
+        return LineBlocks(factors.mT @ factors)
 
 
 def line_blocks(
-    line_sums: Callable[[Array], Array], other: Array, is_diagonal: bool = False
+    problem: Problem, at: Factors, cells: Array, is_diagonal: bool = False
 ) -> LineBlocks:
-    """Σ_j c_ij o_j o_jᵀ for each line i, where the o_j are the rows of ``other``.
+    """Given the factors of X, and the loss's curvature at the ``cells``.
 
-    ``line_sums(thin)`` is the product of the cells' curvatures c with a thin matrix.
+    A row's block is Σ_j c_ij o_j o_jᵀ over its weight squared, for the rows o_j of the
+    other factor. The problem has no features.
     """
+    obs, (row, col), width = problem.obs, problem.penalty.maps, at[0].shape[1]
+
+    def sums(products: Callable[[Array], Array]) -> Array:
+        by_row = row.own[:, None] ** 2 * obs.matmul(cells, products(at[1]))
+        by_col = col.own[:, None] ** 2 * obs.rmatmul(cells, products(at[0]))
+        return xp.concatenate([by_row, by_col])
+
     if is_diagonal:
-        return LineBlocks(line_sums(other**2))
-    width = other.shape[1]
+        return LineBlocks(sums(xp.square))
     i, j = np.triu_indices(width)
     place = np.zeros((width, width), int)
     place[i, j] = place[j, i] = np.arange(len(i))
-    return LineBlocks(line_sums(other[:, i] * other[:, j])[:, place])
+    return LineBlocks(sums(lambda x: x[:, i] * x[:, j])[:, place])

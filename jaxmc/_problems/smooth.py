@@ -7,9 +7,10 @@ stationary point of loss + plain_lam · (½‖a‖² + ½‖b‖²), at balanced
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, divide, totals
+from jaxmc._numerics.arrays import cross, divide, fixed_noise, root, totals
 from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.cg import add
 from jaxmc._numerics.linalg import eigh
@@ -18,8 +19,8 @@ from jaxmc._problems.problem import Problem
 from jaxmc._terms.feature_map import FeatureMap
 from jaxmc._terms.offsets import Offsets, RidgeOffsets
 
-# From λ, for each column, and a factor's gradient to its step.
-Solve = Callable[[Array, Array], Array]
+# From λ, for each column, and the factors' gradients to their steps.
+Solve = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 
 class Point(NamedTuple):
@@ -108,6 +109,18 @@ def gradient_change(
     )
 
 
+def random_force(point: Point) -> Point:
+    """A right-hand side with a share of each direction that the cells can see."""
+    # Rows of zeros are those of empty lines, which nothing moves.
+    a, b = (
+        fixed_noise(x.shape, x.dtype, k)
+        * x.any(axis=1)[:, None]
+        * root(xp.sum(x**2, axis=0))
+        for k, x in enumerate(point[:2])
+    )
+    return Point(a, b, jax.tree.map(xp.zeros_like, point.offsets))
+
+
 def diagonal_curvature(problem: Problem, u: Array, v: Array, cells: Array) -> Curvature:
     """Given the curvature of the loss at the ``cells``."""
     obs, (left, right) = problem.obs, problem.penalty.expand(u, v)
@@ -131,14 +144,11 @@ def preconditioner(
     inverse instead, at the typical λ.
     """
     if any(problem.penalty.features):
-        by_row, by_col = _decorrelated(problem, point, values > 0, cells, typical_lam)
+        sides = _decorrelated(problem, point, values > 0, cells, typical_lam)
     elif has_blocks:
-        by_row, by_col = _by_lines(problem, point, cells, typical_lam)
+        sides = _by_lines(problem, point, values > 0, cells, typical_lam)
     else:
-        by_row, by_col = (
-            _by_diagonal(side.own[:, None] ** 2 * values * diagonal)
-            for side, diagonal in zip(problem.penalty.maps, curvature[:2], strict=True)
-        )
+        sides = _by_diagonal(problem, values, curvature)
     offsets = problem.offsets.preconditioner(problem.obs, cells)
 
     trades = any(problem.penalty.features) and problem.offsets.has_mean
@@ -146,18 +156,19 @@ def preconditioner(
 
     def apply(lam: Array, gradient: Point) -> Point:
         core = core_weight * _core_step(point, values, curvature, gradient)
-        step = Point(
-            by_row(lam, gradient.a) + point.a @ core,
-            by_col(lam, gradient.b) + point.b @ core,
-            offsets(gradient.offsets),
-        )
+        a, b = sides(lam, gradient.a, gradient.b)
+        step = Point(a + point.a @ core, b + point.b @ core, offsets(gradient.offsets))
         return step if trade is None else add(step, 1, trade(gradient))
 
     return apply
 
 
-def _by_diagonal(diagonal: Array) -> Solve:
-    return lambda lam, rhs: divide(rhs, diagonal + lam)
+def _by_diagonal(problem: Problem, values: Array, curvature: Curvature) -> Solve:
+    row, col = (
+        side.own[:, None] ** 2 * values * diagonal
+        for side, diagonal in zip(problem.penalty.maps, curvature[:2], strict=True)
+    )
+    return lambda lam, a, b: (divide(a, row + lam), divide(b, col + lam))
 
 
 def _trade(
@@ -193,22 +204,17 @@ def _trade(
 
 
 def _by_lines(
-    problem: Problem, point: Point, cells: Array, lam: Array
-) -> tuple[Solve, Solve]:
-    obs, (row, col) = problem.obs, problem.penalty.maps
-    left, right = problem.penalty.expand(point.a, point.b)
-
-    def inverse(side: FeatureMap, other: Array, matmul: Any) -> Solve:
-        blocks = line_blocks(lambda x: side.own[:, None] ** 2 * matmul(cells, x), other)
-        apply = blocks.inverse(lam).times
-        return lambda _, rhs: apply(rhs)
-
-    return inverse(row, right, obs.matmul), inverse(col, left, obs.rmatmul)
+    problem: Problem, point: Point, is_active: Array, cells: Array, lam: Array
+) -> Solve:
+    """The active columns must come first, and the others be zero."""
+    blocks = line_blocks(problem, problem.penalty.expand(point.a, point.b), cells)
+    inverse = blocks.inverse(lam, is_active.sum())
+    return lambda _, a, b: inverse.times(a, b)
 
 
 def _decorrelated(
     problem: Problem, point: Point, is_active: Array, cells: Array, lam: Array
-) -> tuple[Solve, Solve]:
+) -> Solve:
     """Each side's inverse, along the principal axes of the other side's factor.
 
     Features leave the factors of X far from orthogonal, which couples their columns.
@@ -216,18 +222,27 @@ def _decorrelated(
     obs, maps = problem.obs, problem.penalty.maps
     left, right = (x * is_active for x in problem.penalty.expand(point.a, point.b))
 
-    def inverse(side: FeatureMap, other: Array, totals: Array, matmul: Any) -> Solve:
+    def inverse(
+        side: FeatureMap,
+        other: Array,
+        totals: Array,
+        matmul: Callable[[Array, Array], Array],
+    ) -> Callable[[Array, Array], Array]:
         axes = eigh(cross(other, totals[:, None] * other))[1]
         solve = side.preconditioner(matmul(cells, (other @ axes) ** 2), lam)
         axes = axes * is_active[:, None]
-        return lambda lams, rhs: (
-            solve(rhs @ axes) @ axes.T + divide(~is_active, lams) * rhs
+        return lambda of_candidates, rhs: (
+            solve(rhs @ axes) @ axes.T + of_candidates * rhs
         )
 
-    return (
-        inverse(maps[0], right, obs.col_sums(cells), obs.matmul),
-        inverse(maps[1], left, obs.row_sums(cells), obs.rmatmul),
-    )
+    by_row = inverse(maps[0], right, obs.col_sums(cells), obs.matmul)
+    by_col = inverse(maps[1], left, obs.row_sums(cells), obs.rmatmul)
+
+    def apply(lams: Array, a: Array, b: Array) -> tuple[Array, Array]:
+        of_candidates = divide(~is_active, lams)
+        return by_row(of_candidates, a), by_col(of_candidates, b)
+
+    return apply
 
 
 def _core_step(

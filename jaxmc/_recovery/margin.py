@@ -14,8 +14,7 @@ from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
 from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
 from jaxmc._recovery.certify import _checked_rank, _has_rank
-from jaxmc._recovery.tangent import truncated_svd
-from jaxmc._solvers.least_squares import Factors, LeastSquares
+from jaxmc._recovery.tangent import TruncatedSVD, tangent_space, truncated_svd
 
 # More steps serve nearly singular patterns, and cost time on singular ones.
 _CG_STEPS = 500
@@ -60,28 +59,22 @@ def _margin(
 ) -> Array:
     matrix = obs.values / magnitude(obs.values)
     row, col = (side / magnitude(side) for side in weights)
-    bases = _bases(row[:, None] * matrix * col, rank)
-    cells = obs.restrict(
-        jnp.ones_like(matrix) if cell_weights is None else cell_weights
-    )
-    model = LeastSquares(obs, root(cells), cells.mean(), bases)
-    no_ridge = jnp.zeros_like(bases.a[0])  # under shard_map, it must vary as they do
-    precondition = jax.lax.stop_gradient(model).blocks().inverse(no_ridge).times
+    svd = _bases(row[:, None] * matrix * col, rank)
+    space = tangent_space(obs, svd, cell_weights)
+    square = space.deflated_square()
 
-    def matvec(x: Factors) -> Factors:
-        return model.gauss_newton(x, no_ridge)
+    def matvec(b: Array) -> Array:
+        return b - square(b)
 
-    def solve(rhs: Factors) -> Factors:
+    def solve(rhs: Array) -> Array:
         tol = jnp.finfo(matrix.dtype).eps ** 0.6
-        x, solved = conjugate_gradients(matvec, rhs, precondition, tol, _CG_STEPS)
-        return jax.tree.map(lambda x: jnp.where(solved, x, jnp.nan), x)
+        b, solved = conjugate_gradients(matvec, rhs, lambda b: b, tol, _CG_STEPS)
+        return jnp.where(solved, b, jnp.nan)
 
-    y = model.scale * model.change(linear_solve(matvec, bases, solve))
-    normal = y - bases.a @ bases.b.T
-    # The preconditioner does not see a line without cells, so the solve cannot tell.
-    error = jnp.maximum(
-        *(jnp.abs(x).max() for x in (normal @ bases.b, bases.a.T @ normal))
-    )
+    tangent = space.correction((svd.u, svd.v), lambda x: linear_solve(matvec, x, solve))
+    normal = space.on_cells(tangent) - space.polar
+    # The blocks of lines with too few cells have a ridge, so the solve cannot tell.
+    error = jnp.maximum(*(jnp.abs(x).max() for x in (normal @ svd.v, svd.u.T @ normal)))
     is_valid = error < jnp.finfo(matrix.dtype).eps ** 0.4
     is_valid &= (
         _has_rank(jax.lax.stop_gradient(matrix), rank)
@@ -93,7 +86,7 @@ def _margin(
     return nan_unless(is_valid, margin)
 
 
-def _bases(matrix: Array, rank: int) -> Factors:
+def _bases(matrix: Array, rank: int) -> TruncatedSVD:
     """U and V up to a joint rotation, with derivatives that hold at repeated values."""
     svd = truncated_svd(jax.lax.stop_gradient(matrix), rank)
     u, v = qr(matrix @ svd.v)[0], qr(matrix.T @ svd.u)[0]
@@ -105,4 +98,4 @@ def _bases(matrix: Array, rank: int) -> Factors:
         core = u.T @ matrix @ v
         turn = (core - core.T) / (values[:, None] + values)
         u += u @ (turn + turn @ turn / 2)
-    return Factors(u, v)
+    return svd._replace(u=u, v=v)

@@ -4,8 +4,10 @@ Least squares over T has one small block for each row, G_i = Σ_{j ∈ Ω_i} v_j
 one for each column. With those whitened, its matrix is [[I, S], [Sᵀ, I]].
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -58,11 +60,16 @@ class TangentSpace(NamedTuple):
     rows: GramBlocks
     cols: GramBlocks
     basis_error: Array
+    cell_weights: Array | None = None  # what divides the squares of Y; None for ones
 
     @property
     def polar(self) -> Array:
         """UVᵀ."""
         return self.rows.basis @ self.cols.basis.T
+
+    def on_cells(self, x: Array) -> Array:
+        weights = self.cell_weights
+        return self.obs.restrict(x if weights is None else weights * x)
 
     def normal_part(self, x: Array) -> Array:
         """The projection of a matrix on the complement of T."""
@@ -77,30 +84,51 @@ class TangentSpace(NamedTuple):
 
     def apply_coupling(self, b: Array) -> Array:
         """S b."""
-        cells = self.obs.restrict(self.rows.basis @ self.cols.unwhiten(b).T)
+        cells = self.on_cells(self.rows.basis @ self.cols.unwhiten(b).T)
         return self.rows.whiten(cells @ self.cols.basis)
 
     def apply_adjoint(self, a: Array) -> Array:
         """Sᵀ a."""
-        cells = self.obs.restrict(self.rows.unwhiten(a) @ self.cols.basis.T)
+        cells = self.on_cells(self.rows.unwhiten(a) @ self.cols.basis.T)
         return self.cols.whiten(self.obs.rmatmul(cells, self.rows.basis))
+
+    def deflated_square(self) -> Callable[[Array], Array]:
+        """SᵀS, less a term near the projection on the pairs (UQ, −VQᵀ).
+
+        Those r² pairs all stand for the zero matrix, and give S singular values of 1.
+        """
+        cols = jax.lax.stop_gradient(self.cols)
+        null = qr(jnp.sqrt(cols.trace)[:, None] * cols.basis)[0]
+        return lambda b: (
+            self.apply_adjoint(self.apply_coupling(b)) - null @ (null.T @ b)
+        )
+
+    def correction(
+        self, residuals: tuple[Array, Array], solve: Callable[[Array], Array]
+    ) -> Array:
+        """The matrix in T that removes these `residuals` once it is `on_cells`.
+
+        ``solve`` inverts I − SᵀS.
+        """
+        a = self.rows.whiten(residuals[0])
+        b = solve(self.cols.whiten(residuals[1]) - self.apply_adjoint(a))
+        left = self.rows.unwhiten(a - self.apply_coupling(b)), self.rows.basis
+        return jnp.hstack(left) @ jnp.hstack([self.cols.basis, self.cols.unwhiten(b)]).T
 
     def corrected(self, iterate: Array, tol: Array | float) -> Array:
         """Add the matrix in T that brings the observed part's residuals to ``tol``."""
-        by_row, by_col = self.residuals(self.obs.restrict(iterate))
-        a = self.rows.whiten(by_row)
-        rhs = self.cols.whiten(by_col) - self.apply_adjoint(a)
-        b, _ = conjugate_gradients(
-            lambda b: b - self.apply_adjoint(self.apply_coupling(b)),
-            rhs,
-            lambda b: b,
-            divide(tol, jnp.sqrt(squared(rhs))),
-            _CG_STEPS,
-        )
-        left = jnp.hstack(
-            [self.rows.unwhiten(a - self.apply_coupling(b)), self.rows.basis]
-        )
-        return iterate + left @ jnp.hstack([self.cols.basis, self.cols.unwhiten(b)]).T
+
+        def solve(rhs: Array) -> Array:
+            return conjugate_gradients(
+                lambda b: b - self.apply_adjoint(self.apply_coupling(b)),
+                rhs,
+                lambda b: b,
+                divide(tol, jnp.sqrt(squared(rhs))),
+                _CG_STEPS,
+            )[0]
+
+        residuals = self.residuals(self.obs.restrict(iterate))
+        return iterate + self.correction(residuals, solve)
 
 
 def truncated_svd(matrix: Array, rank: int) -> TruncatedSVD:
@@ -115,11 +143,13 @@ def truncated_svd(matrix: Array, rank: int) -> TruncatedSVD:
     return TruncatedSVD(u, values, v, jnp.sqrt(squared(matrix - (u * values) @ v.T)))
 
 
-def tangent_space(obs: Observations, svd: TruncatedSVD) -> TangentSpace:
-    mask = obs.observed.astype(svd.u.dtype)
+def tangent_space(
+    obs: Observations, svd: TruncatedSVD, cell_weights: Array | None = None
+) -> TangentSpace:
+    mask = obs.observed.astype(svd.u.dtype) if cell_weights is None else cell_weights
     rows = _gram_blocks(svd.u, mask @ outer_rows(svd.v))
     cols = _gram_blocks(svd.v, obs.rmatmul(mask, outer_rows(svd.u)))
-    return TangentSpace(obs, rows, cols, svd.basis_error)
+    return TangentSpace(obs, rows, cols, svd.basis_error, cell_weights)
 
 
 def outer_rows(thin: Array) -> Array:

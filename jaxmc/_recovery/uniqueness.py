@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import fixed_noise, squared
 from jaxmc._numerics.lanczos import is_below
-from jaxmc._numerics.linalg import eigh, qr
+from jaxmc._numerics.linalg import eigh
 from jaxmc._recovery.tangent import TangentSpace, TruncatedSVD, outer_rows
 
 # The chance that the Lanczos test overlooks a direction in T that is not observed.
@@ -27,24 +27,20 @@ def _least_eigenvalue(space: TangentSpace) -> float:
 def is_injective(space: TangentSpace) -> Array:
     """Whether the observed cells determine a matrix in T, by a margin over rounding.
 
-    The r² pairs (UQ, −VQᵀ) all stand for the zero matrix, and give S singular values
-    of 1. Subtracting any term of rank r² leaves the next one below the top, so the
-    term here need only be near the projection on those pairs.
+    Subtracting any term of rank r² from SᵀS leaves the next eigenvalue below the top,
+    so that of `deflated_square` need not be exact.
     """
-    floor, cols = _least_eigenvalue(space), space.cols
-    null_basis = qr(jnp.sqrt(cols.trace)[:, None] * cols.basis)[0]
+    floor, cols, square = _least_eigenvalue(space), space.cols, space.deflated_square()
 
     def deflated(flat: Array) -> Array:
-        b = flat.reshape(null_basis.shape)
-        product = space.apply_adjoint(space.apply_coupling(b))
-        return (product - null_basis @ (null_basis.T @ b)).ravel()
+        return square(flat.reshape(cols.basis.shape)).ravel()
 
     is_regular = jnp.array(True)
     for blocks in (space.rows, cols):
         inverse = blocks.inverse_bounds()
         error = blocks.ridge * inverse + space.basis_error**2 * inverse
         is_regular &= jnp.all(error < floor / 2)
-    start = fixed_noise((null_basis.size,), null_basis.dtype, seed=2)
+    start = fixed_noise((cols.basis.size,), cols.basis.dtype, seed=2)
     return is_below(deflated, start, 1 - 4 * floor, _FAILURE_PROBABILITY, is_regular)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
@@ -13,6 +14,7 @@ from jaxmc._derivative.implicit import Method, differentiable, with_derivative_s
 from jaxmc._derivative.optimum import DERIVATIVE_STEPS, Accuracy
 from jaxmc._host.warnings import warn
 from jaxmc._numerics.arrays import on_device
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
@@ -21,8 +23,9 @@ from jaxmc._observations.weights import Weights, checked_cell_weights, checked_w
 from jaxmc._problems.objectives import Penalized
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status, default_tol
-from jaxmc._solvers import fixed_rank, stages
+from jaxmc._solvers import fixed_rank, stages, uncompiled
 from jaxmc._solvers.solver import Solver
+from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
 from jaxmc._terms.datafits import DataFit, checked_datafit
 from jaxmc._terms.features import FeaturesLike, checked_features
 from jaxmc._terms.offsets import checked_offsets
@@ -81,7 +84,15 @@ def solve_fixed_rank(
     start = fixed_rank.start(obs, rank, _checked_start(init, obs))
 
     def solve(problem: Problem, settings: tuple) -> Solution:
-        sol = fixed_rank.solve(problem.obs, *settings, rank)
+        init, tol, steps = settings
+        if suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem, settings):
+            problem, data = compressed_problem(problem)
+            small = problem, data.start(init), np.asarray(tol), np.asarray(steps)
+            with in_numpy():
+                sol = fixed_rank.solve(*small, rank)
+            sol = data.solution(sol)
+        else:
+            sol = fixed_rank.solve(problem, init, tol, steps, rank)
         return sol._replace(gap=on_device(gap, dtype))
 
     return _with_derivative(

@@ -12,12 +12,13 @@ Both work on Y = RXC, for the empirical weights, which gives all lines a like cu
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxmc._derivative.gauge import gauge
 from jaxmc._numerics.arrays import (
     divide,
+    first_that_holds,
     fixed_noise,
     is_float,
     magnitude,
@@ -25,16 +26,22 @@ from jaxmc._numerics.arrays import (
     select,
     squared,
 )
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add, conjugate_gradients, inner
-from jaxmc._numerics.linalg import qr
-from jaxmc._numerics.loops import fori_loop, while_loop
+from jaxmc._numerics.linalg import qr, thin_svd
+from jaxmc._numerics.loops import cond, fori_loop, while_loop
 from jaxmc._numerics.programs import program
-from jaxmc._observations import Layout, Observations
+from jaxmc._observations import Observations
+from jaxmc._observations.weights import Weights
+from jaxmc._problems import smooth
+from jaxmc._problems.line_blocks import line_blocks
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.smooth import Point
 from jaxmc._problems.solution import Solution, Status
 from jaxmc._problems.units import with_underflow
 from jaxmc._solvers import shrinkage
-from jaxmc._solvers.least_squares import Factors, LeastSquares, balanced
 from jaxmc._solvers.start import zero_solution
+from jaxmc._terms.penalty import WeightedNuclearNorm
 
 # In the search, as a share of the residual's spectral norm. More takes more steps, and
 # less lets lines with few cells diverge.
@@ -55,10 +62,12 @@ _RESIDUAL_MARGIN, _LEAST_CURVATURE = 2.0, 0.02
 _TEST_STEPS, _TEST_DAMPING = 100, 1e-3
 # In units of tol. A residual below it needs no test; near rounding, it would fail one.
 _ZERO_RESIDUAL = 10
+# Wider blocks save steps, but cost more to invert than those steps do.
+_MAX_BLOCK_WIDTH = 32
 
 
 class _State(NamedTuple):
-    at: Factors
+    at: Point
     values: Array
     basis: Array  # near the leading right singular vectors of the residual
     search: shrinkage.Schedule
@@ -68,7 +77,7 @@ class _State(NamedTuple):
 
 
 def default_tol(dtype: DTypeLike) -> float:
-    return 1e-10 if dtype == jnp.float64 else 1e-5
+    return 1e-10 if dtype == xp.float64 else 1e-5
 
 
 def start(obs: Observations, rank: int, init: Solution | None) -> Solution:
@@ -83,125 +92,149 @@ def start(obs: Observations, rank: int, init: Solution | None) -> Solution:
 
 @program("rank")
 def solve(
-    obs: Observations, init: Solution, tol: Array, max_steps: Array, rank: int
+    problem: Problem, init: Solution, tol: Array, max_steps: Array, rank: int
 ) -> Solution:
     """``init`` is from `start`."""
-    cells = obs.packed()
+    cells = problem.obs.packed()
     is_valid = cells.observed.any() & (tol >= 0)
     for x in (cells.values, init.left, init.right):
-        is_valid &= jnp.isfinite(x).all()
+        is_valid = is_valid & xp.isfinite(x).all()
     unit = magnitude(cells.values)
-    cells = cells.replace(values=jnp.where(is_valid, cells.values / unit, 0))
+    cells = cells.replace(values=xp.where(is_valid, cells.values / unit, 0))
     row, col = (root(divide(n, n.mean()))[:, None] for n in cells.line_counts())
-    scale = cells.restrict(divide(1, jnp.multiply(*cells.broadcast(*row.T, *col.T))))
-    given = (
-        jnp.where(is_valid, x, 0) / jnp.sqrt(unit) for x in (init.left, init.right)
+    penalty = WeightedNuclearNorm(Weights(row[:, 0], col[:, 0]))
+    problem = problem._replace(obs=cells, penalty=penalty)
+    left, right = (
+        xp.where(is_valid, x, 0) / xp.sqrt(unit) for x in (init.left, init.right)
     )
-    first = Factors(*(side * x for side, x in zip((row, col), given, strict=True)))
-    count = jnp.sum(cells.observed, dtype=tol.dtype)
-    fit = LeastSquares(cells, scale, count / len(row) / len(col), first)
-
     end = while_loop(
         lambda state: (state.status == Status.MAX_STEPS) & (state.steps < max_steps),
-        lambda state: _step(fit._replace(at=state.at), state, tol, rank),
-        _first_state(fit),
+        lambda state: _step(problem, state, tol, rank),
+        _first_state(problem, row * left, col * right),
     )
-    fit = fit._replace(at=Factors(*(x[:, :rank] for x in end.at)))
-    residual = fit.residual()
-    (left, right), values = balanced(divide(fit.at.a, row), divide(fit.at.b, col))
+    factors = penalty.expand(end.at.a[:, :rank], end.at.b[:, :rank])
+    residual, count = cells.residual(cells.sample(*factors)), problem.n_observed
+    (left, right, _), values = _balanced(*factors)
     keep = values > tol * values[0]
     sol = init._resized(rank)._replace(
-        left=left * keep * (row > 0) * jnp.sqrt(unit),
-        right=right * keep * (col > 0) * jnp.sqrt(unit),
+        left=left * keep * (row > 0) * xp.sqrt(unit),
+        right=right * keep * (col > 0) * xp.sqrt(unit),
         singular_values=values * keep * unit,
         objective=squared(residual) / 2 * unit**2,
         sigma=root(squared(residual) / count) * unit,
         steps=end.steps,
-        status=jnp.where(is_valid, end.status, Status.INVALID_INPUT),
+        status=first_that_holds({Status.INVALID_INPUT: ~is_valid}, end.status),
     )
     sol = with_underflow(sol, unit, tol)
     return jax.tree.map(
-        lambda x: jnp.where(is_valid, x, jnp.nan) if is_float(x) else x, sol
+        lambda x: xp.where(is_valid, x, xp.nan) if is_float(x) else x, sol
     )
 
 
-def _first_state(fit: LeastSquares) -> _State:
+def _balanced(a: Array, b: Array) -> tuple[Point, Array]:
+    """U√Σ and V√Σ for the product UΣVᵀ, and its singular values."""
+    (qa, ra), (qb, rb) = qr(a), qr(b)
+    u, values, vt = thin_svd(ra @ rb.T)
+    lengths = xp.sqrt(values)
+    return Point(qa @ (u * lengths), qb @ (vt.T * lengths), None), values
+
+
+def _first_state(problem: Problem, a: Array, b: Array) -> _State:
     """Columns of zeros take the leading singular vectors of the residual."""
-    (a, b), cells = fit.at, fit.scale * fit.residual()
-    basis, _ = _power_steps(fit.obs, cells, fixed_noise(b.shape, b.dtype), 4)
+    residual = -problem.slope(problem.estimate(a, b, None))
+    basis, _ = _power_steps(problem, residual, fixed_noise(b.shape, b.dtype), 4)
     is_active = b.any(axis=0)
-    new = jnp.roll(basis, is_active.sum(), axis=1)
-    a = jnp.where(is_active, a, fit.obs.matmul(cells, new))
-    search, damping = shrinkage.initial(b.dtype), jnp.asarray(_DAMPING, b.dtype)
-    at, values = balanced(a, jnp.where(is_active, b, new))
-    steps, status = jnp.int32(0), jnp.int32(Status.MAX_STEPS)
+    new = xp.roll(basis, is_active.sum(), axis=1)
+    a = xp.where(is_active, a, problem.penalty.matmul(problem.obs, residual, new))
+    search, damping = shrinkage.initial(b.dtype), xp.asarray(_DAMPING, b.dtype)
+    at, values = _balanced(a, xp.where(is_active, b, new))
+    steps, status = xp.int32(0), xp.int32(Status.MAX_STEPS)
     return _State(at, values, basis, search, damping, steps, status)
 
 
 def _power_steps(
-    obs: Layout, cells: Array, basis: Array, count: int
+    problem: Problem, cells: Array, basis: Array, count: int
 ) -> tuple[Array, Array]:
     """A better basis, and an underestimate of the spectral norm."""
 
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        basis, triangle = qr(obs.rmatmul(cells, obs.matmul(cells, carry[0])))
-        return basis, jnp.sqrt(jnp.abs(triangle).max())
+        image = problem.penalty.matmul(problem.obs, cells, carry[0])
+        basis, triangle = qr(problem.penalty.rmatmul(problem.obs, cells, image))
+        return basis, xp.sqrt(xp.abs(triangle).max())
 
-    return fori_loop(0, count, step, (basis, jnp.zeros((), basis.dtype)))
+    return fori_loop(0, count, step, (basis, xp.zeros((), basis.dtype)))
 
 
-def _step(fit: LeastSquares, state: _State, tol: Array, rank: int) -> _State:
+def _step(problem: Problem, state: _State, tol: Array, rank: int) -> _State:
     """At a stationary point, the linear solve tests the curvature instead."""
-    obs, residual, is_search = fit.obs, fit.residual(), state.search.strength > 0
-    basis, level = _power_steps(obs, fit.scale * residual, state.basis, 2)
-    lam = shrinkage.penalties(state.search, fit.density * state.values, level)
-    ridge = jnp.maximum(lam, state.damping * level)
-    downhill = add(fit.adjoint(residual), -lam, fit.at)
-    blocks, goal = fit.blocks(), tol**2 * squared(obs.values)
-    precondition = blocks.inverse(ridge).times
+    obs, point, is_search = problem.obs, state.at, state.search.strength > 0
+    factors = smooth.expanded(problem, point)
+    residual = obs.residual(obs.sample(factors.a, factors.b))
+    basis, level = _power_steps(problem, residual, state.basis, 2)
+    # The observed share of the cells is the curvature along a typical matrix.
+    sizes = problem.n_observed / obs.shape[0] / obs.shape[1] * state.values
+    lam = shrinkage.penalties(state.search, sizes, level)
+    ridge = xp.maximum(lam, state.damping * level)
+    downhill = smooth.gradient(problem, point, residual, -lam, factors)
+    is_wide, goal = len(sizes) > _MAX_BLOCK_WIDTH, tol**2 * squared(obs.values)
+    blocks = line_blocks(problem, factors[:2], problem.curvature(residual), is_wide)
+    inverse = blocks.inverse(ridge)
+
+    def precondition(x: Point) -> Point:
+        return Point(*inverse.times(x.a, x.b), None)
+
     is_test = ~is_search & (inner(downhill, precondition(downhill)) <= goal)
     is_fitted = squared(residual) <= _ZERO_RESIDUAL**2 * goal
-    ridge = jnp.where(is_test, _TEST_DAMPING * level, ridge)
-    curved = jnp.where(is_test, _RESIDUAL_MARGIN, 1) * residual
+    ridge = xp.where(is_test, _TEST_DAMPING * level, ridge)
+    curved = xp.where(is_test, _RESIDUAL_MARGIN, 1) * residual
 
-    def matvec(x: Factors) -> Factors:
-        def newton() -> Factors:
-            least = jnp.where(is_test, _LEAST_CURVATURE, 0).astype(tol.dtype)
-            return add(add(image, -1, fit.adjoint(curved, x)), -least, blocks.times(x))
+    penalty = gauge(point.a, point.b, state.values, ridge + sizes).penalty_matvec
 
-        image = fit.gauss_newton(x, ridge)
-        return jax.lax.cond(is_search, lambda: image, newton)
+    def matvec(x: Point) -> Point:
+        def newton() -> Point:
+            least = xp.where(is_test, _LEAST_CURVATURE, 0).astype(tol.dtype)
+            second = smooth.gradient(problem, x, -curved, 0 * least, along)
+            return add(
+                add(image, 1, second), -least, Point(*blocks.times(x.a, x.b), None)
+            )
+
+        along = smooth.expanded(problem, x)
+        change = smooth.change(problem, factors, along)
+        image = smooth.gradient_change(problem, factors, x, along, None, change, ridge)
+        image = add(image, 1, Point(*penalty(x.a, x.b), None))
+        return cond(is_search, lambda: image, newton)
 
     x, _ = conjugate_gradients(
         matvec,
-        select(is_test, fit.probe(), downhill),
+        select(is_test, smooth.random_force(point), downhill),
         precondition,
-        jnp.where(is_test, tol**0.5, _CG_TOL),
-        jnp.where(is_test, jnp.where(is_fitted, 0, _TEST_STEPS), _CG_STEPS),
+        xp.where(is_test, tol**0.5, _CG_TOL),
+        xp.where(is_test, xp.where(is_fitted, 0, _TEST_STEPS), _CG_STEPS),
         if_concave="fail",
     )
-    moved = add(fit.at, 1, x)
+    moved = add(point, 1, x)
     # From the step itself, since the difference of two losses has too few digits.
-    change = fit.change(x, moved.b)
-    gain = jnp.vdot(residual, change) - squared(change) / 2
-    is_convex = jnp.isfinite(gain)
-    is_taken = ~is_test & jnp.where(is_search, is_convex, gain > 0)
-    at, values = balanced(*select(is_taken, moved, fit.at))
-    damping = state.damping * jnp.where(gain > inner(downhill, x) / 4, 1 / 3, 4)
+    along = smooth.expanded(problem, x)
+    change = smooth.change(problem, factors._replace(b=factors.b + along.b), along)
+    gain = xp.vdot(residual, change) - squared(change) / 2
+    is_convex = xp.isfinite(gain)
+    is_taken = ~is_test & xp.where(is_search, is_convex, gain > 0)
+    at, values = _balanced(*select(is_taken, moved, point)[:2])
+    damping = state.damping * xp.where(gain > inner(downhill, x) / 4, 1 / 3, 4)
 
     search = shrinkage.advance(state.search, squared(residual), goal, state.steps)
-    keep = (search.strength > 0) | (jnp.arange(len(values)) < rank)
-    status = jnp.select(
-        [is_test & is_convex, is_test, damping > _MAX_DAMPING],
-        [Status.CONVERGED, Status.LARGE_RESIDUAL, Status.PRECISION_FLOOR],
-        Status.MAX_STEPS,
-    )
+    keep = (search.strength > 0) | (xp.arange(len(values)) < rank)
+    endings = {
+        Status.CONVERGED: is_test & is_convex,
+        Status.LARGE_RESIDUAL: is_test,
+        Status.PRECISION_FLOOR: damping > _MAX_DAMPING,
+    }
     return _State(
-        Factors(at.a * keep, at.b * keep),
+        Point(at.a * keep, at.b * keep, None),
         values * keep,
         basis,
         search,
-        jnp.where(is_search, state.damping, damping),
+        xp.where(is_search, state.damping, damping),
         state.steps + 1,
-        status.astype(jnp.int32),
+        first_that_holds(endings, Status.MAX_STEPS),
     )

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxmc._numerics.arrays import divide
+from jaxmc._numerics.backend import xp
 
 # Both are multiples of the residual's spectral norm: the penalty on a tiny component,
 # and the sampled size at which that has halved. Larger ones recover from fewer cells,
@@ -27,8 +27,8 @@ class Schedule(NamedTuple):
 
 
 def initial(dtype: DTypeLike) -> Schedule:
-    strength = jnp.asarray(_STRENGTH, dtype)
-    return Schedule(strength, strength + jnp.inf, jnp.int32(0))
+    strength = xp.asarray(_STRENGTH, dtype)
+    return Schedule(strength, strength + xp.inf, xp.int32(0))
 
 
 def penalties(schedule: Schedule, sizes: Array, level: Array) -> Array:
@@ -39,13 +39,11 @@ def penalties(schedule: Schedule, sizes: Array, level: Array) -> Array:
 def advance(last: Schedule, squares: Array, goal: Array, steps: Array) -> Schedule:
     """Given ‖r‖² before this step, and the ‖r‖² that counts as zero."""
     has_fallen = squares < (1 - _PROGRESS) * last.record
-    idle_steps = jnp.where(has_fallen, 0, last.idle_steps + 1)
-    strength = last.strength * jnp.where(idle_steps < _PATIENCE, 1, _FACTOR)
+    idle_steps = xp.where(has_fallen, 0, last.idle_steps + 1)
+    strength = last.strength * xp.where(idle_steps < _PATIENCE, 1, _FACTOR)
     # A weak component has been admitted, and the next may need the same search.
     has_halved = squares < last.record / 2
-    strength = jnp.where(
-        has_halved, jnp.minimum(strength / _FACTOR, _STRENGTH), strength
-    )
+    strength = xp.where(has_halved, xp.minimum(strength / _FACTOR, _STRENGTH), strength)
     goes_on = (strength > _LEAST_STRENGTH) & (steps < _MAX_STEPS) & (squares > goal)
-    record = jnp.where(has_fallen, squares, last.record)
+    record = xp.where(has_fallen, squares, last.record)
     return Schedule(strength * goes_on, record, idle_steps)
