@@ -21,8 +21,9 @@ if typing.TYPE_CHECKING:
         uniform_weights,
     )
     from jaxmc._problems.solution import Solution, Status
-    from jaxmc._recovery.certify import Evidence, Verdict, certify_recovery
+    from jaxmc._recovery.certify import Verdict, certify_recovery
     from jaxmc._recovery.margin import recovery_margin
+    from jaxmc._recovery.stages import Evidence
     from jaxmc._solvers.api import (
         solve_bounded,
         solve_exact,
@@ -130,8 +131,9 @@ _NAMES = {
         "smoothed_weights",
         "uniform_weights",
     ),
-    "_recovery.certify": ("Evidence", "Verdict", "certify_recovery"),
+    "_recovery.certify": ("Verdict", "certify_recovery"),
     "_recovery.margin": ("recovery_margin",),
+    "_recovery.stages": ("Evidence",),
     "_solvers.api": (
         "solve_bounded",
         "solve_exact",

@@ -1,6 +1,8 @@
 """`certify_recovery`: the tests in order of cost, and the verdict."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxmc._numerics.arrays import Code, squared
 from jaxmc._numerics.checks import check_number, concrete, static_rank
 from jaxmc._numerics.loops import when
 from jaxmc._numerics.programs import program
@@ -17,26 +18,11 @@ from jaxmc._observations import Observations
 from jaxmc._observations.base import check_finite
 from jaxmc._observations.dense import DenseObservations, checked_mask, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights
-from jaxmc._recovery import search, uniqueness
-from jaxmc._recovery.screening import RANK_TOL, Screened, has_rank, screen
+from jaxmc._recovery import search
+from jaxmc._recovery.screening import RANK_TOL, has_rank, screen
+from jaxmc._recovery.stages import MAX_STEPS, Evidence, decide
 
-# More steps decide more trials near the boundary, and each takes an eigendecomposition.
-MAX_STEPS = 200
-
-
-class Evidence(Code):
-    """What a `Verdict` rests on. Compare with ``verdict.evidence``.
-
-    Example:
-        >>> jaxmc.Evidence(1).name
-        'CERTIFICATE'
-    """
-
-    NONE = 0
-    CERTIFICATE = 1  # a dual point Y shows that M is the only optimum
-    LINE = 2  # one row or column can be changed to lower the norm
-    DESCENT = 3  # the unobserved cells can be changed to lower the norm
-    INVALID_INPUT = 4
+T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -151,50 +137,17 @@ def _certify_tall(
     obs: Observations, weights: Weights, max_steps: Array, rank: int
 ) -> Verdict:
     trial, line = screen(obs, weights, rank)
-    valid, length = trial.valid & _has_rank(obs.values, rank), trial.length
-    zero, no_steps = jnp.zeros_like(length), jnp.zeros((), jnp.int32)
-    verdict = when(
-        valid & (length <= 1),
-        lambda: _decide(trial, jnp.where(length <= 1, max_steps, 0)),
-        Verdict(no_steps + Evidence.LINE, 1 - 1 / length, line, no_steps),
-    )
-    evidence = jnp.where(valid, verdict.evidence, Evidence.INVALID_INPUT)
-    verdict = dataclasses.replace(verdict, evidence=evidence.astype(jnp.int32))
-    return dataclasses.replace(
-        verdict,
-        margin=jnp.where(verdict.decided, verdict.margin, zero),
-        witness=jnp.where(verdict.decided, verdict.witness, zero),
-    )
+    valid = trial.valid & _has_rank(obs.values, rank)
+    (evidence, margin, steps), iterate = decide(_run, trial, valid, max_steps)
+    y = obs.restrict(iterate)
+    witness = jnp.where(evidence == Evidence.DESCENT, y - iterate, y)
+    witness = jnp.where(evidence == Evidence.LINE, line, witness)
+    verdict = Verdict(evidence, margin, witness, steps)
+    return dataclasses.replace(verdict, witness=jnp.where(verdict.decided, witness, 0))
 
 
-def _decide(trial: Screened, max_steps: Array) -> Verdict:
-    space, no = trial.space, jnp.array(False)
-    iterate, bounds, steps = search.bracket(space, max_steps)
-    unique = when(bounds.upper < 1, lambda: uniqueness.is_injective(space), no)
-    if trial.svd.values.size <= uniqueness.MAX_DEGENERATE_RANK:
-        unique |= when(
-            (bounds.upper < 1) & ~unique,
-            lambda: is_only_optimum(trial, iterate, bounds.norm),
-            no,
-        )
-    evidence = jnp.select(
-        [unique, bounds.lower > 1],
-        [Evidence.CERTIFICATE, Evidence.DESCENT],
-        Evidence.NONE,
-    )
-    y = space.obs.restrict(iterate)
-    return Verdict(
-        evidence.astype(jnp.int32),
-        jnp.where(unique, 1 - bounds.upper, 1 - 1 / bounds.lower),
-        jnp.where(unique, y, y - iterate),
-        steps,
-    )
-
-
-def is_only_optimum(trial: Screened, iterate: Array, norm: Array) -> Array:
-    """The last resort for a certificate whose cells do not determine T."""
-    space, rounding = trial.space, 4 * jnp.finfo(iterate.dtype).eps
-    exact = space.obs.restrict(space.corrected(iterate, rounding))
-    norm += jnp.sqrt(squared(exact - space.obs.restrict(iterate)))
-    distance = uniqueness.distance_to_optimum(space, trial.svd, exact, norm)
-    return distance <= trial.distance_tol
+def _run(stage: Callable[..., T], is_needed: Array, otherwise: T, *args: object) -> T:
+    """Run a stage of a single trial."""
+    if stage in (search.start, search.advance, search.evaluate):
+        return stage(*args)  # their loop runs only while they are needed
+    return when(is_needed, lambda: stage(*args), otherwise)

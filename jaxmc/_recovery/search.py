@@ -5,14 +5,14 @@ above. Any H that is zero on the observed cells bounds it from below, by −⟨U
 over the nuclear norm of its part outside T. Each bound allows for its own rounding.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxmc._numerics.arrays import divide, squared
 from jaxmc._numerics.linalg import eigh
-from jaxmc._numerics.loops import fori_loop, when, while_loop
+from jaxmc._numerics.loops import fori_loop, when
 from jaxmc._recovery.norms import norm_below_one
 from jaxmc._recovery.tangent import GramBlocks, TangentSpace
 from jaxmc._recovery.uniqueness import correction_bound
@@ -30,8 +30,6 @@ _STEP_SIZE = 0.1
 _STEP_TOL = 1e-2
 # The same before the bounds are evaluated, where the residual comes off the margin.
 _CHECK_TOL = 1e-7
-
-Count = TypeVar("Count", int, Array)
 
 
 class Search(NamedTuple):
@@ -93,7 +91,7 @@ def start(space: TangentSpace) -> Search:
     return Search(polar, jnp.zeros_like(polar), basis)
 
 
-def interval(steps: Count) -> Count:
+def interval(steps: Array) -> Array:
     """How many steps to take before the next evaluation, after this many."""
     return _CHECK_INTERVAL * (1 + (steps >= _LONG_SEARCH))
 
@@ -117,26 +115,6 @@ def advance(space: TangentSpace, search: Search, first: Array, last: Array) -> S
     # H is the search's multiplier, so that of least squares is dropped.
     iterate = jnp.where(first == 0, obs.restrict(search.iterate), search.iterate)
     return fori_loop(first, last, step, search._replace(iterate=iterate))
-
-
-def bracket(space: TangentSpace, max_steps: Array) -> tuple[Array, Bracket, Array]:
-    """The last iterate, its bounds and the steps, once the bracket leaves 1 out."""
-
-    def one_round(carry: tuple) -> tuple:
-        search, _, steps = carry
-        first = jnp.maximum(steps, 0)
-        last = jnp.where(steps < 0, 0, jnp.minimum(steps + interval(steps), max_steps))
-        search = advance(space, search, first, last.astype(first.dtype))
-        iterate, bounds = evaluate(space, search)
-        return search._replace(iterate=iterate), bounds, last.astype(first.dtype)
-
-    zero = jnp.zeros((), space.basis_error.dtype)
-    search, bounds, steps = while_loop(
-        lambda carry: carry[1].is_open & (carry[2] < max_steps),
-        one_round,
-        (start(space), Bracket(zero, zero + jnp.inf, zero), jnp.int32(-1)),
-    )
-    return search.iterate, bounds, steps
 
 
 def _project_nuclear(x: Array, radius: float) -> tuple[Array, Array]:

@@ -12,7 +12,8 @@ from jaxmc._numerics.linalg import thin_svd
 from jaxmc._observations import observe
 from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
 from jaxmc._problems.solution import Solution, Status
-from jaxmc._recovery.certify import Evidence, certify_recovery
+from jaxmc._recovery.certify import certify_recovery
+from jaxmc._recovery.stages import Evidence
 from jaxmc._solvers.api import solve_bounded, solve_exact, solve_rank
 from jaxmc._solvers.stages import cold_start
 from jaxmc._sweeps.samplers import SAMPLERS

@@ -9,8 +9,9 @@ In float32 the same stages run first on RMC rounded once. Their verdict stands o
 it clears that rounding and their own, and the other trials are decided in float64.
 """
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,32 +19,20 @@ import numpy as np
 from jax import Array
 
 from jaxmc._numerics.arrays import float64
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations.dense import DenseObservations, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights
-from jaxmc._recovery import screening, search, uniqueness
-from jaxmc._recovery.certify import MAX_STEPS, Evidence, is_only_optimum
-from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
+from jaxmc._recovery import screening
+from jaxmc._recovery.stages import MAX_STEPS, Evidence, Proof, decide
+from jaxmc._sweeps.stacks import Stack, Static, compiled
 
 T = TypeVar("T")
 Columns = dict[str, np.ndarray]
 
-_start, _advance = core_settings(search.start), core_settings(search.advance)
-_evaluate = core_settings(search.evaluate)
-_is_injective = core_settings(uniqueness.is_injective)
-_is_only_optimum = core_settings(is_only_optimum)
-
 # The stages' bounds allow for rounding as it comes in practice. In float32 a margin
 # must also clear this, for each term of the longest sum, which covers the worst case.
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-
-
-class Proofs(NamedTuple):
-    """For each trial of a chunk, the fields of a `Verdict` but for the witness."""
-
-    evidence: np.ndarray
-    margin: np.ndarray
-    steps: np.ndarray
 
 
 def certify_rates(
@@ -149,7 +138,7 @@ def _certify_rounded(
     has_rank: Array,
     width: int,
     device: jax.Device,
-) -> Proofs:
+) -> Proof:
     """Certify in float32, and again in float64 where that proves nothing."""
     inputs = Stack(matrices), Stack(masks), Stack(weights)
     rounded, valid = compiled(_rounded, needed, inputs, width=width)
@@ -164,7 +153,7 @@ def _certify_rounded(
         return first
     second = _certify(matrices, masks, weights, rank, is_open, has_rank, width)
     second = second._replace(steps=first.steps + second.steps)
-    return Proofs(*map(np.where, [is_open] * 3, second, first))
+    return Proof(*map(np.where, [is_open] * 3, second, first))
 
 
 def _certify(
@@ -176,49 +165,29 @@ def _certify(
     has_rank: Array | np.ndarray,
     width: int,
     is_final: bool = True,
-) -> Proofs:
-    """Run the stages in the matrices' precision.
+) -> Proof:
+    """Run the stages in the matrices' precision."""
 
-    Only the final precision may prove a degenerate trial, since that proof holds the
-    optimum near M only to within the precision.
-    """
-
-    def stage(function: Callable[..., T], needed: np.ndarray, *args: object) -> T:
-        return compiled(function, needed, args, width=width)
+    def run(
+        stage: Callable[..., T], is_needed: Array, otherwise: T, *args: object
+    ) -> T:
+        """Keep what has one number for each trial on the host, and the rest in JAX."""
+        if not is_needed.any():
+            return otherwise
+        stacks = tuple(
+            x if np.shape(jax.tree.leaves(x)[0]) == () else Stack(x) for x in args
+        )
+        with in_numpy(False):
+            found = compiled(_in_core_settings(stage), is_needed, stacks, width=width)
+        return jax.tree.map(lambda x: np.asarray(x) if x.ndim == 1 else x, found)
 
     inputs: tuple = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
-    trial = stage(_screen, needed, *inputs)
-    valid = np.asarray(trial.valid) & np.asarray(has_rank)
-    length = np.asarray(trial.length)
-    is_line = needed & valid & (length > 1)
-    evidence = np.where(valid, Evidence.LINE * is_line, Evidence.INVALID_INPUT)
-    margin = np.where(is_line, 1 - 1 / np.maximum(length, 1), 0)
-    steps, taken = np.zeros(needed.size, int), 0
-    is_open, space = needed & valid & (length <= 1), Stack(trial.space)
-    if not is_open.any():
-        return Proofs(evidence, margin, steps)
-    state = stage(_start, is_open, space)
-    while is_open.any():
-        iterate, bounds = stage(_evaluate, is_open, space, Stack(state))
-        state, bounds = state._replace(iterate=iterate), to_host(bounds)
-        unique = is_candidate = is_open & (bounds.upper < 1)
-        if is_candidate.any():
-            unique = is_candidate & to_host(stage(_is_injective, is_candidate, space))
-        is_degenerate = is_candidate & ~unique
-        if is_final and is_degenerate.any() and rank <= uniqueness.MAX_DEGENERATE_RANK:
-            inputs = Stack(trial), Stack(iterate), Stack(bounds.norm)
-            is_only = to_host(stage(_is_only_optimum, is_degenerate, *inputs))
-            unique = unique | (is_degenerate & is_only)
-        descends = is_open & ~unique & (bounds.lower > 1)
-        evidence[unique], margin[unique] = (
-            Evidence.CERTIFICATE,
-            1 - bounds.upper[unique],
-        )
-        evidence[descends] = Evidence.DESCENT
-        margin[descends] = 1 - 1 / bounds.lower[descends]
-        steps[is_open] = taken
-        is_open &= bounds.is_open & (taken < MAX_STEPS)
-        if is_open.any():
-            first, taken = taken, min(taken + search.interval(taken), MAX_STEPS)
-            state = stage(_advance, is_open, space, Stack(state), first, taken)
-    return Proofs(evidence, margin, steps)
+    trial = compiled(_screen, needed, inputs, width=width)
+    valid = needed & np.asarray(trial.valid) & np.asarray(has_rank)
+    trial = trial._replace(length=np.asarray(trial.length))
+    with in_numpy():
+        return decide(run, trial, valid, MAX_STEPS, is_final)[0]
+
+
+# One function for each stage, since its programs are kept by that.
+_in_core_settings = functools.cache(core_settings)
