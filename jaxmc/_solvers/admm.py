@@ -33,6 +33,9 @@ from jaxmc._solvers.start import first_pair
 _STEPS_PER_ROUND, _SHORT_ROUNDS = 5, 20
 # More power steps give a better first basis, at the cost of two products each.
 _POWER_STEPS = 2
+# Of the power steps, for the least singular values. More finds one just above the noise
+# sooner, and from 1 on the steps would not settle.
+_MOMENTUM = 0.7
 # The first τ of a warm start, over ‖Y‖ / ‖E‖. Adapted values lie at 0.2 to 1.3 of that;
 # a larger τ moves Y sooner, and a smaller one E.
 _WARM_TAU = 0.5
@@ -43,6 +46,7 @@ _LAST_TURNS = 20
 class _Iterate(NamedTuple):
     pair: Pair  # with E as its multiplier
     overflow: Array  # by how much the first value cut by the rank cap exceeded τ
+    drift: Array | None  # the last move of the basis; None if it spans everything
 
 
 class _State(NamedTuple):
@@ -64,7 +68,8 @@ def _init(problem: Problem, start: Solution | None, width: int) -> _State:
     # A cold τ lets the top singular values through. A warm one balances Y against E.
     balanced = divide(squared(pair.left), squared(pair.multiplier)) ** 0.5
     tau = xp.where(pair.multiplier.any(), _WARM_TAU * balanced, norm / 2)
-    iterate = _Iterate(pair, xp.zeros_like(tau))
+    drift = xp.zeros_like(pair.basis) if width < len(pair.basis) else None
+    iterate = _Iterate(pair, xp.zeros_like(tau), drift)
     return _State(iterate, xp.where(tau > 0, tau, 1), xp.zeros((), xp.int32))
 
 
@@ -80,7 +85,7 @@ def _round(
     steps = xp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
     steps = xp.minimum(max_steps, steps)
     iterate = fori_loop(
-        0, steps, lambda _, x: _step(problem, x.pair, tau, max_rank), state.iterate
+        0, steps, lambda _, x: _step(problem, x, tau, max_rank), state.iterate
     )
     old, new = state.iterate.pair, _orthogonalised(iterate.pair, steps == max_steps)
     primal = primal_distance(old, new)
@@ -99,8 +104,8 @@ def _adapted(tau: Array, ratio: Array, rounds: Array) -> Array:
     return xp.where(is_due, tau * xp.clip(xp.sqrt(ratio), 0.25, 4), tau)
 
 
-def _step(problem: Problem, x: Pair, tau: Array, max_rank: int) -> _Iterate:
-    obs = problem.obs
+def _step(problem: Problem, last: _Iterate, tau: Array, max_rank: int) -> _Iterate:
+    obs, x = problem.obs, last.pair
     w = at_cells(problem.penalty.weights, obs)
     rhs = obs.restrict(
         w * obs.values - obs.sample(x.left, x.basis) + tau * x.multiplier
@@ -117,8 +122,9 @@ def _step(problem: Problem, x: Pair, tau: Array, max_rank: int) -> _Iterate:
     plain_lam = problem.objective.next_lam(x.plain_lam, sensitivity)
     multiplier = rhs / (tau + plain_lam * w**2)
     sparse = tau * (2 * multiplier - x.multiplier)
-    left, basis, overflow = _threshold(obs, x, sparse, tau, max_rank)
-    return _Iterate(Pair(left, basis, offsets, multiplier, plain_lam), overflow)
+    new = _threshold(obs, last, sparse, tau, max_rank)
+    pair = Pair(new.pair.left, new.pair.basis, offsets, multiplier, plain_lam)
+    return new._replace(pair=pair)
 
 
 def _refit_offsets(
@@ -147,25 +153,29 @@ def _refit_offsets(
 
 
 def _threshold(
-    obs: Layout, x: Pair, sparse: Array, tau: Array, max_rank: int
-) -> tuple[Array, Array, Array]:
+    obs: Layout, last: _Iterate, sparse: Array, tau: Array, max_rank: int
+) -> _Iterate:
     """SVT of Z = Y + sparse, by one step towards its singular vectors."""
+    x, drift = last.pair, last.drift
     image = x.left + obs.matmul(sparse, x.basis)
     rotation = rotations.jacobi_rotation(image)
     image, basis = image @ rotation, x.basis @ rotation
-    squares, (n, width) = xp.sum(image**2, axis=0), basis.shape
-    if width < n:
-        back = obs.rmatmul(sparse, image)
+    squares = xp.sum(image**2, axis=0)
+    if drift is not None:
         # Centring the spectrum beyond the block doubles the rate of the power steps.
-        # The opposite shift keeps the basis still when Z has a lower rank than that.
-        shift = 0.45 * xp.minimum(squares.min(), tau**2) - (tau / 64) ** 2
-        outside = back - basis @ cross(basis, back)
-        basis = rotations.moved(basis, outside / (squares - shift))
+        # The floor keeps the basis still when Z has a lower rank than the block.
+        unwanted, floored = xp.minimum(squares.min(), tau**2), squares + (tau / 64) ** 2
+        step = obs.rmatmul(sparse, image) / (floored - 0.45 * unwanted)
+        step = step + drift @ (rotation * (_MOMENTUM * (unwanted / floored) ** 2))
+        new = rotations.moved(basis, step - basis @ cross(basis, step))
+        basis, drift = new, new - basis
     values = xp.sqrt(squares)
     shrunk = xp.maximum(values - tau, 0)
-    kept = shrunk * (places(values) < max_rank) if max_rank < width else shrunk
-    left = image * divide(kept, values)
-    return left, rotations.orthonormalised(basis), xp.max(shrunk - kept)
+    kept = shrunk * (places(values) < max_rank) if max_rank < len(values) else shrunk
+    x = x._replace(
+        left=image * divide(kept, values), basis=rotations.orthonormalised(basis)
+    )
+    return _Iterate(x, xp.max(shrunk - kept), drift)
 
 
 def _orthogonalised(x: Pair, is_wanted: Array) -> Pair:

@@ -9,7 +9,7 @@ from jaxmc._numerics.arrays import divide, first_that_holds, is_float, places, s
 from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.loops import cond, while_loop
 from jaxmc._numerics.programs import program
-from jaxmc._problems.objectives import Gap
+from jaxmc._problems.objectives import Gap, PrimalSizes
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status
 from jaxmc._problems.units import (
@@ -33,6 +33,8 @@ _PREDICTION_MARGIN = 2
 _PATIENCE = 20
 # Where a solver that widens begins. More would find a high rank in fewer rounds.
 _FIRST_NUMPY_RANK = 20
+# Up to this many cells, compiling takes longer than a thousand solves.
+_MAX_BRIEF_SIZE = 2**14
 _RUNNING = -1
 
 
@@ -129,6 +131,9 @@ def _iterate(
     valid: Array,
     precision: Precision,
 ) -> _Monitor:
+    # To allow for rounding in every estimate makes the program shorter, and slower.
+    is_brief = not is_numpy() and problem.obs.values.size <= _MAX_BRIEF_SIZE
+
     def is_short(monitor: _Monitor) -> Array:
         return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
 
@@ -137,11 +142,12 @@ def _iterate(
         seen = gains.applied(gain, problem)
         run = _run_to_target(seen, solver, monitor, limits, max_rank)
         pair = solver.pair(seen, run.state)
-        known = gap.assess(problem, pair, gain, precision)
+        known = gap.assess(problem, pair, gain, precision if is_brief else None)
+        objective = problem.objective.value(known.primal)
         # Gains wait while the gap is wide, since the coefficients are not settled then.
         allowed = xp.maximum(limits.tol, known.gap.relative) / 3
-        lower = gains.lowered(gain, seen, pair, known.objective, allowed)
-        result = _updated(monitor, run, pair, known, limits)
+        lower = gains.lowered(gain, seen, pair, objective, allowed)
+        result = _updated(monitor, run, pair, known, objective, limits)
         result = result._replace(gain=gain, next_gain=lower)
         if problem.is_plain:
             return result
@@ -150,15 +156,17 @@ def _iterate(
 
     def attempt(monitor: _Monitor) -> _Monitor:
         monitor = while_loop(is_short, advance, monitor)
-        basis, known = solver.pair(problem, monitor.run.state).basis, monitor.assessment
-        is_last = monitor.status != _RUNNING
-        found = problem, basis, monitor.gain, known, limits.tol, is_last
+        pair, known = solver.pair(problem, monitor.run.state), monitor.assessment
+
+        def prove() -> Gap:
+            found = problem, pair, monitor.gain
+            safe = known if is_brief else gap.with_rounding(*found, known, precision)
+            return gap.certify(*found, safe, limits.tol, monitor.status != _RUNNING)
+
         if limits.is_rough is None:
-            proved = gap.certify(*found)
+            proved = prove()
         else:
-            proved = cond(
-                limits.is_rough, lambda: known.gap, lambda: gap.certify(*found)
-            )
+            proved = cond(limits.is_rough, lambda: known.gap, prove)
         done = proved.relative <= limits.tol
         return monitor._replace(
             assessment=known._replace(gap=proved),
@@ -171,10 +179,11 @@ def _iterate(
     start = start and gains.start_under(gain, start)
     state = solver.init(gains.applied(gain, problem), start, width)
     nothing, no_cells = xp.zeros_like(unknown), xp.zeros_like(problem.obs.values)
+    sizes = PrimalSizes._make([nothing] * len(PrimalSizes._fields))
     first = _Monitor(
         run=_Run(state, Progress(zero, unknown, unknown, nothing), zero, zero),
         assessment=gap.Assessment(
-            nothing, nothing, no_cells, nothing, nothing, Gap(nothing, nothing)
+            sizes, no_cells, nothing, nothing, Gap(nothing, nothing)
         ),
         rank=zero - 1,
         estimate=unknown,
@@ -221,7 +230,12 @@ def _run_to_target(
 
 
 def _updated(
-    last: _Monitor, run: _Run, pair: Pair, assessment: gap.Assessment, limits: Limits
+    last: _Monitor,
+    run: _Run,
+    pair: Pair,
+    assessment: gap.Assessment,
+    objective: Array,
+    limits: Limits,
 ) -> _Monitor:
     estimate = assessment.gap.relative
     rank = xp.sum(pair.singular_values > 0, dtype=xp.int32)
@@ -231,7 +245,7 @@ def _updated(
     improved = estimate < 0.99 * last.best
     best = xp.where(improved, estimate, last.best)
     stalled = xp.where(improved, 0, last.stalled_rounds + run.rounds - last.run.rounds)
-    is_lost = xp.isnan(assessment.guess) | ~xp.isfinite(assessment.objective)
+    is_lost = xp.isnan(assessment.guess) | ~xp.isfinite(objective)
     is_stalled = stalled >= _PATIENCE
     if limits.is_rough is not None:  # a search does not wait to be sure of a cap
         is_full = (last.run.progress.overflow > 0) & (run.progress.overflow > 0)
@@ -269,9 +283,9 @@ def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
         **problem.fields(a, b, pair.offsets),
         singular_values=values,
         dual=proved.gap.dual_scale * proved.y,
-        objective=proved.objective,
+        objective=problem.objective.value(proved.primal),
         gap=proved.gap.relative,
-        sigma=proved.sigma,
+        sigma=problem.objective.sigma(proved.primal, pair.plain_lam),
         steps=end.run.steps,
         status=end.status,
     )

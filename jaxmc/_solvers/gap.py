@@ -9,52 +9,67 @@ from jaxmc._numerics.backend import xp
 from jaxmc._problems.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._problems.problem import Problem
 from jaxmc._solvers import gains, rounding
+from jaxmc._solvers.rounding import Precision
 from jaxmc._solvers.solver import Pair
 from jaxmc._terms import spectral
 
 
 class Assessment(NamedTuple):
-    """What a pair is worth, with rounding allowed for, if y's dual norm is as guessed."""
+    """What a pair is worth if y's dual norm is as guessed."""
 
-    objective: Array
-    sigma: Array
+    primal: PrimalSizes
     y: Array
     guess: Array  # at least 1; from the pair's basis, so it may be too low
-    norm: Array  # the guess with its rounding errors, which y has been divided by
+    norm: Array  # the guess with any rounding errors, which y has been divided by
     gap: Gap
 
 
 def assess(
-    problem: Problem, found: Pair, gain: gains.Gains, precision: rounding.Precision
+    problem: Problem, found: Pair, gain: gains.Gains, precision: Precision | None
 ) -> Assessment:
-    obs, objective, pair = problem.obs, problem.objective, gains.undone(gain, found)
+    """Given a precision, rounding is allowed for."""
+    obs, offsets, pair = problem.obs, problem.offsets, gains.undone(gain, found)
     low_rank = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
-    estimate = obs.restrict(low_rank + problem.offsets.at_cells(obs, pair.offsets))
+    estimate = obs.restrict(low_rank + offsets.at_cells(obs, pair.offsets))
     primal = problem.sizes(estimate, pair.offsets, pair.singular_values.sum())
-    y, proof = _dual_point(problem, pair, estimate, primal), gains.for_the_proof(gain)
-    penalty = gains.applied(proof, problem).penalty
+    y = _dual_point(problem, pair, estimate, primal)
+    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
     guess = xp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
-    norm = guess * _growth(problem) ** 2 + rounding.norm_error(problem, y, proof)
-    sides = rounding.sides(problem, pair, low_rank, primal, y, precision)
-    relative, scale = _gap(sides, y, norm)
-    value = objective.value(primal)
-    # Nothing is below an objective of zero, if the point is feasible.
-    is_zero = (value == 0) & objective.is_feasible(primal)
-    relative = xp.where(xp.isnan(relative), xp.inf, relative)  # by overflow
-    gap = Gap(xp.where(is_zero, 0, relative), scale)
-    sigma = objective.sigma(primal, pair.plain_lam)
-    return Assessment(value, sigma, y, guess, norm, gap)
+    known = Assessment(primal, y, guess, guess, Gap(guess, guess))
+    if precision is not None:
+        return with_rounding(problem, found, gain, known, precision, low_rank)
+    optimal = offsets.from_dual(obs, y)
+    sides = rounding.Sides(problem, primal, offsets.inner(optimal, optimal), 0, 0, 0)
+    return known._replace(gap=_gap(sides, known))
+
+
+def with_rounding(
+    problem: Problem,
+    found: Pair,
+    gain: gains.Gains,
+    known: Assessment,
+    precision: Precision,
+    low_rank: Array | None = None,
+) -> Assessment:
+    """Allow for rounding. ``low_rank`` is X at the cells, if that is at hand."""
+    pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
+    if low_rank is None:
+        low_rank = problem.obs.sample(*problem.penalty.expand(pair.left, pair.basis))
+    error = rounding.norm_error(problem, known.y, proof)
+    known = known._replace(norm=known.guess * _growth(problem) ** 2 + error)
+    sides = rounding.sides(problem, pair, low_rank, known.primal, known.y, precision)
+    return known._replace(gap=_gap(sides, known))
 
 
 def certify(
     problem: Problem,
-    basis: Array,
+    found: Pair,
     gain: gains.Gains,
     known: Assessment,
     tol: Array,
     is_last: Array,
 ) -> Gap:
-    """The gap, once the dual norm is bounded from above.
+    """The gap, once the dual norm is bounded from above, and `with_rounding`.
 
     Unless this is the last try, the bound is tight only if it brings the gap to tol.
     """
@@ -64,7 +79,7 @@ def certify(
     max_margin = xp.where(is_last, xp.inf, growth - 1 + 0.9 * (tol - size))
     penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
     level = penalty.dual_norm_bound(
-        problem.obs, known.y, basis, known.guess, margin, max_margin
+        problem.obs, known.y, found.basis, known.guess, margin, max_margin
     )
     excess = xp.maximum(level - known.guess * growth, 0) * growth
     # The dual objective is concave, and not negative at zero. So to take a share off
@@ -103,9 +118,15 @@ def _dual_point(
     return problem.offsets.dual_feasible(inside, None)
 
 
-def _gap(sides: rounding.Sides, y: Array, norm: Array) -> Gap:
-    """At y over this norm. The sums go by trees, which lose few digits."""
-    problem, addend = sides.problem, sides.addend - (norm - 1) * sides.shared
+def _gap(sides: rounding.Sides, known: Assessment) -> Gap:
+    """The sums go by trees, which lose few digits."""
+    problem, objective, y, norm = (
+        sides.problem,
+        sides.problem.objective,
+        known.y,
+        known.norm,
+    )
+    addend = sides.addend - (norm - 1) * sides.shared
 
     def conjugate(factor: Array) -> Array:
         share = factor / norm
@@ -115,5 +136,9 @@ def _gap(sides: rounding.Sides, y: Array, norm: Array) -> Gap:
     length = xp.sqrt(sides.offsets_square + total(y * problem.unweighted(y)))
     inner = total(y * problem.obs.values) + addend
     dual = DualSizes(inner / norm, length / norm, conjugate)
-    relative, scale = problem.objective.gap(sides.primal, dual)
-    return Gap(xp.maximum(relative, 0) + sides.sums, scale / norm)
+    relative, scale = objective.gap(sides.primal, dual)
+    relative = xp.maximum(relative, 0) + sides.sums
+    relative = xp.where(xp.isnan(relative), xp.inf, relative)  # by overflow
+    # Nothing is below an objective of zero, if the point is feasible.
+    is_zero = (objective.value(known.primal) == 0) & objective.is_feasible(known.primal)
+    return Gap(xp.where(is_zero, 0, relative), scale / norm)

@@ -35,10 +35,11 @@ class Sides(NamedTuple):
 
     problem: Problem  # with the offsets moved into its data, if its loss allows that
     primal: PrimalSizes
-    offsets_square: Array  # the offsets' share of ‖y‖²
-    addend: Array  # to ⟨y, M⟩ on those data
-    shared: Array  # the error in ⟨y, M⟩ that the loss shares, unless y is scaled down
-    sums: Array  # the error of the relative gap from the sums over the cells
+    offsets_square: Array | float  # the offsets' share of ‖y‖²
+    addend: Array | float  # to ⟨y, M⟩ on those data
+    # The error in ⟨y, M⟩ that the loss shares, unless y is scaled down.
+    shared: Array | float
+    sums: Array | float  # the error of the relative gap from the sums over the cells
 
 
 def sides(
