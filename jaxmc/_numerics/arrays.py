@@ -26,8 +26,6 @@ SUM_BLOCK = 32
 LONG_SUM = 2048
 # The partial sums that a dot product keeps.
 _LANES = 8
-# Up to this size, a transposed copy costs more to compile than it saves.
-_MAX_SMALL_SIZE = 4096
 
 
 class Code(enum.IntEnum):
@@ -141,7 +139,7 @@ def column_sums(thin: Array) -> Array:
 
 def cross(a: Array, b: Array) -> Array:
     """``a.T @ b`` for thin matrices. XLA's own transposed product is thrice as slow."""
-    if is_numpy() or max(a.size, b.size) <= _MAX_SMALL_SIZE:
+    if is_numpy():
         return a.T @ b
     # Wide products are cut into blocks already, by the library that takes them.
     block = max(128, SUM_BLOCK * min(a.shape[-1], b.shape[-1]))

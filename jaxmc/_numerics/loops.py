@@ -10,6 +10,7 @@ from typing import TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.meshes import varying_cast
@@ -66,6 +67,21 @@ def cond(condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) 
     if is_numpy():
         return if_true() if condition else if_false()
     return jax.lax.cond(condition, if_true, if_false)
+
+
+@custom_vmap
+def _any_member(holds: Array) -> Array:
+    return holds
+
+
+@_any_member.def_vmap
+def _of_batch(size: int, is_batched: list[bool], holds: Array) -> tuple[Array, bool]:
+    return _any_member(holds.any()), False
+
+
+def any_member(holds: Array) -> Array:
+    """The condition or, under vmap, whether it holds for any member of the batch."""
+    return holds if is_numpy() else _any_member(holds)
 
 
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:

@@ -49,8 +49,6 @@ class DenseObservations(Observations):
         return cells @ thin
 
     def rmatmul(self, cells: Array, thin: Array) -> Array:
-        if cells.size <= 4096:
-            return cells.T @ thin
         # Without the barriers XLA transposes the large operand, at thrice the cost.
         return barrier(cross(thin, cells)).T
 

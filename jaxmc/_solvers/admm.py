@@ -87,7 +87,8 @@ def _round(
     iterate = fori_loop(
         0, steps, lambda _, x: _step(problem, x, tau, max_rank), state.iterate
     )
-    old, new = state.iterate.pair, _orthogonalised(iterate.pair, steps == max_steps)
+    is_last = (steps == max_steps) & (steps > 0)  # under vmap, some have long ended
+    old, new = state.iterate.pair, _orthogonalised(iterate.pair, is_last)
     primal = primal_distance(old, new)
     dual = tau * xp.sqrt(squared(new.multiplier - old.multiplier))
     size = xp.sqrt(squared(new.left) + tau**2 * squared(new.multiplier))

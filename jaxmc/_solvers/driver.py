@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, first_that_holds, is_float, places, select
 from jaxmc._numerics.backend import is_numpy, xp
-from jaxmc._numerics.loops import cond, while_loop
+from jaxmc._numerics.loops import any_member, cond, while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._problems.objectives import Gap, PrimalSizes
 from jaxmc._problems.problem import Problem
@@ -54,13 +54,14 @@ class _Run(NamedTuple):
     state: Any  # the solver's
     progress: Progress
     steps: Array
-    rounds: Array
+    unchecked: Array  # rounds since the last estimate of the gap
 
 
 class _Monitor(NamedTuple):
-    """The iteration, as of the last estimate of its gap."""
+    """The iteration, and what the last estimate of its gap found."""
 
     run: _Run
+    checked: Progress  # of the round before that estimate
     assessment: gap.Assessment
     rank: Array  # −1 before the first estimate
     estimate: Array
@@ -134,14 +135,13 @@ def _iterate(
     # To allow for rounding in every estimate makes the program shorter, and slower.
     is_brief = not is_numpy() and problem.obs.values.size <= _MAX_BRIEF_SIZE
 
-    def is_short(monitor: _Monitor) -> Array:
-        return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
-
     def advance(monitor: _Monitor) -> _Monitor:
         gain = monitor.next_gain
         seen = gains.applied(gain, problem)
-        run = _run_to_target(seen, solver, monitor, limits, max_rank)
+        run, is_due = _run_to_target(seen, solver, monitor, limits, max_rank)
         pair = solver.pair(seen, run.state)
+        # Under vmap, zeros spare the members that are not due a factorisation.
+        pair = pair._replace(basis=pair.basis * is_due)
         known = gap.assess(problem, pair, gain, precision if is_brief else None)
         objective = problem.objective.value(known.primal)
         # Gains wait while the gap is wide, since the coefficients are not settled then.
@@ -149,13 +149,14 @@ def _iterate(
         lower = gains.lowered(gain, seen, pair, objective, allowed)
         result = _updated(monitor, run, pair, known, objective, limits)
         result = result._replace(gain=gain, next_gain=lower)
+        result = select(is_due, result, monitor._replace(run=run))
         if problem.is_plain:
             return result
         is_lost = (result.status == Status.OVERFLOW) & (monitor.rank >= 0)
         return select(is_lost, monitor._replace(status=result.status), result)
 
     def attempt(monitor: _Monitor) -> _Monitor:
-        monitor = while_loop(is_short, advance, monitor)
+        monitor = while_loop(_is_short, advance, monitor)
         pair, known = solver.pair(problem, monitor.run.state), monitor.assessment
 
         def prove() -> Gap:
@@ -179,9 +180,11 @@ def _iterate(
     start = start and gains.start_under(gain, start)
     state = solver.init(gains.applied(gain, problem), start, width)
     nothing, no_cells = xp.zeros_like(unknown), xp.zeros_like(problem.obs.values)
+    unmoved = Progress(zero, unknown, unknown, nothing)
     sizes = PrimalSizes._make([nothing] * len(PrimalSizes._fields))
     first = _Monitor(
-        run=_Run(state, Progress(zero, unknown, unknown, nothing), zero, zero),
+        run=_Run(state, unmoved, zero, zero),
+        checked=unmoved,
         assessment=gap.Assessment(
             sizes, no_cells, nothing, nothing, Gap(nothing, nothing)
         ),
@@ -202,31 +205,40 @@ def _first_target(limits: Limits) -> Array:
     return 0.9 * limits.tol
 
 
+def _is_short(monitor: _Monitor) -> Array:
+    return (monitor.status == _RUNNING) & ~(monitor.estimate < monitor.target)
+
+
 def _run_to_target(
     problem: Problem, solver: Solver, monitor: _Monitor, limits: Limits, max_rank: int
-) -> _Run:
-    """Take rounds until the gap may have reached its target.
+) -> tuple[_Run, Array]:
+    """Take rounds until the gap may have reached its target, and say whether it may.
 
     The gap falls roughly as the movement does, which is cheap to follow. The first
-    estimate comes before any step.
+    estimate comes before any step. Under vmap the rounds end as soon as one member is
+    due, so that none waits for another.
     """
-    last = monitor.run
-    goal = last.progress.movement * monitor.target / monitor.estimate
-    goal = xp.where((last.rounds > 0) & (monitor.estimate > 0), goal, 0)
+    goal = monitor.checked.movement * monitor.target / monitor.estimate
+    goal = xp.where((monitor.checked.steps > 0) & (monitor.estimate > 0), goal, 0)
+
+    def is_due(run: _Run) -> Array:
+        _, movement, size, _ = run.progress
+        is_far = movement > _PREDICTION_MARGIN * xp.maximum(goal, limits.tol * size / 8)
+        is_early = is_far & (run.unchecked < solver.max_unchecked_rounds)
+        is_early = (monitor.rank >= 0) & (is_early | (run.unchecked == 0))
+        return _is_short(monitor) & ~(is_early & (run.steps < limits.max_steps))
 
     def goes_on(run: _Run) -> Array:
-        taken, (_, movement, size, _) = run.rounds - last.rounds, run.progress
-        is_far = movement > _PREDICTION_MARGIN * xp.maximum(goal, limits.tol * size / 8)
-        is_early = (taken == 0) | (is_far & (taken < solver.max_unchecked_rounds))
-        return (monitor.rank >= 0) & (run.steps < limits.max_steps) & is_early
+        return any_member(_is_short(monitor)) & ~any_member(is_due(run))
 
     def take_round(run: _Run) -> _Run:
         budget = limits.max_steps - run.steps
         state, progress = solver.step(problem, run.state, budget, max_rank)
         progress = progress._replace(steps=xp.asarray(progress.steps, xp.int32))
-        return _Run(state, progress, run.steps + progress.steps, run.rounds + 1)
+        return _Run(state, progress, run.steps + progress.steps, run.unchecked + 1)
 
-    return while_loop(goes_on, take_round, last)
+    run = while_loop(goes_on, take_round, monitor.run)
+    return run, is_due(run)
 
 
 def _updated(
@@ -244,14 +256,17 @@ def _updated(
     target = xp.where(has_grown, _first_target(limits), last.target)
     improved = estimate < 0.99 * last.best
     best = xp.where(improved, estimate, last.best)
-    stalled = xp.where(improved, 0, last.stalled_rounds + run.rounds - last.run.rounds)
+    stalled = xp.where(improved, 0, last.stalled_rounds + run.unchecked)
     is_lost = xp.isnan(assessment.guess) | ~xp.isfinite(objective)
     is_stalled = stalled >= _PATIENCE
     if limits.is_rough is not None:  # a search does not wait to be sure of a cap
-        is_full = (last.run.progress.overflow > 0) & (run.progress.overflow > 0)
+        is_full = (last.checked.overflow > 0) & (run.progress.overflow > 0)
         is_stalled = is_stalled | (limits.is_rough & limits.provisional & is_full)
     status = _reason_to_stop(run, is_lost, is_stalled, limits)
-    return _Monitor(run, assessment, rank, estimate, target, best, stalled, status)
+    run = run._replace(unchecked=0 * run.unchecked)
+    return _Monitor(
+        run, run.progress, assessment, rank, estimate, target, best, stalled, status
+    )
 
 
 def _reason_to_stop(run: _Run, is_lost: Array, stalled: Array, limits: Limits) -> Array:

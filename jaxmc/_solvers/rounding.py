@@ -71,18 +71,17 @@ def sides(
         addend = addend + term.inner(optimal, pair.offsets)
     estimate, cells = obs.restrict(estimate), obs.restrict(unit * terms)
     scale = terms + problem.datafit._rounding_scale(problem.obs.values)
-    addend = addend - unit * xp.sum(abs(y) * scale)
+    addend = addend - unit * xp.sum(obs.restrict(abs(y) * scale))
     # The error of the moved data, and that of the mean once the centre is added to it.
     shared = unit * shared + precision.eps / 2 * abs(precision.centre)
     slope = problem.slope(estimate)
     lam = problem.objective.residual_lam(primal, pair.plain_lam)
     unshared = slope + lam * y
-    loss = term.inner(pair.offsets, pair.offsets) / 2 + total(
-        problem.losses(estimate)
-        + abs(slope) * cells
-        + abs(unshared) * shared
-        + problem.curvature(estimate) * (cells + shared) ** 2 / 2
-    )
+    errors = abs(slope) * cells + abs(unshared) * shared
+    errors = errors + problem.curvature(estimate) * (cells + shared) ** 2 / 2
+    # Masked again, since XLA's library for sums is slow to take in the whole formula.
+    loss = total(obs.restrict(problem.losses(estimate) + errors))
+    loss = loss + term.inner(pair.offsets, pair.offsets) / 2
     residual_nuclear = primal.residual_nuclear
     if problem.objective.is_constrained:
         residual_nuclear = residual_nuclear + problem.penalty.bound_on_cells(obs, cells)

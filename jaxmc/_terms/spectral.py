@@ -25,7 +25,7 @@ from jaxmc._numerics.arrays import (
 from jaxmc._numerics.backend import either, is_numpy, stop_gradient, xp
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.derivatives import with_rule
-from jaxmc._numerics.linalg import eigh, inverse_factor, is_definite
+from jaxmc._numerics.linalg import inverse_factor, is_definite, largest_singular_value
 from jaxmc._numerics.loops import while_loop
 from jaxmc._numerics.settings import core_settings
 
@@ -106,7 +106,7 @@ def _vector_tangent(primals: tuple, tangents: tuple, vector: Array) -> Array:
 
 def thin_norm(thin: Array) -> Array:
     """The spectral norm of a matrix of few columns."""
-    return xp.sqrt(eigh(cross(thin, thin))[0][-1])
+    return xp.sqrt(largest_singular_value(cross(thin, thin)))
 
 
 def rounding(shape: tuple[int, int], dtype: DTypeLike) -> float:
