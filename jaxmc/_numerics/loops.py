@@ -10,8 +10,10 @@ from typing import TypeVar
 import jax
 import numpy as np
 from jax import Array
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from jaxmc._numerics import xla
 from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.meshes import varying_cast
 
@@ -82,6 +84,16 @@ def _of_batch(size: int, is_batched: list[bool], holds: Array) -> tuple[Array, b
 def any_member(holds: Array) -> Array:
     """The condition or, under vmap, whether it holds for any member of the batch."""
     return holds if is_numpy() else _any_member(holds)
+
+
+def in_turn(compute: Callable[[], T]) -> T:
+    """``compute()``, which vmap runs member by member on a single CPU device."""
+    if not xla.is_cpu() or jax.device_count() > 1:
+        return compute()
+    # What it closes over must become arguments, or vmap could not see their axes.
+    traced, shapes = jax.make_jaxpr(compute, return_shape=True)()
+    run = sequential_vmap(lambda x: jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, x))())
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(list(traced.consts)))
 
 
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:

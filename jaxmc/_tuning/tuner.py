@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import on_device, select
 from jaxmc._numerics.checks import check_number, concrete, concrete_real
-from jaxmc._numerics.loops import while_loop
+from jaxmc._numerics.loops import in_turn, while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, check_single
@@ -294,8 +294,12 @@ def resume(
     held_out: Observations,
     max_evaluations: Array,
 ) -> TunerState:
-    return while_loop(
-        lambda state: ~state.done & (state.evaluations < max_evaluations),
-        lambda state: updated(tuner, limits, state, train, held_out),
-        state,
+    # In lockstep the waits for the slowest member multiply, from the search's loop to
+    # the solver's. A CPU is too narrow to make up for them.
+    return in_turn(
+        lambda: while_loop(
+            lambda state: ~state.done & (state.evaluations < max_evaluations),
+            lambda state: updated(tuner, limits, state, train, held_out),
+            state,
+        )
     )
