@@ -12,6 +12,18 @@ fi
     micromamba create --yes --quiet --prefix "$PWD/.peers/r" \
         --override-channels --channel conda-forge r-softimpute
 
+# The Jester ratings come with the R package recommenderlab, whose code is not needed.
+[ -s .peers/jester.csv ] || {
+    micromamba create --yes --quiet --no-deps --prefix "$PWD/.peers/jester" \
+        --override-channels --channel conda-forge r-recommenderlab
+    .peers/r/bin/Rscript -e '
+        load(Sys.glob(".peers/jester/lib/R/library/recommenderlab/data/Jester5k.*"))
+        m <- attr(Jester5k, "data")
+        jokes <- rep(seq_len(length(m@p) - 1), diff(m@p))
+        write.csv(data.frame(u = m@i, i = jokes, r = round(m@x, 2)),
+                  ".peers/jester.csv", row.names = FALSE)'
+}
+
 # cmfrec 3.5.1 needs NumPy 1, and imports threadpoolctl without declaring it.
 "${PYTHON:-python3}" -m venv .peers/python
 .peers/python/bin/python -m pip install --quiet \

@@ -28,9 +28,10 @@ class Outcome(NamedTuple):
     path: Values  # every hyperparameter, at each evaluation
 
 
-# A search's solves keep their tolerance while the loss is at least the objective over
-# this. A lower ratio would solve more of them twice.
-_LOSS_MARGIN = 2
+# A search's loose gap must also be small against the loss and the penalty on their own.
+# It may be its tolerance times their shares of the objective times these. Lower figures
+# would solve more points twice, and higher ones leave the rank short.
+_LOSS_MARGIN, _PENALTY_MARGIN, _LEAST_PART = 2, 4, 0.1
 # A trial may be abandoned at a rank cap, and only a final fit needs a proof of its gap.
 Role = Literal["trial", "search", "final"]
 
@@ -55,10 +56,12 @@ def solve_on_host(
         init = init._replace(dual=np.zeros(obs.values.shape, dtype))
     sol = solve_unpadded(solver, caps, problem, init, effort)
     if role != "final" and tol > Tuner.tol and sol.converged:
-        # A loose gap has to be small against the loss, however large the penalty is.
         penalty = float(params["lam"]) * np.sum(np.asarray(sol.singular_values))
-        share = 1 - penalty / (float(sol.objective) or math.inf)
-        if sol.gap > (needed := max(_LOSS_MARGIN * share * tol, Tuner.tol)):
+        share = penalty / (float(sol.objective) or math.inf)
+        part = min(
+            _LOSS_MARGIN * (1 - share), max(_PENALTY_MARGIN * share, _LEAST_PART)
+        )
+        if sol.gap > (needed := max(part * tol, Tuner.tol)):
             effort = effort._replace(tol=np.asarray(needed, dtype))
             closer = solve_unpadded(solver, caps, problem, sol, effort)
             sol = closer._replace(steps=sol.steps + closer.steps)
