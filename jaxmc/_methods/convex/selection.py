@@ -121,9 +121,10 @@ def select_fit(
     task = _Task(tuner, whole(data.entries), list(map(fold, splits)), start, options)
     # Features let thin lines share their factors, at scales that only a search finds.
     is_doubtful = is_thin and options.lam is None and not design.has_features
-    found = _offsets_alone(task, losses) if is_doubtful else None
     lam = None if options.lam is None else options.lam / data.unit
-    tuned, fits = found or task.tune(lam, options.mix)
+    tuned, fits = (
+        _tuned_if_thin(task, losses) if is_doubtful else task.tune(lam, options.mix)
+    )
     if rescored:
         splits = [split_at(mask) for mask in rescored]
         fits = [_refit(task, tuned, fold(split), fits[0]) for split in splits]
@@ -139,15 +140,15 @@ def has_offsets(options: FitOptions) -> bool:
     return options.offsets not in (False, None)
 
 
-def _offsets_alone(
+def _tuned_if_thin(
     task: _Task, losses: Callable[[list[Solution]], np.ndarray]
-) -> tuple[Tuned, list[Solution]] | None:
-    """Return the tuned fit of rank zero, or None if a low-rank part does better."""
+) -> tuple[Tuned, list[Solution]]:
+    """Tune the offsets alone, and go on from there only if a low-rank part does better."""
     tuner, mix = task.tuner, task.options.mix
     tuned, null = task.tune(_NO_LOW_RANK, thin.MIX if mix is None else mix)
+    largest = _lambda_max(tuned.params, task.folds[0].train, task.folds[0].terms)
 
     def trials() -> Iterator[np.ndarray]:
-        largest = _lambda_max(tuned.params, task.folds[0].train, task.folds[0].terms)
         loose, fits = dataclasses.replace(tuner, tol=thin.TEST_TOL), null
         for share in thin.SHARES if largest > 0 else ():
             params = tuned.params | {"lam": share * largest}
@@ -157,8 +158,9 @@ def _offsets_alone(
             ]
             yield losses(fits)
 
-    if thin.shows_gain(losses(null), trials()):
-        return None
+    if (share := thin.first_gain(losses(null), trials())) is not None:
+        start = task.start | tuned.params | {"lam": share * largest}
+        return task._replace(start=start).tune(None, mix)
     lam = _ABOVE_LAMBDA_MAX * _lambda_max(tuned.params, *task.whole) or 1.0
     params = tuned.params | {"lam": lam}
     sol = refit(tuner, params, *task.whole, tuned.solution, task.options.final_tol)

@@ -35,11 +35,11 @@ def is_thin(entries: Entries) -> bool:
     return is_sparse and min(lines) >= _MIN_SHORT_SIDE
 
 
-def shows_gain(null: np.ndarray, trials: Iterable[np.ndarray]) -> bool:
-    """Return whether the first trial that clearly differs from the null is better."""
-    for losses in trials:
+def first_gain(null: np.ndarray, trials: Iterable[np.ndarray]) -> float | None:
+    """Return the share of the first trial that clearly differs, if it is the better."""
+    for share, losses in zip(SHARES, trials, strict=False):
         gains = null - losses
         error = _THRESHOLD * gains.std() / math.sqrt(len(gains))
         if abs(gains.mean()) > error:
-            return bool(gains.mean() > 0)
-    return False
+            return share if gains.mean() > 0 else None
+    return None
