@@ -23,7 +23,7 @@ table = pd.read_csv(sys.argv[1])
 table[:] = IterativeImputer().fit_transform(table)
 table.to_csv("out.csv", index=False)
 """
-# The next three print the seconds that count.
+# The next five print the seconds that count.
 MORE_TABLES = """
 import sys, time, numpy as np, jaxmc
 rng, times = np.random.default_rng(0), []
@@ -50,17 +50,45 @@ print((time.perf_counter() - start) / 5)
 SOLVER = """
 import sys, time, numpy as np, jaxmc
 rng = np.random.default_rng(0)
-matrix = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 40))
+matrix = rng.normal(size=(30, 2)) @ rng.normal(size=(2, 24))
 obs = jaxmc.observe(matrix, rng.random(matrix.shape) < 0.6)
 solve, start = getattr(jaxmc, "solve_" + sys.argv[1]), time.perf_counter()
 assert solve(obs, *map(float, sys.argv[2:])).converged
 print(time.perf_counter() - start)
 """
+STUDY = f"""
+import sys, time, jax
+sys.path.append({str(Path(__file__).absolute().parent)!r})
+from instances import small_study
+_, gradient, arguments = small_study(128, (30, 24))
+study = jax.jit(jax.vmap(gradient))
+for _ in range(int(sys.argv[1])):
+    start = time.perf_counter()
+    assert jax.numpy.isfinite(study(*arguments)).all()
+print(time.perf_counter() - start)
+"""
+CONVEX_FIT = """
+import sys, time
+start = time.perf_counter()
+import numpy as np, jaxmc
+rng = np.random.default_rng(0)
+x = rng.normal(size=(1000, 3)).cumsum(axis=0) / 15 @ rng.normal(size=(3, 12))
+table, options = {
+    "huber": (x + 0.3 * rng.standard_t(2, x.shape), {"loss": "huber"}),
+    "logistic": (x > rng.logistic(size=x.shape), {"loss": "logistic"}),
+    "poisson": (rng.poisson(np.exp(1 + x / 3)), {"loss": "poisson"}),
+    "ordered": (x + 0.3 * rng.normal(size=x.shape), {"ordered": "rows"}),
+}[sys.argv[1]]
+table = np.where(rng.random(x.shape) < 0.2, np.nan, table)
+assert jaxmc.fit(table, **options).report.converged
+print(time.perf_counter() - start)
+"""
+JESTER = Path(__file__).absolute().parents[1] / ".peers" / "jester.csv"
 # The least time of this many counts. More lower the noise, and take longer.
 TURNS = 2
 
 
-def run(*arguments, cache=None):
+def run(*arguments):
     """The seconds, the peak GiB and the output of Python with these arguments.
 
     The peak is at least this process's own size, which the new one starts from.
@@ -73,7 +101,7 @@ def run(*arguments, cache=None):
         with subprocess.Popen(
             [sys.executable, "-W", "ignore", *arguments],
             stdout=subprocess.PIPE,
-            env=environment | {"XDG_CACHE_HOME": str(cache or empty)},
+            env=environment | {"XDG_CACHE_HOME": empty},
         ) as process:
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
@@ -81,8 +109,8 @@ def run(*arguments, cache=None):
         return time.perf_counter() - start, usage.ru_maxrss / 2**20, output
 
 
-def complete(line, **options):
-    return run("-m", "jaxmc", "complete", "--quiet", *line.split(), **options)
+def complete(line):
+    return run("-m", "jaxmc", "complete", "--quiet", *line.split())
 
 
 def against_iterative(work, table, turns):
@@ -117,6 +145,10 @@ def within_a_process():
     works["each fold of a pipeline"] = (PIPELINE,)
     for solver in ("exact", "bounded 1", "penalized 1", "scaled 0.02"):
         works[f"first solve_{solver.split()[0]}"] = SOLVER, *solver.split()
+    works["a vmapped study, first"] = STUDY, "1"
+    works["a vmapped study, warm"] = STUDY, "3"
+    for kind in ("huber", "logistic", "poisson", "ordered"):
+        works[f"1,000 x 12, {kind}"] = CONVEX_FIT, kind
     for work, arguments in works.items():
         took = min(float(run("-c", *arguments)[2]) for _ in range(TURNS))
         yield {"work": work, "seconds": took}
@@ -137,18 +169,12 @@ def ratings():
             "seconds": took,
             "peak GiB": peak,
         }
-    for run_name in ("first", "second"):
-        line = "ratings.csv --entries userId,movieId,rating --predict pairs.csv"
-        steps = [
-            run(movielens.__file__, "."),
-            complete(f"{line} -o predicted.csv", cache=Path("cache").absolute()),
-            run(movielens.__file__, ".", "--score"),
-        ]
-        row = {
-            "work": f"make demo, {run_name} run",
-            "seconds": sum(x[0] for x in steps),
-        }
-        yield row | {"peak GiB": steps[1][1]}
+    took, peak, _ = complete(f"{JESTER} --entries u,i,r --save model")
+    yield {"work": "Jester", "seconds": took, "peak GiB": peak}
+    run(movielens.__file__, ".")
+    line = "ratings.csv --entries userId,movieId,rating --predict pairs.csv -o out.csv"
+    took, peak, _ = min(complete(line) for _ in range(TURNS))
+    yield {"work": "the demo's fit", "seconds": took, "peak GiB": peak}
 
 
 def main():

@@ -20,7 +20,7 @@ import jaxmc
 
 KEY, TOL, MAX_RANK = jax.random.key(0), 1e-4, 20
 # Optuna is stopped once it has taken this many times our time.
-PATIENCE, WARM_UP_SECONDS = 20, 45
+PATIENCE = 20
 # The pattern adds a few singular values to the twenty planted ones.
 SCALE, COMPONENTS, LARGE_MAX_RANK = 0.3, 32, 28
 # What Optuna searches, on a log scale, besides the mix. λ is a share of λ_max.
@@ -54,10 +54,20 @@ def scaled_tables(tables, params, train):
     return {"features": jaxmc.Features(row, col)}
 
 
+@jax.jit
+def trial_loss(values, split, terms, last):
+    """Compiled, as the solves of our search are."""
+    options = {"tol": TOL, "max_rank": MAX_RANK, "max_steps": 150, "init": last}
+    return jaxmc.validation_loss(values, *split, terms=terms, **options)
+
+
 def optuna_seconds(split, terms, target, budget, seed):
     """Each solve starts from the last, and may stop at the rank cap."""
     middle = terms({"row": 1.0, "col": 1.0}, split[0])
     unit, last = float(jaxmc.lambda_max(split[0], offsets=5.0, **middle)), None
+    # The cold start and the warm one are compiled before the clock starts.
+    first = {"lam": unit, "mix": 0.5, "offsets": (1.0, 1.0), "row": 1.0, "col": 1.0}
+    trial_loss(first, split, terms, trial_loss(first, split, terms, None)[1])
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
     start = time.perf_counter()
     while (took := time.perf_counter() - start) < budget:
@@ -65,8 +75,7 @@ def optuna_seconds(split, terms, target, budget, seed):
         x = {k: trial.suggest_float(k, *ends, log=True) for k, ends in RANGES.items()}
         x["offsets"] = x.pop("row_offsets"), x.pop("col_offsets")
         x |= {"lam": unit * x["lam"], "mix": trial.suggest_float("mix", 0, 1)}
-        options = {"tol": TOL, "max_rank": MAX_RANK, "max_steps": 150, "init": last}
-        loss, last = jaxmc.validation_loss(x, *split, terms=terms, **options)
+        loss, last = trial_loss(x, split, terms, last)
         # A failed solve has a NaN loss, which Optuna would not learn to avoid.
         study.tell(trial, float(np.nan_to_num(loss, nan=np.inf)))
         if study.best_value <= target:
@@ -81,9 +90,6 @@ def race(seed):
     options = {"offsets": True, "terms": terms, "start": start, "tol": TOL}
     tune = functools.partial(jaxmc.tune, KEY, split[0], validation=split[1], **options)
     took, compiling, tuned = warm_seconds(tune, 1)
-    # The cold start and the warm one are compiled before Optuna's clock starts.
-    if seed == 0:
-        optuna_seconds(split, terms, 0, WARM_UP_SECONDS, 0)
     # Within the solver's own tolerance, two losses are the same.
     rival = optuna_seconds(split, terms, tuned.loss * (1 + TOL), PATIENCE * took, seed)
     row = {"seed": seed, "fits": len(tuned.history.loss), "seconds": took}

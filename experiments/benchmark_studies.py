@@ -1,8 +1,9 @@
-"""Many small tuning problems: `tune_many` against a loop of jitted searches."""
+"""Many small problems: vmapped solves, gradients and searches, against loops."""
 
 import functools
 
 import jax
+from instances import small_study
 from output import publish
 from timing import warm_seconds
 
@@ -25,16 +26,31 @@ def race(n, count):
     ways = {
         "a loop": lambda: [jax.block_until_ready(run(*split)) for split in each],
         "jax.vmap": functools.partial(jax.jit(jax.vmap(jaxmc.Tuner().run)), *splits),
-        "tune_many, chunk 16": lambda: jaxmc.tune_many(*splits, chunk=16),
         "tune_many": lambda: jaxmc.tune_many(*splits),
     }
     rates = []
     for way, function in ways.items():
-        took, compiling, _ = warm_seconds(function, 1)
+        took, compiling, _ = warm_seconds(function, 3)
         rates.append(count / took)
         row = {"size": n, "way": way, "searches a second": rates[-1]}
         yield row | {"compile": compiling, "gain": rates[-1] / rates[0]}
 
 
+def batch_against_loop(n, count, max_rank):
+    """In float32. The loop calls a jitted function, and waits only at its end."""
+    solve, gradient, arguments = small_study(count, (n, n), max_rank)
+    each = [[x[k] for x in arguments] for k in range(count)]
+    for work, function in (("solve", solve), ("gradient", gradient)):
+        one, batch = jax.jit(function), jax.jit(jax.vmap(function))
+        loop, _, _ = warm_seconds(lambda f=one: [f(*x) for x in each])
+        took, compiling, _ = warm_seconds(functools.partial(batch, *arguments))
+        row = {"size": n, "max_rank": max_rank, "work": work, "compile": compiling}
+        yield row | {"loop": loop / count, "vmap": took / count, "gain": loop / took}
+
+
 def main():
+    sizes = (20, 256, None), (60, 64, None), (60, 64, 12)
+    publish(
+        "benchmark_batches", [x for size in sizes for x in batch_against_loop(*size)]
+    )
     publish("benchmark_studies", [*race(20, 96), *race(50, 48)])

@@ -58,6 +58,11 @@ def work(dtype):
     def slope(lam, split):
         return jaxmc.validation_loss({"lam": lam}, *split, max_rank=20)[0]
 
+    _, gradient, problems = instances.small_study(128, (30, 24), dtype=dtype)
+    study = jax.jit(jax.vmap(gradient))
+    # Enough for the search to leave NumPy, if there is an accelerator.
+    some = rows[::3], cols[::3], values[::3]
+
     lam = 0.45 * jaxmc.lambda_max(ratings)
     return {
         "exact, 500 x 500": lambda: jaxmc.solve_exact(plenty, max_rank=20).converged,
@@ -68,6 +73,10 @@ def work(dtype):
         "the same, and its gradient": lambda: np.isfinite(slope(dtype(15), split)),
         "a million ratings": lambda: (
             jaxmc.solve_penalized(ratings, lam, max_rank=28).converged
+        ),
+        "128 vmapped gradients, 30 x 24": lambda: np.isfinite(study(*problems)).all(),
+        "the default fit, 333,000 ratings": lambda: (
+            jaxmc.fit_entries(*some).report.converged
         ),
         "64 verdicts, 50 x 50": lambda: (
             verdicts(small.astype(dtype), masks).decided.mean() > 0.9

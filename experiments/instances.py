@@ -1,6 +1,9 @@
 """The seeded problems that the experiments share."""
 
+import jax
 import numpy as np
+
+import jaxmc
 
 
 def planted(rng, shape, rank):
@@ -28,6 +31,26 @@ def noisy_counts(seed, shape, rank, noise, exponent, rate):
     truth = planted(rng, shape, rank)
     seen = power_law_counts(rng, shape, exponent, rate) > 0
     return truth, np.where(seen, truth + noise * rng.standard_normal(shape), np.nan)
+
+
+def small_study(count, shape, max_rank=None, dtype=np.float32):
+    """A solve, the gradient of its error in λ, and ``count`` problems for them.
+
+    Each has rank 2 and noise 0.2, and half of its cells are observed.
+    """
+    rng = np.random.default_rng(0)
+    truth = np.stack([planted(rng, shape, 2) for _ in range(count)]).astype(dtype)
+    data = truth + 0.2 * rng.standard_normal(truth.shape).astype(dtype)
+    data[rng.random(truth.shape) < 0.5] = np.nan
+    lams = np.full(count, 0.15 * np.sqrt(np.divide(shape, 2)).sum(), dtype)
+
+    def solve(lam, data, truth):
+        return jaxmc.solve_penalized(jaxmc.observe(data), lam, max_rank=max_rank)
+
+    def error(lam, data, truth):
+        return ((solve(lam, data, truth).to_dense() - truth) ** 2).mean()
+
+    return solve, jax.grad(error), jax.device_put((lams, data, truth))
 
 
 def tuning_problems():

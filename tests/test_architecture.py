@@ -84,3 +84,17 @@ assert not {"jax", "jaxlib"} & set(sys.modules)
 
 def test_no_import_goes_in_a_circle():
     assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(FILES)
+
+
+def test_code_for_both_libraries_assigns_to_no_array():
+    """NumPy's ``+=`` would change an array that a caller still holds."""
+    shared = [
+        path for x, path in FILES.items() if "jaxmc._numerics.backend" in GRAPH[x]
+    ]
+    in_place = [
+        f"{path.name}:{node.lineno}"
+        for path in shared
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.AugAssign) and "_sweeps" not in path.parts
+    ]
+    assert len(shared) > 30 and not in_place

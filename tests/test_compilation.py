@@ -12,6 +12,7 @@ from cases import case
 
 import jaxmc
 from jaxmc._numerics import programs
+from jaxmc._tuning import evaluation
 
 MAPS = Path("/proc/self/maps")
 
@@ -35,24 +36,28 @@ def names(compilations):
 
 @pytest.mark.parametrize(
     "options",
-    [{"method": "weighted"}, {"method": "pattern"}, {"lam": 1.0}, {"max_rank": 13}],
+    [{"method": "weighted"}, {"method": "pattern"}, {"lam": 1.0}, {"loss": "huber"}],
 )
-def test_a_fit_to_a_new_shape_compiles_nothing(options, compilations):
-    jaxmc.fit_entries(*entries((20, 11)), **options)
-    compilations.clear()
-    for shape in (31, 12), (9, 40):
-        assert jaxmc.fit_entries(*entries(shape), **options).report.converged
+def test_a_small_fit_compiles_nothing(options, compilations):
+    assert jaxmc.fit_entries(*entries((31, 12)), **options).report.converged
     assert not compilations
 
 
-def test_the_first_call_of_a_solver_compiles_two_programs(compilations):
-    c = case((23, 13))
-    jaxmc.solve_penalized(c.obs(), 1.0)
+def test_a_small_solve_compiles_no_solver(compilations):
+    jaxmc.solve_penalized(case((23, 13)).obs(), 1.0)
+    assert names(compilations) == ["jit(_masked)"]
+
+
+def test_a_large_solve_compiles_one_program_for_cold_and_warm_starts(
+    compiled, compilations
+):
+    obs = case((22, 13)).obs()
+    jaxmc.solve_penalized(obs, 2.0, init=jaxmc.solve_penalized(obs, 1.0))
     assert names(compilations) == ["jit(_masked)", "jit(solve)"]
 
 
 @pytest.mark.slow
-def test_a_fit_leaves_no_program_that_cannot_be_dropped(compilations):
+def test_a_fit_leaves_no_program_that_cannot_be_dropped(compiled, compilations):
     def fit(shape):
         i, j, values = entries(shape)
         options = {"loss": "logistic", "cell_weights": 1 + i % 2, "method": "weighted"}
@@ -68,8 +73,9 @@ def test_a_fit_leaves_no_program_that_cannot_be_dropped(compilations):
     assert first and not Counter(first) - Counter(names(compilations))
 
 
-def test_no_gradient_is_taken_when_nothing_is_tuned(monkeypatch):
+def test_no_gradient_is_taken_when_nothing_is_tuned(monkeypatch, library):
     monkeypatch.setattr(jax, "value_and_grad", None)
+    monkeypatch.setattr(evaluation, "first_order_changes", None)
     obs, key = case((13, 7)).obs(), jax.random.key(0)
     tuned = jaxmc.tune(key, obs, lam=1.0, mix=0.5)
     train, held_out = jaxmc.split(key, obs, 0.2)
@@ -95,7 +101,7 @@ def test_the_least_recently_used_program_is_dropped(compilations):
 
 @pytest.mark.skipif(not MAPS.exists(), reason="Only Linux lists the memory maps.")
 @pytest.mark.slow
-def test_dropped_programs_release_their_memory():
+def test_dropped_programs_release_their_memory(compiled):
     def maps_after(*sizes):
         drop_programs()
         for rows in sizes:

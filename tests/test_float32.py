@@ -11,6 +11,7 @@ from jaxmc._numerics.arrays import cross
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_very_long_columns_of_equal_values_are_certified(layout):
     shape = (200_000, 2)
     c = case()._replace(
@@ -62,6 +63,7 @@ def test_data_that_float32_cannot_hold_get_a_warning(layout, spoil, without_x64)
         c.obs().with_values(spoil(c.data))
 
 
+@pytest.mark.usefixtures("library")
 def test_data_near_underflow_are_right_or_not_converged():
     c = case()
     expected = jaxmc.solve_penalized(c.obs(), 1.0).to_dense()

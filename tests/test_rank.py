@@ -24,7 +24,7 @@ def planted(seed, n, rank, oversampling, condition):
 
 
 @pytest.mark.parametrize("condition", [1, 1e5])
-def test_recovery_near_the_information_limit(condition, compilations):
+def test_recovery_near_the_information_limit(condition, compiled, compilations):
     recovered = 0
     for seed in range(4):
         matrix, obs = planted(seed, 150, 5, 1.6, condition)
@@ -39,6 +39,7 @@ def test_recovery_near_the_information_limit(condition, compilations):
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("dense", TALL), ("sparse", WIDE)])
+@pytest.mark.usefixtures("library")
 def test_the_noisy_fit_is_scipys_least_squares(layout, shape):
     c = case(shape, noise=0.3)
     u, values, vt = np.linalg.svd(c.truth)
@@ -82,6 +83,7 @@ def test_no_convergence_with_a_large_residual_under_jit_and_vmap(dtype):
     assert residual[sol.converged].max() < (1e-4 if dtype == np.float32 else 1e-9)
 
 
+@pytest.mark.usefixtures("library")
 def test_too_low_a_rank_leaves_a_large_residual_and_too_high_a_one_is_harmless():
     u, v = (np.linalg.qr(x)[0][:, :3] for x in (case().data, case().data.T))
     matrix = (u * [3, 2, 1.9]) @ v.T
@@ -95,6 +97,7 @@ def test_too_low_a_rank_leaves_a_large_residual_and_too_high_a_one_is_harmless()
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("unit", [0, 1e-100, 1e100])
+@pytest.mark.usefixtures("library")
 def test_any_scale_and_empty_lines(layout, unit):
     c = case(TALL if layout == "dense" else WIDE, noise=0)
     keep = with_empty_lines(c).mask
@@ -104,6 +107,7 @@ def test_any_scale_and_empty_lines(layout, unit):
     assert sol.converged and np.abs(sol.to_dense() - expected).max() <= 1e-7 * unit
 
 
+@pytest.mark.usefixtures("library")
 def test_limits_starts_and_bad_input():
     c = case(noise=0)
     early = jaxmc.solve_rank(c.obs(), 2, max_steps=3)

@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import pickle
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -19,10 +17,6 @@ import jaxmc
 from jaxmc._components import principal as components
 from jaxmc._components import search as noise
 from jaxmc._components import variational
-from jaxmc._host.starts import start_generator
-from jaxmc._methods.convex import selection
-from jaxmc._methods.convex.uncompiled import gap
-from jaxmc._numerics.checks import concrete
 from jaxmc._tables.extremes import trusted, warn_of_extremes
 from jaxmc._tables.ranges import as_bounds
 from jaxmc._tables.scaling import find_scaling
@@ -164,9 +158,7 @@ def test_components_are_labelled_orthogonal_and_give_the_signal():
     assert np.std(signal.iloc[1:, :12].to_numpy() / units - TRUTH) < 0.22
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-def test_every_method_gives_the_same_noise(model, is_compiled, monkeypatch):
-    monkeypatch.setattr(selection, "_is_compiled", lambda *_: is_compiled)
+def test_every_method_gives_the_same_noise(model, library):
     i, j = np.nonzero(~np.isnan(TABLE))
     values, fixed = TABLE[i, j], {"lam": 1.0, "mix": 0.0, "offsets": False, "folds": 2}
     report = jaxmc.fit_entries(i, j, values, **fixed).report
@@ -331,37 +323,3 @@ def test_the_theorems_weights_name_the_lines_that_make_them_zero():
         jaxmc.theory.theorem_weights(p, 2)
     assert np.isnan(jax.jit(jaxmc.theory.theorem_weights)(p, 2).row).all()
     assert (jaxmc.theory.theorem_weights(p, 1).row > 0).all()
-
-
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_start_is_no_eigenvector_of_data_from_a_small_seed(seed):
-    """Such a start would pass the least singular value off as the largest."""
-    size = 2 * gap.RIGOROUS_SIZE
-    vectors = np.linalg.qr(np.random.default_rng(seed).normal(size=(3, size)).T)[0]
-    matrix = (vectors * [1, 2, 3]).T
-    problem = mock.Mock(**{"col.width": size, "row.size": 3})
-    problem.operator.return_value = matrix.__matmul__, matrix.T.__matmul__
-    assert gap.dual_norm(problem, np.ones(1)) == pytest.approx(3)
-    assert gap.dual_norm_bound(problem, np.ones(1), 1.0, 0.01) >= 3
-    assert start_generator(seed).random() == start_generator(seed).random()
-
-
-def test_waiting_for_a_solve_can_be_interrupted(monkeypatch):
-    """JAX looks for Ctrl-C in `block_until_ready`, but not in a conversion."""
-    array = jax.device_put(np.ones(1))
-    wait = mock.Mock(side_effect=KeyboardInterrupt)
-    monkeypatch.setattr(type(array), "block_until_ready", wait)
-    with pytest.raises(KeyboardInterrupt):
-        concrete(array)
-
-
-def test_the_thread_limit_covers_a_blas_that_is_loaded_later(user_environment):
-    program = (
-        "from jaxmc._host.threads import one_thread\n"
-        "import numpy, threadpoolctl\n"
-        "with one_thread():\n"
-        "    import scipy.linalg\n"
-        "    assert {x['num_threads'] for x in threadpoolctl.threadpool_info()} == {1}"
-    )
-    environment = user_environment | {"OPENBLAS_NUM_THREADS": "2"}
-    subprocess.run([sys.executable, "-c", program], check=True, env=environment)

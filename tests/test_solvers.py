@@ -14,13 +14,15 @@ from cases import (
     solvers_of,
     with_empty_lines,
 )
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from oracle import optimum
 from weak_duality import primal_value, true_gap
 
 import jaxmc
 from jaxmc import Status
+
+pytestmark = pytest.mark.usefixtures("library")
 
 KINDS = ("exact", "bounded", "penalized", "scaled")
 METHODS = [(kind, solver) for kind in KINDS for solver in solvers_of(kind)]
@@ -167,7 +169,13 @@ def test_unsampled_lines_have_weight_and_estimate_zero(kind, solver):
     assert sol.objective == pytest.approx(optimum(kind, c, parameter)[0], rel=1e-6)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+)
 @given(
     kind=st.sampled_from(KINDS),
     seed=st.integers(0, 1000),
@@ -284,3 +292,15 @@ def test_each_solver_goes_on_from_the_other():
 def test_an_unknown_solver_is_refused(solver):
     with pytest.raises(ValueError, match="one of 'admm', 'factored' or None"):
         jaxmc.solve_scaled(case().obs(), 1.0, solver=solver)
+
+
+@pytest.mark.parametrize("steps", [1, 3, 20_000])
+@pytest.mark.parametrize("max_rank", [4, None])
+def test_tied_singular_values_come_out_with_orthogonal_factors(steps, max_rank):
+    c, rng = case(share=0.9), np.random.default_rng(0)
+    u, v = (np.linalg.qr(rng.normal(size=(n, 2)))[0] for n in c.mask.shape)
+    obs = c._replace(data=u @ v.T).obs()
+    sol = jaxmc.solve_exact(obs, max_steps=steps, max_rank=max_rank)
+    values = np.linalg.svd(sol.to_dense(), compute_uv=False)[: sol.left.shape[1]]
+    np.testing.assert_allclose(sol.singular_values, values, atol=1e-7)
+    assert steps < 10 or (sol.converged and abs(values[:2] - 1).max() < 1e-6)

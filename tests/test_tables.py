@@ -11,9 +11,8 @@ import pytest
 import scipy.sparse
 
 import jaxmc
-from jaxmc._methods.convex import selection, training
+from jaxmc._methods.convex import selection
 from jaxmc._methods.scoring import baseline_estimates
-from jaxmc._observations.sparse import SparseObservations
 from jaxmc._tables.scaling import find_scaling, wants_scaling
 from jaxmc._tables.table import Hints, read_table
 
@@ -172,14 +171,12 @@ def test_interpolation_is_a_baseline_where_an_axis_is_ordered():
     assert not any("interpolation" in name for name in fit(TABLE).report.baselines)
 
 
-@pytest.fixture(params=["compiled", "uncompiled"])
-def fitted_observations(monkeypatch, request):
+@pytest.fixture
+def fitted_observations(monkeypatch, library):
     """A function that gives the last fit's data, in the core's layout and precision."""
-    if request.param == "compiled":
-        monkeypatch.setattr(selection, "MAX_UNCOMPILED_ENTRIES", 0)
-    spy = mock.Mock(wraps=training.select_fit)
-    monkeypatch.setattr(training, "select_fit", spy)
-    return lambda: spy.call_args.args[0].obs
+    spy = mock.Mock(wraps=selection.tune_on_folds)
+    monkeypatch.setattr(selection, "tune_on_folds", spy)
+    return lambda: spy.call_args.args[0]
 
 
 def soft_impute(table, lam):
@@ -198,7 +195,7 @@ def test_a_huge_sparse_matrix_is_fitted_but_never_densified(fitted_observations)
     huge = scipy.sparse.coo_array((table[i, j], (1500 * i, 3000 * j)), (10**5, 10**5))
     model = fit(huge, lam=5.0, mix=0.0, offsets=False, max_rank=4, tol=1e-7)
     obs = fitted_observations()
-    assert isinstance(obs, SparseObservations) and obs.values.dtype == np.float64
+    assert obs.values.ndim == 1 and obs.values.dtype == np.float64
     assert model.report.shape == huge.shape and model.report.converged
     i, j = np.nonzero(HOLES)
     expected = soft_impute(table, 5.0)[HOLES]
@@ -217,7 +214,7 @@ def test_many_sparse_entries_are_tuned_and_solved_in_float32(fitted_observations
     data = truth + 0.3 * rng.normal(size=truth.shape)
     model = jaxmc.fit(np.where(observed, data, np.nan), scale=False)
     obs, report = fitted_observations(), model.report
-    assert isinstance(obs, SparseObservations) and obs.values.dtype == np.float32
+    assert obs.values.ndim == 1 and obs.values.dtype == np.float32
     left, right, row_offsets, col_offsets, _ = map(np.asarray, model.factors)
     estimate = left @ right.T + row_offsets[:, None] + col_offsets
     assert np.sqrt(np.mean((estimate - truth)[~observed] ** 2)) < 0.15

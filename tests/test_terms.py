@@ -144,6 +144,7 @@ def expected(loss, c, lam, parts, scaled=False):
         slow("poisson", "dense", TALL, "fco"),
     ],
 )
+@pytest.mark.usefixtures("library")
 def test_the_optimum_is_cvxpys(loss, layout, shape, parts):
     c = planted(loss, shape)
     obs, options = keywords(loss, c, layout, parts)
@@ -188,6 +189,7 @@ def test_derivatives_match_central_differences(loss):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_the_scaled_optimum_is_cvxpys():
     c = planted("squared")
     obs, options = keywords("squared", c, "dense", "fco")
@@ -201,6 +203,7 @@ def test_the_scaled_optimum_is_cvxpys():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_strong_features_with_a_small_penalty_on_the_offsets_converge():
     rng, shape = np.random.default_rng(0), (300, 200)
     left, right = (rng.normal(size=(n, 3)) for n in shape)

@@ -266,3 +266,20 @@ def test_max_rank_keeps_every_factorisation_small():
     obs = case((200, 150)).obs()
     found = list(shapes(jax.make_jaxpr(lambda: jaxmc.solve_exact(obs, max_rank=4))()))
     assert found and max(map(max, found)) <= 16
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", ["admm", "factored"])
+def test_a_member_of_a_batch_takes_the_steps_that_it_would_alone(solver):
+    obs = case(noise=0.3).obs()
+
+    def run(lam, max_steps):
+        return jaxmc.solve_penalized(obs, lam, max_steps=max_steps, solver=solver)
+
+    cases = np.array([0.05, 0.5, 3.0, 50.0, 0.5]), np.array([999, 999, 999, 999, 7])
+    batch, alone = jax.vmap(run)(*cases), jax.lax.map(lambda x: run(*x), cases)
+    assert (
+        batch.steps.tolist() == alone.steps.tolist()
+        and len({*alone.steps.tolist()}) > 3
+    )
+    np.testing.assert_allclose(batch.to_dense(), alone.to_dense(), atol=1e-6)

@@ -13,7 +13,8 @@ import jaxmc
 from jaxmc import plots
 from jaxmc._observations.splitting import fold, shuffled_positions
 from jaxmc._solvers import driver, stages
-from jaxmc._tuning import host, search, space
+from jaxmc._solvers.start import zero_solution
+from jaxmc._tuning import host, hyperparameters, search
 
 KEY = jax.random.key(0)
 C = case((40, 30), noise=0.4)
@@ -154,25 +155,15 @@ def test_an_optimiser_gets_coordinates_for_offsets_only_if_there_are_some(offset
     np.testing.assert_allclose(extra["upper"], upper[: len(point)])
 
 
-def test_a_new_hyperparameter_is_one_declaration():
-    def declare(name, transform, start):
-        return space.Declaration(
-            name,
-            transform,
-            checked=lambda value, _: value,
-            start=lambda *_: start,
-            bounds=lambda _: (0.1, 5.0),
-            step=lambda _: 1.0,
-        )
+def test_a_search_moves_arrays_within_their_bounds_and_keeps_what_is_fixed():
+    def declare(start, log):
+        return jaxmc.Hyperparameter(start, log, 0.1, 5.0)
 
-    declared = [
-        declare("scales", space.LOG, np.ones((2, 2))),
-        declare("held", space.LOG, 1.0),
-        declare("delta", space.IDENTITY, 1.0),
-    ]
-    target = np.array([[0.5, 2.0], [3.0, 50.0]])
-    start = space.checked_start(declared, {"held": 0.7}, TRAIN)
-    box = space.make_space(declared, start, ("held",), TRAIN, False, None)
+    given = {"lam": 1.0, "mix": 0.0, "scales": declare(np.ones((2, 2)), True)}
+    given |= {"held": declare(0.7, True), "delta": declare(1.0, False)}
+    target, fixed = np.array([[0.5, 2.0], [3.0, 50.0]]), ("lam", "mix", "held")
+    start = hyperparameters.checked_start(given, TRAIN)
+    box = hyperparameters.make_space(start, fixed, TRAIN, False, None, 0.0)
 
     def loss(point):
         x = box.values(point)
@@ -180,7 +171,8 @@ def test_a_new_hyperparameter_is_one_declaration():
         return jnp.exp(misfit + x["held"])
 
     def step(state):
-        evaluation = search.Evaluation(*jax.value_and_grad(loss)(state.point), 1, True)
+        found = jax.value_and_grad(loss)(state.point)
+        evaluation = search.Evaluation(*found, 1, True, 0 * state.point)
         return search.advance(state, evaluation, box.coordinates, None)
 
     first = search.initial_search(box.coordinates, None)
@@ -203,6 +195,7 @@ def test_a_long_way_back_from_an_overshoot_is_not_given_up():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("library")
 def test_offsets_penalties_follow_the_data():
     rows = 3 * np.random.default_rng(0).standard_normal((40, 1))
     noise = np.random.default_rng(1).standard_normal((40, 30))
@@ -214,6 +207,7 @@ def test_offsets_penalties_follow_the_data():
     assert tuned.offsets[0] < 1 < tuned.offsets[1] and tuned.loss < 1.01 * baseline
 
 
+@pytest.mark.usefixtures("library")
 def test_pure_noise_is_left_out():
     noise = np.random.default_rng(0).standard_normal((40, 30))
     assert abs(jaxmc.tune(KEY, OBS.with_values(noise)).solution.to_dense()).mean() < 0.1
@@ -237,6 +231,19 @@ def test_a_study_runs_under_jit_and_vmap():
     assert states.params.lam[1] == pytest.approx(tune(start={"lam": 2.0}).lam, rel=1e-3)
 
 
+@pytest.mark.slow
+def test_a_vmapped_search_may_close_over_its_member():
+    def loss(power):
+        tuner = jaxmc.Tuner(loss=lambda x, y: abs(x - y) ** power)
+        return tuner.run(TRAIN, HELD_OUT).loss
+
+    losses = jax.vmap(loss)(np.array([1.5, 2.0]))
+    assert (
+        losses[1] == pytest.approx(tune().loss ** 2, rel=2e-3)
+        and losses[0] != losses[1]
+    )
+
+
 def test_plots_show_the_losses_and_the_path():
     history = tune().history
     ax = plots.validation_surface(
@@ -250,7 +257,7 @@ def test_plots_show_the_losses_and_the_path():
 
 
 @pytest.fixture
-def caps_tried(monkeypatch):
+def caps_tried(monkeypatch, compiled):
     """Stands in for the driver: the optimum's rank is obs.values.max(), in 7 steps."""
     tried = []
 
@@ -259,7 +266,8 @@ def caps_tried(monkeypatch):
         rank = problem.obs.values.max()
         status = jnp.where(rank > cap, jaxmc.Status.RANK_CAPPED, 0).astype(jnp.int32)
         values = (jnp.arange(cap) < rank).astype(float)
-        return init._replace(singular_values=values, status=status, steps=jnp.int32(7))
+        zero = zero_solution(problem.obs, cap)
+        return zero._replace(singular_values=values, status=status, steps=jnp.int32(7))
 
     monkeypatch.setattr(driver, "solve", solve)
     return tried
@@ -271,26 +279,25 @@ def diagonal(rank):
 
 
 def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
-    def solve(rank, init=None, **options):
+    def solve(rank, init=None, role="final", **options):
         caps_tried.clear()
-        options = dict.fromkeys(("tol", "max_rank", "terms"), None) | options
-        params = jaxmc.Params(1.0)._asdict()
-        return host.solve_on_host(params, diagonal(rank), init, scaled=False, **options)
+        tuner, params = jaxmc.Tuner(**options), jaxmc.Params(1.0)._asdict()
+        return host.solve_on_host(tuner, params, diagonal(rank), None, init, role)
 
     sol = solve(100.0)
     first, last = caps_tried
     assert first < 100 <= last < 200 and sol.left.shape[1] == last and sol.steps == 14
     assert solve(300.0, sol).converged and caps_tried[0] == last
     assert len(caps_tried) == 3 and caps_tried[1] < 300 <= caps_tried[2]
-    assert not solve(300.0, is_trial=True).converged and caps_tried == [first]
+    assert not solve(300.0, role="trial").converged and caps_tried == [first]
     assert not solve(300.0, max_rank=200).converged and caps_tried == [first, 200]
 
 
 @pytest.mark.slow
 def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
     uncapped, outcomes = tune(), []
-    monkeypatch.setattr(stages, "TRIAL_CAP", 6)
-    monkeypatch.setattr(host, "host_caps", lambda obs, max_rank: (6, 30))
+    monkeypatch.setattr(stages, "_TRIAL_CAP", 6)
+    monkeypatch.setattr(host, "search_caps", lambda *_: (6, 30))
     monkeypatch.setattr(host, "warn_of_outcome", lambda x, *_: outcomes.extend(x))
     tuned = tune()
     assert jaxmc.Status.RANK_CAPPED in tuned.history.status

@@ -7,11 +7,11 @@ factors, then all that is left to differentiate is an explicit formula: the loss
 
 from collections.abc import Callable
 
-import numpy as np
 from jax import Array
 
 from jaxmc._derivative.conditions import Unknowns, conditions
 from jaxmc._derivative.optimum import Accuracy, Optimum
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add, inner
 from jaxmc._observations import Observations
 from jaxmc._problems import smooth
@@ -45,7 +45,7 @@ def first_order_changes(
 
     there = optimum.problem._replace(obs=scored)
     offsets = there.offsets.adjoint(scored, slope)
-    force = smooth.gradient(there, optimum.point, slope, np.zeros_like(sol.gap))
+    force = smooth.gradient(there, optimum.point, slope, xp.zeros_like(sol.gap))
     z = optimum.solve(Unknowns(force._replace(offsets=offsets)))
     before = terms(problem)
     return lambda nearby: inner((slope, z), add(terms(nearby), -1, before))

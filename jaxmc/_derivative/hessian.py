@@ -107,8 +107,8 @@ class Hessian:
     ) -> tuple[Point, Array]:
         """The answer, and whether conjugate gradients reached it.
 
-        A rough answer takes a ``damping``: a share of λ to add to the diagonal. Short of
-        the optimum, the curvature can be negative by about the gap times λ.
+        A rough answer takes a ``damping``: a share of λ to add to the diagonal. Short
+        of the optimum, the curvature can be negative by about the gap times λ.
         """
         rough = damping is not None
         shift = 0 if damping is None else damping * self.lam

@@ -73,7 +73,7 @@ def divide(numerator: ArrayLike, denominator: Array) -> Array:
     """The quotient, with value and derivative zero where the denominator is zero."""
     zero = denominator == 0
     if is_numpy() and not np.any(zero):  # it spares two passes
-        return numerator / denominator
+        return xp.divide(numerator, denominator)
     return xp.where(zero, 0, numerator / xp.where(zero, 1, denominator))
 
 
@@ -134,7 +134,7 @@ def totals(*terms: Array) -> list[Array]:
 
 def column_sums(thin: Array) -> Array:
     """NumPy's own sum over the rows takes six times as long as this product."""
-    return np.ones(len(thin), thin.dtype) @ thin if is_numpy() else thin.sum(axis=0)
+    return xp.ones(len(thin), thin.dtype) @ thin if is_numpy() else thin.sum(axis=0)
 
 
 def cross(a: Array, b: Array) -> Array:
@@ -164,7 +164,7 @@ def select(condition: Array, if_true: T, if_false: T) -> T:
 
 
 def first_that_holds(conditions: Mapping[Any, Array], otherwise: ArrayLike) -> Array:
-    """The integer key of the first true condition. `jax.numpy.select` is three kernels."""
+    """The integer key of the first true condition, in fewer kernels than an argmax."""
     result = xp.asarray(otherwise, np.int32)
     for code, holds in reversed([*conditions.items()]):
         result = xp.where(holds, np.int32(code), result)
@@ -201,6 +201,6 @@ def fixed_noise(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:
     return xp.asarray(start_generator(seed).standard_normal(shape), dtype)
 
 
-def fixed_basis(shape: tuple[int, int], dtype: DTypeLike) -> Array:
+def fixed_basis(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Random orthonormal columns that are the same on every call."""
     return xp.asarray(np.linalg.qr(start_generator().standard_normal(shape))[0], dtype)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array, csr_array
 
 # Up to this many cells for each entry, BLAS on all of them is faster than gathering.
 # The limit in all is on their memory.
@@ -81,7 +81,7 @@ class Cells:
         return np.concatenate(products).take(places)
 
     @functools.cached_property
-    def _templates(self) -> tuple[Matrix, Matrix]:
+    def _templates(self) -> "tuple[csr_array, csc_array]":
         from scipy.sparse import csr_array  # slow to load, for a small first solve
 
         starts = np.append(0, self.counts[0].cumsum()).astype(np.int32)
@@ -92,12 +92,14 @@ class Cells:
     def _tiles(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cut the short side's lines into tiles, each of which is one BLAS product.
 
-        Return each tile's line, its cells' other indices, and each cell's place in those.
+        Return the tiles' lines, their cells' other indices, and each cell's place.
         """
         axis = int(self.shape[0] > self.shape[1])
         lines, others = (self.cols, self.rows) if axis else (self.rows, self.cols)
         counts, order = self.counts[axis], np.argsort(lines, kind="stable")
-        size = int(np.clip(len(lines) // max(2 * np.count_nonzero(counts), 1), 4, 32))
+        size = int(
+            np.clip(len(lines) // max(2 * int(np.count_nonzero(counts)), 1), 4, 32)
+        )
         tiles = -(-counts // size)
         padding = tiles * size - counts
         places = np.empty_like(order)

@@ -35,7 +35,7 @@ def conjugate_gradients(
 ) -> tuple[T, Array]:
     """x, and whether the residual fell to ``tol`` in the preconditioner's norm.
 
-    At a direction of negative curvature it can stop with the x before, or fail with NaN.
+    At a direction of negative curvature it can stop where it is, or fail with NaN.
     """
 
     def advance(carry: tuple) -> tuple:

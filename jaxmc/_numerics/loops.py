@@ -46,7 +46,7 @@ def scan(step: Callable[[T, X], tuple[T, Y]], first: T, xs: X) -> tuple[T, Y]:
     if is_numpy():
         (leaves, structure), ys = jax.tree.flatten(xs), []
         for x in zip(*leaves, strict=True):
-            first, y = step(first, structure.unflatten(x))
+            first, y = step(first, jax.tree.unflatten(structure, x))
             ys.append(y)
         return first, jax.tree.map(lambda *each: np.stack(each), *ys)
     cast = varying_cast(

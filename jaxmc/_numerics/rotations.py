@@ -45,13 +45,13 @@ def jacobi_rotation(image: Array) -> Array:
 
 
 def moved(basis: Array, step: Array) -> Array:
-    """The basis after as much of a step out of its span as `orthonormalised` can take."""
+    """The basis after as much of an outward step as `orthonormalised` can take."""
     result = basis + step * _damping(cross(step, step), _MAX_MOVE)
     return result / xp.linalg.norm(result, axis=0)
 
 
 def orthonormalised(basis: Array) -> Array:
-    """After a Newton–Schulz step, which cubes the error of nearly orthonormal columns."""
+    """The basis after a Newton–Schulz step, which cubes its orthonormality's error."""
     identity = np.eye(basis.shape[1], dtype=basis.dtype)
     error = cross(basis, basis) - identity
     return basis @ (identity - error / 2 + 3 / 8 * (error @ error))

@@ -1,7 +1,10 @@
 """The layout on which NumPy solves: the observed entries alone, in SciPy's products."""
 
+# Here, NumPy's arrays stand wherever a layout has JAX's.
+# mypy: disable-error-code="arg-type, return-value"
+
 import dataclasses
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import jax
 import numpy as np
@@ -10,6 +13,8 @@ from jax import Array
 from jaxmc._numerics.arrays import LONG_SUM
 from jaxmc._numerics.cells import Cells
 from jaxmc._observations.base import Observations
+
+T = TypeVar("T")
 
 # SciPy sums a line in sequence. In float32 a longer one can keep the gap above 1e-4.
 _MAX_FLOAT32_LINE = 4 * LONG_SUM
@@ -68,7 +73,7 @@ class CompressedEntries(Observations):
     def col_sums(self, cells: Array) -> Array:
         return self.cells.line_sums(1 - self.is_transposed, cells)
 
-    def _in_order(self, row: Any, col: Any) -> tuple[Any, Any]:
+    def _in_order(self, row: T, col: T) -> tuple[T, T]:
         return (col, row) if self.is_transposed else (row, col)
 
     def _product(self, cells: Array, thin: Array, is_transposed: bool) -> Array:
@@ -79,7 +84,10 @@ class CompressedEntries(Observations):
 
 
 def compressed(
-    rows: np.ndarray, cols: np.ndarray, values: np.ndarray, shape: tuple[int, int]
+    rows: np.ndarray,
+    cols: np.ndarray,
+    values: np.ndarray | Array,
+    shape: tuple[int, int],
 ) -> tuple[CompressedEntries, np.ndarray]:
     """The observations, and the number among those given of each of their entries."""
     rows, cols = rows.astype(np.intp), cols.astype(np.intp)

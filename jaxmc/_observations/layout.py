@@ -68,7 +68,7 @@ class Layout(abc.ABC):
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and the column of each of the ``values``, if those are NumPy's."""
         with in_numpy():
-            both = self.broadcast(*map(np.arange, self.shape))
+            both = self.broadcast(*map(xp.arange, self.shape))
         rows, cols = (np.broadcast_to(x, self.values.shape) for x in both)
         return rows, cols
 

@@ -173,7 +173,7 @@ class Unconstrained(Objective):
         """
 
     def lam_slope(self, loss: Array, count: Array) -> Array | None:
-        """The derivative of `plain_lam` in the loss, without smoothing; None for zero."""
+        """The derivative of `plain_lam` in the loss, or None where that is zero."""
         return None
 
     def is_differentiable(self, sigma: Array) -> Array:

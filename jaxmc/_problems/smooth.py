@@ -76,7 +76,7 @@ def gradient(
 
 
 def change(problem: Problem, at: Point, along: Point) -> Array:
-    """The derivative of the estimate at the cells; the point and direction `expanded`."""
+    """The estimate's derivative at the cells, for an `expanded` point and move."""
     obs = problem.obs
     cells = obs.sample(along.a, at.b) + obs.sample(at.a, along.b)
     has_offsets = problem.offsets.has_mean

@@ -24,6 +24,9 @@ from jaxmc._recovery.stages import MAX_STEPS, Evidence, decide
 
 T = TypeVar("T")
 
+# The loop of a single trial runs only while these stages are needed.
+_SEARCH: tuple[object, ...] = search.start, search.advance, search.evaluate
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -148,6 +151,6 @@ def _certify_tall(
 
 def _run(stage: Callable[..., T], is_needed: Array, otherwise: T, *args: object) -> T:
     """Run a stage of a single trial."""
-    if stage in (search.start, search.advance, search.evaluate):
-        return stage(*args)  # their loop runs only while they are needed
+    if stage in _SEARCH:
+        return stage(*args)
     return when(is_needed, lambda: stage(*args), otherwise)

@@ -106,11 +106,11 @@ def decide(
     )
     proof = _with(proof, ~valid, Evidence.INVALID_INPUT, zero)
     is_open = valid & (length <= 1)
-    first = _Round(
-        proof, run(search.start, is_open, None, space), is_open, xp.int32(-1)
-    )
+    # A sweep runs nothing if its screening has left no trial open.
+    state = run(search.start, is_open, search.Search(zero, zero, zero), space)
+    first = _Round(proof, state, is_open, xp.int32(-1))
     end = while_loop(lambda last: last.is_open.any(), one_round, first)
-    return end.proof, end.state and end.state.iterate
+    return end.proof, end.state.iterate
 
 
 def _with(proof: Proof, holds: Array, evidence: Evidence, margin: Array) -> Proof:

@@ -150,9 +150,9 @@ def _round(
 
 
 def _fitted(state: _State, max_width: int) -> _State:
-    """With as many candidates as the rank calls for, since NumPy needs no fixed width."""
+    """The state with as many candidates as its rank calls for. NumPy allows that."""
     _, values, v, _, ritz_values = state.spectrum
-    rank, (n, old) = np.count_nonzero(values), v.shape
+    rank, (n, old) = int(np.count_nonzero(values)), v.shape
     wanted = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * rank))
     width = min(rank + wanted, max_width)
     is_near = abs(old - width) <= wanted // 2 and rank < old
@@ -162,13 +162,13 @@ def _fitted(state: _State, max_width: int) -> _State:
     extra = width - len(kept)
 
     def resized(x: Array) -> Array:
-        return np.concatenate(
+        return xp.concatenate(
             [x[..., kept], np.zeros((*x.shape[:-1], extra), x.dtype)], -1
         )
 
     spectrum = jax.tree.map(resized, state.spectrum)
     core = resized(spectrum.curvature.core.T).T
-    v = np.hstack([v[:, kept], fixed_noise((n, extra), v.dtype, rank) / n**0.5])
+    v = xp.hstack([v[:, kept], fixed_noise((n, extra), v.dtype, rank) / n**0.5])
     direction, preconditioned = (
         Point(resized(x.a), resized(x.b), x.offsets) for x in state.conjugacy[:2]
     )

@@ -97,6 +97,10 @@ class Effort(NamedTuple):
     is_trial: bool = False
     is_rough: np.bool_ | None = None
 
+    def limits(self, steps: ArrayLike, is_provisional: bool, eps: ArrayLike) -> Limits:
+        fields = self.tol, steps, np.bool_(is_provisional), eps, self.is_rough
+        return Limits._make(fields)
+
 
 def solve(
     solver: Solver,
@@ -106,7 +110,7 @@ def solve(
     tol: Array,
     max_steps: Array,
 ) -> Solution:
-    """`solve_unpadded`, in NumPy if that is sooner done, and as wide as the last cap."""
+    """`solve_unpadded`, in NumPy if that is quicker, and as wide as the last cap."""
     spent = 0
     if suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem, init, tol, max_steps):
         small, data = compressed_problem(problem)
@@ -187,13 +191,11 @@ def _concrete_stages(
     if init is None and not is_numpy():  # so that cold and warm solves compile once
         sol = zero_solution(problem.obs, caps[0])
     for cap in (x for x in caps if x >= min(rank, caps[-1])):
-        limits = Limits(
-            effort.tol, budget - spent, np.bool_(cap < caps[-1]), eps, effort.is_rough
-        )
+        limits = effort.limits(budget - spent, cap < caps[-1], eps)
         sol = sol and sol._for_features(problem.penalty.features)
         start = sol if sol is None or is_numpy() else sol._resized(cap)
         sol = driver.solve(problem, start, limits, cap, solver)
-        spent = spent + concrete(sol.steps)
+        spent = spent + np.int32(int(sol.steps))
         is_abandoned = effort.is_trial and cap >= _TRIAL_CAP
         if is_abandoned or concrete(sol.status) != Status.RANK_CAPPED:
             break
@@ -210,7 +212,7 @@ def _traced_stages(
     eps: ArrayLike,
 ) -> Solution:
     def run(sol: Solution | None, cap: int, budget: ArrayLike) -> Solution:
-        limits = Limits(effort.tol, budget, np.bool_(cap < caps[-1]), eps)
+        limits = effort.limits(budget, cap < caps[-1], eps)
         start = sol and sol._for_features(problem.penalty.features)._resized(cap)
         return driver.solve(problem, start, limits, cap, solver)._resized(caps[-1])
 

@@ -1,4 +1,4 @@
-"""The way into NumPy and back, for concrete problems too small to be worth compiling."""
+"""The way into NumPy and back, for concrete problems too small to compile for."""
 
 from typing import NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ MAX_SEARCH_SIZE = 2**21
 
 
 def suits_numpy(max_size: int, data: object, *others: object) -> bool:
-    """Whether no array of ``data`` is larger, and nothing needs JAX or another device."""
+    """Whether no array of ``data`` is larger, and nothing needs JAX or a device."""
     parts = jax.tree.leaves(data, lambda x: isinstance(x, DataFit))
     return (
         all(map(_is_plain, jax.tree.leaves((data, others))))
@@ -61,7 +61,7 @@ class Compression(NamedTuple):
     """Observations for NumPy, and where their entries lie in the original's values."""
 
     obs: Observations
-    index: np.ndarray
+    places: np.ndarray
     shape: tuple[int, ...]
 
     @classmethod
@@ -74,7 +74,7 @@ class Compression(NamedTuple):
 
     def cells(self, cells: T) -> T:
         """Arrays shaped like the original's values, at the entries."""
-        return jax.tree.map(lambda x: np.ravel(np.asarray(x))[self.index], cells)
+        return jax.tree.map(lambda x: np.ravel(np.asarray(x))[self.places], cells)
 
     def start(self, init: Solution | None) -> Solution | None:
         return init and to_numpy(init._replace(dual=self.cells(init.dual)))
@@ -82,7 +82,7 @@ class Compression(NamedTuple):
     def solution(self, sol: Solution) -> Solution:
         """As a solution of the original, in JAX's arrays but for a wider dual point."""
         dual = np.zeros(self.shape, sol.dual.dtype)
-        np.put(dual, self.index, sol.dual)
+        np.put(dual, self.places, sol.dual)
         result = jax.device_put(jax.tree.map(np.asarray, sol._replace(dual=dual)))
         return result if dual.dtype == sol.left.dtype else result._replace(dual=dual)
 

@@ -25,7 +25,7 @@ from jaxmc._observations.dense import DenseObservations, checked_matrix
 from jaxmc._observations.weights import Weights, checked_weights
 from jaxmc._recovery import screening
 from jaxmc._recovery.stages import MAX_STEPS, Evidence, Proof, decide
-from jaxmc._sweeps.stacks import Stack, Static, compiled
+from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 
 T = TypeVar("T")
 Columns = dict[str, np.ndarray]
@@ -153,7 +153,7 @@ def _certify_rounded(
         return first
     second = _certify(matrices, masks, weights, rank, is_open, has_rank, width)
     second = second._replace(steps=first.steps + second.steps)
-    return Proof(*map(np.where, [is_open] * 3, second, first))
+    return jax.tree.map(functools.partial(np.where, is_open), second, first)
 
 
 def _certify(
@@ -178,13 +178,15 @@ def _certify(
             x if np.shape(jax.tree.leaves(x)[0]) == () else Stack(x) for x in args
         )
         with in_numpy(False):
-            found = compiled(_in_core_settings(stage), is_needed, stacks, width=width)
+            found = compiled(
+                _in_core_settings(stage), np.asarray(is_needed), stacks, width=width
+            )
         return jax.tree.map(lambda x: np.asarray(x) if x.ndim == 1 else x, found)
 
     inputs: tuple = Stack(matrices), Stack(masks), Stack(weights), Static(rank)
     trial = compiled(_screen, needed, inputs, width=width)
     valid = needed & np.asarray(trial.valid) & np.asarray(has_rank)
-    trial = trial._replace(length=np.asarray(trial.length))
+    trial = trial._replace(length=to_host(trial.length))
     with in_numpy():
         return decide(run, trial, valid, MAX_STEPS, is_final)[0]
 

@@ -164,7 +164,7 @@ def _grams(thin: Array, weights: Array) -> Array:
     if count == 1:
         return cross(thin, weights * thin)[None]
 
-    def add_chunk(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_chunk(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
         rows, weights = chunk[0].T, chunk[1]
         return total + (rows[:, None] * rows).reshape(width**2, -1) @ weights, None
 
@@ -178,7 +178,7 @@ def _grams(thin: Array, weights: Array) -> Array:
 
 
 def _woodbury(hessians: Array, grams: Array) -> Array:
-    """Each (hessian⁻¹ + gram)⁻¹, where the Hessian may be singular; zero if it fails."""
+    """Each (hessian⁻¹ + gram)⁻¹, for Hessians that may be singular; zero if lost."""
     whiten, identity = inverse_factors(grams), xp.eye(grams.shape[1], dtype=grams.dtype)
     root = grams @ whiten.mT
     inverse = inverse_factors(identity + root.mT @ hessians @ root)

@@ -1,4 +1,4 @@
-"""The fields of `Params` as hyperparameters, and the `Space` of those and a user's own."""
+"""The built-in hyperparameters, and the `Space` of those and a user's own."""
 
 import dataclasses
 import math

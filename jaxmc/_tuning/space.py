@@ -6,7 +6,7 @@ name.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -47,13 +47,16 @@ class Hyperparameter:
 def checked_own(name: str, given: Any) -> Hyperparameter:
     own = given if isinstance(given, Hyperparameter) else Hyperparameter(given)
     own = dataclasses.replace(own, start=jax.tree.map(as_float, own.start))
-    start = concrete(_flat(own.start))
+    leaves = list(map(concrete, jax.tree.leaves(own.start)))
     low, high, step = (
         concrete_real(f"The bounds and step of {name}", x)
         for x in (own.low, own.high, own.step)
     )
-    if start is None or low is None or high is None or step is None:
+    if any(x is None for x in leaves) or low is None or high is None or step is None:
         return own
+    start = np.concatenate(
+        [np.zeros(0, np.float32), *map(np.ravel, cast(list, leaves))]
+    )
     is_inside = (start >= low.astype(start.dtype).ravel()) & (
         start > 0 if own.log else True
     )
@@ -87,7 +90,7 @@ class Coordinates(NamedTuple):
 def coordinates(
     x: Hyperparameter, is_fixed: bool, shrinkage: ArrayLike = 0.0
 ) -> Coordinates:
-    start = _flat(x.start)
+    start = xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(x.start)])
 
     def spread(value: ArrayLike) -> Array:
         return xp.broadcast_to(xp.asarray(value, start.dtype).ravel(), start.shape)
@@ -124,11 +127,5 @@ class Space:
                 moved = self.lam_unit * moved if name == "lam" else moved
                 chosen = xp.where(self.coordinates.free[part], moved, start.ravel())
                 leaves.append(chosen.reshape(start.shape))
-            values[name] = structure.unflatten(leaves)
+            values[name] = jax.tree.unflatten(structure, leaves)
         return values
-
-
-def _flat(tree: object) -> Array:
-    return xp.concatenate(
-        [xp.zeros(0, np.float32), *map(xp.ravel, jax.tree.leaves(tree))]
-    )

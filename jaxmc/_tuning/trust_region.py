@@ -23,7 +23,7 @@ _FIRST_STEP, _MAX_RADIUS = 0.7, 2.0
 # A parameter whose derivative is this many times below the largest takes a shorter
 # first step. A higher ratio would move more of them, on less evidence.
 _MAX_FIRST_CONDITION = 20
-# Of the log loss in log λ, for a first step towards a smaller one, where the rank grows.
+# Of the log loss in log λ, for a first step down in λ, where the rank grows.
 # Noisy ratings have about this much. Less would try more points at a high rank.
 _LEAST_CURVATURE = 0.04
 # Sweeps of coordinate descent: accuracy on an ill-conditioned model, for time.

@@ -106,18 +106,29 @@ def tuning_terms(
     constants = {key: x for key, x in constants.items() if x is not None}
     if not (constants or search_start(design, data, {})):
         return None
+    tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
+    bases = jax.tree.map(as_float, design.pattern_bases)
+    return Partial(
+        _terms, constants, _blocks(train.obs, tables, bases, design.uses_pattern)
+    )
+
+
+@program("uses_pattern", is_small=True)
+def _blocks(
+    train: Observations,
+    tables: list[Block | None],
+    bases: tuple[Array | None, Array | None],
+    uses_pattern: bool,
+) -> list[dict[str, Block]]:
+    """Return each side's centred blocks at a scale of 1, by the name of that scale."""
     sides: list[dict[str, Block]] = [{}, {}]
-    for axis, obs in enumerate((train.obs, train.obs.transpose())):
-        if (table := design.descriptions[axis]) is not None:
-            sides[axis][f"{SIDES[axis]}_features"] = _block(table.matrix)
-        if design.uses_pattern:
-            basis = design.pattern_bases[axis]
-            sides[axis][f"{SIDES[axis]}_pattern"] = _pattern(
-                obs, jax.tree.map(as_float, basis)
-            )
-    blocks = features.centred(Features(*(tuple(x.values()) for x in sides)), train.obs)
-    named = [dict(zip(*pair, strict=True)) for pair in zip(sides, blocks, strict=True)]
-    return Partial(_terms, constants, named)
+    for axis, obs in enumerate((train, train.transpose())):
+        if (table := tables[axis]) is not None:
+            sides[axis][f"{SIDES[axis]}_features"] = table
+        if uses_pattern:
+            sides[axis][f"{SIDES[axis]}_pattern"] = _pattern(obs, bases[axis])
+    blocks = features.centred(Features(*(tuple(x.values()) for x in sides)), train)
+    return [dict(zip(*pair, strict=True)) for pair in zip(sides, blocks, strict=True)]
 
 
 def _description(
@@ -187,7 +198,6 @@ def _terms(
     return terms | ({"datafit": Huber(values["delta"])} if "delta" in values else {})
 
 
-@program(is_small=True)
 def _pattern(obs: Observations, basis: Array | None) -> Block:
     """Return the rows' `features.pattern`, in the basis if there is one."""
     if basis is None:

@@ -63,20 +63,20 @@ class Encoded:
             return cells
 
         cells, observed = jax.device_put((as_cells(values), as_cells(keep[keep])))
-        obs = self._layout.replace(values=cells, observed=observed)
-        return Part(obs, jax.tree.map(as_cells, weights))
+        layout = self._layout.replace(values=cells, observed=observed)
+        return Part(layout, jax.tree.map(as_cells, weights))
 
     @functools.cached_property
     def _layout(self) -> Observations:
         rows, cols, shape = *self.entries[:2], self.entries.shape
         if self.is_dense:
-            return DenseObservations(np.empty(shape, bool), np.empty(shape, bool))
+            return DenseObservations(*jax.device_put([np.zeros(shape, bool)] * 2))
         return observe_entries(rows, cols, np.zeros(len(rows), self.dtype), shape)
 
 
 @contextlib.contextmanager
 def computing_for(entries: Entries) -> Iterator[None]:
-    """A scope with the precision and the array library in which to fit these entries."""
+    """A scope with the precision and the array library for fitting these entries."""
     count = len(entries.values)
     is_small = count <= (
         uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR

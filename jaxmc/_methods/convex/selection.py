@@ -143,7 +143,7 @@ def has_offsets(options: FitOptions) -> bool:
 def _tuned_if_thin(
     task: _Task, losses: Callable[[list[Solution]], np.ndarray]
 ) -> tuple[Tuned, list[Solution]]:
-    """Tune the offsets alone, and go on from there only if a low-rank part does better."""
+    """Tune the offsets alone, and go on from there if a low-rank part does better."""
     tuner, mix = task.tuner, task.options.mix
     tuned, null = task.tune(_NO_LOW_RANK, thin.MIX if mix is None else mix)
     largest = _lambda_max(tuned.params, task.folds[0].train, task.folds[0].terms)
