@@ -62,7 +62,7 @@ def test_a_long_column_in_float32_leaves_the_gap_true_in_numpy(monkeypatch):
     x = np.asarray(sol.left, float) @ np.asarray(sol.right, float).T
     primal = np.sum((x - data)[mask] ** 2) / 2 + 20 * np.linalg.norm(x, "nuc")
     assert np.linalg.norm(y, 2) <= 20
-    assert 1 - np.sum(y * (data - y / 2)) / primal <= sol.gap < 1e-3
+    assert 1 - np.sum(y * (data - y / 2)) / primal <= float(sol.gap) < 1e-3
 
 
 @pytest.mark.slow

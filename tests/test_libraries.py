@@ -13,7 +13,7 @@ import jaxmc
 from jaxmc._methods.convex import selection
 from jaxmc._numerics import backend, cells
 from jaxmc._solvers import driver, uncompiled
-from jaxmc._tuning import host, tuner
+from jaxmc._tuning import host, tune, tuner
 
 C = with_empty_lines(case((34, 40), noise=0.3))
 TABLE = np.where(C.mask, C.data + 1, np.nan)
@@ -88,6 +88,9 @@ def test_both_libraries_evaluate_a_search_alike(name, monkeypatch):
         {"offsets": 1.0, "max_rank": 3},
         {"datafit": jaxmc.datafits.Huber(1.0), "cell_weights": WEIGHTS, "offsets": 1.0},
         {"features": jaxmc.features.pattern, "offsets": 1.0},
+        {"features": jaxmc.Features(row=np.arange(34.0)[:, None] + 9)},
+        {"features": jaxmc.Features(col=jaxmc.features.smooth(40, 5.0))},
+        {"datafit": jaxmc.datafits.Huber(1.0), "solver": "factored"},
     ],
 )
 def test_numpy_keeps_float32_and_changes_no_argument(options, monkeypatch):
@@ -128,6 +131,23 @@ def test_a_long_solve_goes_on_in_xla(monkeypatch, compilations):
     assert jaxmc.solve_penalized(obs, 1.0, max_steps=13).steps == 13
     sol = jaxmc.solve_penalized(obs, 1.0)
     assert sol.converged and relative_error(sol.to_dense(), expected.to_dense()) < 1e-3
+
+
+def test_a_long_search_begins_again_in_xla(monkeypatch):
+    def search(*args):
+        libraries.append(backend.is_numpy())
+        if not backend.is_numpy():
+            raise Found
+        return host.search_on_host(*args)
+
+    libraries = []
+    monkeypatch.setattr(tune, "search_on_host", search)
+    monkeypatch.setattr(uncompiled, "MAX_SEARCH_STEPS", 10)
+    with pytest.raises(Found):
+        jaxmc.tune(jax.random.key(0), C.obs())
+    with pytest.raises(Found):
+        jaxmc.fit_entries(*np.nonzero(C.mask), C.data[C.mask], method="weighted")
+    assert libraries == [True, False] * 2
 
 
 def test_what_needs_jax_or_a_device_stays_out_of_numpy():

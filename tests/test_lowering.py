@@ -9,6 +9,8 @@ import pytest
 from cases import case
 
 import jaxmc
+from jaxmc._numerics.settings import core_settings
+from jaxmc._recovery import search, uniqueness
 from jaxmc._sweeps import stacks, verdicts
 from jaxmc._sweeps.stacks import Stack, Static
 
@@ -48,14 +50,15 @@ def regrouped_trials(obs):
     """The stages of a sweep's verdicts, each as a vmapped chunk."""
 
     def stage(function, *arguments):
+        function = core_settings(function)
         return stacks._regrouped(function, jnp.array([[0, 1]]), 1, (arguments, {}))
 
     inputs = obs.values, obs.observed, jaxmc.uniform_weights(obs.shape)
     inputs = jax.tree.map(lambda x: jnp.stack([x, x]), inputs)
     space = Stack(stage(verdicts._screen, *map(Stack, inputs), Static(2)).space)
-    state = stage(verdicts._advance, space, Stack(stage(verdicts._start, space)), 0, 4)
-    return stage(verdicts._evaluate, space, Stack(state)), stage(
-        verdicts._is_injective, space
+    state = stage(search.advance, space, Stack(stage(search.start, space)), 0, 4)
+    return stage(search.evaluate, space, Stack(state)), stage(
+        uniqueness.is_injective, space
     )
 
 

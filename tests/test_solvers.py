@@ -304,3 +304,12 @@ def test_tied_singular_values_come_out_with_orthogonal_factors(steps, max_rank):
     values = np.linalg.svd(sol.to_dense(), compute_uv=False)[: sol.left.shape[1]]
     np.testing.assert_allclose(sol.singular_values, values, atol=1e-7)
     assert steps < 10 or (sol.converged and abs(values[:2] - 1).max() < 1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_an_optimum_above_the_cap_does_not_converge_as_a_start(solver):
+    obs = case(noise=0.3).obs()
+    optimum = jaxmc.solve_penalized(obs, 1.0)
+    cap = int(optimum.rank) - 1
+    sol = jaxmc.solve_penalized(obs, 1.0, init=optimum, max_rank=cap, solver=solver)
+    assert sol.status == Status.RANK_CAPPED and sol.rank == cap

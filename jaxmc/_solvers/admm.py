@@ -191,4 +191,4 @@ def _orthogonalised(x: Pair, is_wanted: Array) -> Pair:
 
 
 # A step costs three products, so the gap is estimated only when it may have arrived.
-ADMM = Solver(_init, _round, _pair, max_unchecked_rounds=4)
+ADMM = Solver(_init, _round, _pair, max_unchecked_rounds=4, suits_numpy=True)

@@ -266,4 +266,4 @@ def _rotated(conjugacy: _Conjugacy, rotation: Array) -> _Conjugacy:
     return _Conjugacy(direction, preconditioned, conjugacy.square)
 
 
-FACTORED = Solver(_init, _round, _pair, widens_in_numpy=True)
+FACTORED = Solver(_init, _round, _pair, suits_numpy=True, widens_in_numpy=True)

@@ -84,7 +84,7 @@ def lowered(
         return None
     values, term = pair.singular_values, problem.offsets
     loss = problem.loss(problem.estimate(*pair[:3]), pair.offsets)
-    count = xp.maximum(sum(xp.sum(gain > 1) for gain in gains), 1)
+    count = xp.maximum(sum(xp.sum(gain > 1, dtype=gain.dtype) for gain in gains), 1)
 
     def for_side(k: int, unit: Array) -> Array:
         n, room = problem.obs.shape[k], gains[k] - 1

@@ -51,13 +51,15 @@ class Solver(NamedTuple):
         pair: ``pair(problem, state)`` gives the `Pair` to certify.
         max_unchecked_rounds: The most rounds between estimates of the gap, each of
             which costs three products.
-        widens_in_numpy: Whether, within `in_numpy`, it adds columns as it needs them.
+        suits_numpy: Whether it is written in `xp`, and so runs within `in_numpy` too.
+        widens_in_numpy: Whether, in there, it adds columns as it needs them.
     """
 
     init: Callable[[Problem, Solution | None, int], Any]
     step: Callable[[Problem, Any, Array, int], tuple[Any, Progress]]
     pair: Callable[[Problem, Any], Pair]
     max_unchecked_rounds: int = 1
+    suits_numpy: bool = False
     widens_in_numpy: bool = False
 
 

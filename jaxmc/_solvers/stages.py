@@ -112,7 +112,8 @@ def solve(
 ) -> Solution:
     """`solve_unpadded`, in NumPy if that is quicker, and as wide as the last cap."""
     spent = 0
-    if suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem, init, tol, max_steps):
+    inputs = problem, init, tol, max_steps
+    if solver.suits_numpy and suits_numpy(uncompiled.MAX_SOLVE_SIZE, *inputs):
         small, data = compressed_problem(problem)
         budget = np.minimum(np.asarray(max_steps), np.int32(uncompiled.MAX_SOLVE_STEPS))
         start, effort = data.start(init), Effort(np.asarray(tol), budget)
@@ -190,16 +191,20 @@ def _concrete_stages(
     rank = 0 if init is None else np.count_nonzero(init.singular_values)
     if init is None and not is_numpy():  # so that cold and warm solves compile once
         sol = zero_solution(problem.obs, caps[0])
+    if is_numpy() and solver.widens_in_numpy and not effort.is_trial:
+        caps = caps[-1:]
     for cap in (x for x in caps if x >= min(rank, caps[-1])):
         limits = effort.limits(budget - spent, cap < caps[-1], eps)
         sol = sol and sol._for_features(problem.penalty.features)
-        start = sol if sol is None or is_numpy() else sol._resized(cap)
+        start = sol and sol._resized(min(cap, sol.left.shape[1]) if is_numpy() else cap)
         sol = driver.solve(problem, start, limits, cap, solver)
         spent = spent + np.int32(int(sol.steps))
         is_abandoned = effort.is_trial and cap >= _TRIAL_CAP
         if is_abandoned or concrete(sol.status) != Status.RANK_CAPPED:
             break
     assert sol is not None
+    if is_numpy():  # which widens float32 on meeting an integer array
+        sol = _in(problem.obs.values.dtype, sol)
     return sol._replace(steps=on_device(spent, np.int32))
 
 

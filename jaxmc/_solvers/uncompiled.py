@@ -22,6 +22,13 @@ MAX_SOLVE_SIZE = 2**16
 MAX_SOLVE_STEPS = 5000
 # The size for a search, which would also compile a gradient, and is seldom repeated.
 MAX_SEARCH_SIZE = 2**21
+# A search on data within the first size begins again in XLA after this many steps.
+# Fewer would compile for searches that are about to end, and more delay the others.
+MAX_SEARCH_STEPS = 8000
+
+
+class Outgrown(Exception):
+    """Raised by a search in NumPy whose steps have taken as long as compiling would."""
 
 
 def suits_numpy(max_size: int, data: object, *others: object) -> bool:

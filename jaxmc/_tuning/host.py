@@ -11,6 +11,7 @@ from jaxmc._numerics.arrays import on_device
 from jaxmc._numerics.backend import is_numpy
 from jaxmc._observations import Observations
 from jaxmc._problems.solution import Solution, Status, default_tol
+from jaxmc._solvers import uncompiled
 from jaxmc._solvers.choice import choose_solver
 from jaxmc._solvers.stages import Effort, last_search_cap, search_caps, solve_unpadded
 from jaxmc._tuning.evaluation import Fold, params_at
@@ -92,12 +93,17 @@ def search_on_host(
     # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
     last_cap, statuses = last_search_cap(folds[0].train, tuner.max_rank), []
+    spent, size = 0, folds[0].train.values.size
+    is_small = is_numpy() and size <= uncompiled.MAX_SOLVE_SIZE
     while not search.done and len(records) < max_evaluations:
         search, params, mean, fits = step(
             tuner, space, search, folds, fits, solve, score
         )
         status = max(np.asarray(fit.status) for fit in fits)
         steps = sum(int(fit.steps) for fit in fits)
+        spent = spent + steps
+        if is_small and spent > uncompiled.MAX_SEARCH_STEPS and not search.done:
+            raise uncompiled.Outgrown
         scores = {
             "loss": mean.loss,
             "rank": mean.rank,

@@ -67,7 +67,7 @@ def _or_default(
     if box.step.size > _MAX_DENSE:
         return lbfgs(box.step)
     return trust_region(
-        box.step, box.has_plateaus, strength * box.free, _RESOLUTION * gap
+        box.step, box.has_plateaus, xp.where(box.free, strength, 0), _RESOLUTION * gap
     )
 
 

@@ -1,5 +1,6 @@
 """`tune`: a search on the host, and the refit to all of the data."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -172,7 +173,8 @@ def tune(
     # The caller's own functions are written in JAX, and SURE needs second derivatives.
     needs_jax = any(map(callable, (terms, loss, features))) or optimizer or risk
     if not needs_jax and suits_numpy(uncompiled.MAX_SEARCH_SIZE, (problem, splits)):
-        return _in_numpy(search, problem, splits)
+        with contextlib.suppress(uncompiled.Outgrown):
+            return _in_numpy(search, problem, splits)
     terms = with_constants(terms, **constants)
     score = risk.evaluate if risk else evaluation
     tuned, _ = search(obs, terms, [Fold(*x, terms) for x in splits], score=score)

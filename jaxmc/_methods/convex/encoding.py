@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +17,8 @@ from jaxmc._observations import DenseObservations, Observations, observe_entries
 from jaxmc._observations.compressed import compressed
 from jaxmc._solvers import uncompiled
 from jaxmc._tables.entries import Entries
+
+T = TypeVar("T")
 
 # Float64 allows a smaller λ, and up to this many entries it costs little more.
 _MAX_FLOAT64_ENTRIES = 50_000
@@ -74,16 +76,19 @@ class Encoded:
         return observe_entries(rows, cols, np.zeros(len(rows), self.dtype), shape)
 
 
-@contextlib.contextmanager
-def computing_for(entries: Entries) -> Iterator[None]:
-    """A scope with the precision and the array library for fitting these entries."""
-    count = len(entries.values)
-    is_small = count <= (
-        uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
-    )
-    precision = float64() if count <= _MAX_FLOAT64_ENTRIES else contextlib.nullcontext()
-    with precision, in_numpy(is_small):
-        yield
+def precision_for(entries: Entries) -> contextlib.AbstractContextManager[object]:
+    """Return a context with the precision in which to fit these entries."""
+    is_few = len(entries.values) <= _MAX_FLOAT64_ENTRIES
+    return float64() if is_few else contextlib.nullcontext()
+
+
+def in_quicker_library(entries: Entries, fit: Callable[[], T]) -> T:
+    """Return ``fit()``, from NumPy unless its entries or its steps are too many."""
+    most = uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
+    if len(entries.values) <= most:
+        with contextlib.suppress(uncompiled.Outgrown), in_numpy():
+            return fit()
+    return fit()
 
 
 def encode(entries: Entries, like: Entries, keeps_unit: bool) -> Encoded:

@@ -116,7 +116,8 @@ def select_fit(
     tuner = Tuner(
         tol=max(options.final_tol, _SEARCH_TOL * is_rough),
         max_rank=options.max_rank,
-        solver="factored",
+        # ADMM has the cheaper steps, but needs many more of them on large data.
+        solver="factored" if is_large or is_thin else None,
     )
     task = _Task(tuner, whole(data.entries), list(map(fold, splits)), start, options)
     # Features let thin lines share their factors, at scales that only a search finds.

@@ -12,7 +12,12 @@ from jaxmc._host.threads import one_thread
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
 from jaxmc._methods.base import Fit, Rows
 from jaxmc._methods.convex.design import Design, make_design, search_start
-from jaxmc._methods.convex.encoding import Encoded, computing_for, encode
+from jaxmc._methods.convex.encoding import (
+    Encoded,
+    encode,
+    in_quicker_library,
+    precision_for,
+)
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
 from jaxmc._methods.convex.holdout import empty_axes
@@ -81,13 +86,14 @@ def fit_convex(
             "There is one observation, but tuning needs more observations."
         )
 
-    with computing_for(standard), one_thread():
+    with precision_for(standard), one_thread():
         design = make_design(standard, options)
         data, held_out = encode(standard, standard, loss.has_link), None
         if validation is not None:
             held_out = encode(scaling.standardised(validation), standard, loss.has_link)
         start = search_start(design, data, fixed or {})
-        tuned, fits = select_fit(data, held_out, design, start, options, full_weights)
+        inputs = data, held_out, design, start, options, full_weights
+        tuned, fits = in_quicker_library(standard, lambda: select_fit(*inputs))
         errors, calibration = held_out_errors(fits, data.unit, loss)
 
     values, blocks = _values(tuned, data.unit), find_blocks(entries)
