@@ -74,6 +74,9 @@ class Objective(abc.ABC):
     def value(self, primal: PrimalSizes) -> Array:
         return primal.nuclear
 
+    def penalty_share(self, primal: PrimalSizes) -> Array:
+        return xp.ones_like(primal.nuclear)
+
     def is_feasible(self, primal: PrimalSizes) -> Array:
         return primal.misfit == 0
 
@@ -178,6 +181,9 @@ class Unconstrained(Objective):
 
     def is_differentiable(self, sigma: Array) -> Array:
         return self.lam > 0
+
+    def penalty_share(self, primal: PrimalSizes) -> Array:
+        return divide(self.lam * primal.nuclear, self.value(primal))
 
     def is_feasible(self, primal: PrimalSizes) -> Array:
         return xp.array(True)

@@ -160,9 +160,8 @@ def _iterate(
         pair, known = solver.pair(problem, monitor.run.state), monitor.assessment
 
         def prove() -> Gap:
-            found = problem, pair, monitor.gain
-            safe = known if is_brief else gap.with_rounding(*found, known, precision)
-            return gap.certify(*found, safe, limits.tol, monitor.status != _RUNNING)
+            found = problem, pair, monitor.gain, known, None if is_brief else precision
+            return gap.certify(*found, limits.tol, monitor.status != _RUNNING)
 
         if limits.is_rough is None:
             proved = prove()

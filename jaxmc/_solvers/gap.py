@@ -37,27 +37,10 @@ def assess(
     guess = xp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
     known = Assessment(primal, y, guess, guess, Gap(guess, guess))
     if precision is not None:
-        return with_rounding(problem, found, gain, known, precision, low_rank)
+        known, sides = _with_rounding(problem, pair, gain, known, precision, low_rank)
+        return known._replace(gap=_gap(sides, known))
     optimal = offsets.from_dual(obs, y)
     sides = rounding.Sides(problem, primal, offsets.inner(optimal, optimal), 0, 0, 0)
-    return known._replace(gap=_gap(sides, known))
-
-
-def with_rounding(
-    problem: Problem,
-    found: Pair,
-    gain: gains.Gains,
-    known: Assessment,
-    precision: Precision,
-    low_rank: Array | None = None,
-) -> Assessment:
-    """Allow for rounding. ``low_rank`` is X at the cells, if that is at hand."""
-    pair, proof = gains.undone(gain, found), gains.for_the_proof(gain)
-    if low_rank is None:
-        low_rank = problem.obs.sample(*problem.penalty.expand(pair.left, pair.basis))
-    error = rounding.norm_error(problem, known.y, proof)
-    known = known._replace(norm=known.guess * _growth(problem) ** 2 + error)
-    sides = rounding.sides(problem, pair, low_rank, known.primal, known.y, precision)
     return known._replace(gap=_gap(sides, known))
 
 
@@ -66,27 +49,57 @@ def certify(
     found: Pair,
     gain: gains.Gains,
     known: Assessment,
+    precision: Precision | None,
     tol: Array,
     is_last: Array,
 ) -> Gap:
-    """The gap, once the dual norm is bounded from above, and `with_rounding`.
+    """The gap, once the dual norm is bounded from above.
 
-    Unless this is the last try, the bound is tight only if it brings the gap to tol.
+    It needs the precision unless `assess` had it. Unless this is the last try, the
+    bound is tight only if it brings the gap to tol.
     """
-    estimate, scale = known.gap
-    growth, size = _growth(problem), xp.minimum(estimate, 1)
-    margin = xp.maximum(size, tol / 64) / 64
-    max_margin = xp.where(is_last, xp.inf, growth - 1 + 0.9 * (tol - size))
+    sides, growth = None, _growth(problem)
+    if precision is not None:
+        pair = gains.undone(gain, found)
+        low_rank = problem.obs.sample(*problem.penalty.expand(pair.left, pair.basis))
+        known, sides = _with_rounding(problem, pair, gain, known, precision, low_rank)
+        known = known._replace(gap=_gap(sides, known))
+    (estimate, scale), size = known.gap, xp.minimum(known.gap.relative, 1)
+    # A relative error in the norm adds at most itself to the gap.
+    max_margin = 0.9 * (tol - size)
+    if sides is not None:
+        # It adds about the penalty's share of that, and its square.
+        room = xp.maximum(tol - size, 0)
+        wider = 0.6 * room / problem.objective.penalty_share(known.primal)
+        max_margin = xp.fmax(max_margin, xp.fmin(wider, xp.sqrt(0.3 * room)))
+    max_margin = xp.where(is_last, xp.inf, growth - 1 + max_margin)
     penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
+    margins = xp.maximum(size, tol / 64) / 64, max_margin
     level = penalty.dual_norm_bound(
-        problem.obs, known.y, found.basis, known.guess, margin, max_margin
+        problem.obs, known.y, found.basis, known.guess, *margins
     )
     excess = xp.maximum(level - known.guess * growth, 0) * growth
+    if sides is not None:
+        return _gap(sides, known._replace(norm=known.norm + excess))
     # The dual objective is concave, and not negative at zero. So to take a share off
     # the dual point takes no more than that share off its value.
     share = xp.nan_to_num(excess / (known.norm + excess), nan=1)
     added = xp.where((scale > 0) & (estimate > 0), share * (1 - size), 0)
     return Gap(estimate + added, scale * (known.norm / (known.norm + excess)))
+
+
+def _with_rounding(
+    problem: Problem,
+    pair: Pair,
+    gain: gains.Gains,
+    known: Assessment,
+    precision: Precision,
+    low_rank: Array,
+) -> tuple[Assessment, rounding.Sides]:
+    """Raise the norm by its errors, and find both sides, given X at the cells."""
+    error = rounding.norm_error(problem, known.y, gains.for_the_proof(gain))
+    sides = rounding.sides(problem, pair, low_rank, known.primal, known.y, precision)
+    return known._replace(norm=known.guess * _growth(problem) ** 2 + error), sides
 
 
 def _growth(problem: Problem) -> float:

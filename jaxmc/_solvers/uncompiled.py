@@ -22,9 +22,10 @@ MAX_SOLVE_SIZE = 2**16
 MAX_SOLVE_STEPS = 5000
 # The size for a search, which would also compile a gradient, and is seldom repeated.
 MAX_SEARCH_SIZE = 2**21
-# A search on data within the first size begins again in XLA after this many steps.
-# Fewer would compile for searches that are about to end, and more delay the others.
-MAX_SEARCH_STEPS = 8000
+# A search begins again in XLA after this many steps, if it has so few rows and columns
+# that Python takes most of their time. Fewer steps would compile for searches that are
+# about to end, and more delay the others.
+MAX_SEARCH_STEPS, MAX_RESTARTED_LINES = 8000, 300
 
 
 class Outgrown(Exception):

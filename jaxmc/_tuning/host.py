@@ -93,8 +93,8 @@ def search_on_host(
     # capped fit beats the best one, and so shows that the higher rank is of use.
     is_trial = "lam" not in tuner.fixed
     last_cap, statuses = last_search_cap(folds[0].train, tuner.max_rank), []
-    spent, size = 0, folds[0].train.values.size
-    is_small = is_numpy() and size <= uncompiled.MAX_SOLVE_SIZE
+    spent, lines = 0, sum(folds[0].train.shape)
+    is_small = is_numpy() and lines <= uncompiled.MAX_RESTARTED_LINES
     while not search.done and len(records) < max_evaluations:
         search, params, mean, fits = step(
             tuner, space, search, folds, fits, solve, score
