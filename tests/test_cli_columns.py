@@ -318,3 +318,19 @@ def test_new_entries_replace_a_rows_old_ones_only_on_request(capsys):
     wanted = model.with_rows((users[:1], films[:1], [0.5]), replace=True)
     found = jaxmc.load("n").predict(users[0], films[1])
     assert found == pytest.approx(wanted.predict(users[0], films[1]))
+
+
+def test_a_code_may_name_the_values_of_entries(capsys):
+    users, films, values, is_coded = ratings()
+    entries = pd.DataFrame({"u": users, "f": films, "stars": values})
+    entries.assign(stars=np.where(is_coded, 9, values)).to_csv("coded.csv", index=False)
+    entries[~is_coded].to_csv("clean.csv", index=False)
+    entries[["u", "f"]].to_csv("pairs.csv", index=False)
+    flags = f"complete --entries u,f,stars --predict pairs.csv {FIXED}".split()
+    assert not main([*flags, "coded.csv", "-o", "a.csv", "--missing", "Stars=9"])
+    assert not main([*flags, "coded.csv", "-o", "b.csv", "--missing", "9"])
+    assert not main([*flags, "clean.csv", "-o", "c.csv"])
+    named, plain, clean = (pd.read_csv(f"{x}.csv").prediction for x in "abc")
+    assert named.equals(plain) and abs(named - clean).max() < 0.5
+    assert main([*flags, "coded.csv", "-o", "a.csv", "--missing", "f=9"])
+    assert "only the values, in stars" in capsys.readouterr().err

@@ -12,6 +12,8 @@ from jaxmc._tables.ids import folded, text_id
 from jaxmc._tables.ranges import Range
 from jaxmc._tables.table import Hints
 
+_CODE_OF_COLUMN = re.compile(r"(.+)=([-+]?\d+(?:[.,]\d+)?)")
+
 
 class Said(NamedTuple):
     """The flags about columns, sorted by the file that they are about."""
@@ -62,10 +64,24 @@ def codes_by_column(
     """Return the numbers of each ``--missing COLUMN=NUMBER``, by the column's label."""
     codes: dict[str, list[float]] = {}
     for marker in args.missing:
-        if found := re.fullmatch(r"(.+)=([-+]?\d+(?:[.,]\d+)?)", marker):
+        if found := _CODE_OF_COLUMN.fullmatch(marker):
             label = labels[table.position(found[1], "--missing")]
             codes.setdefault(label, []).append(float(found[2].replace(",", ".")))
     return codes
+
+
+def entry_markers(args: argparse.Namespace) -> list[str]:
+    """Return the markers of ``--missing`` for entries, whose values are one column."""
+    name, markers = args.entries[2], []
+    for marker in args.missing:
+        found = _CODE_OF_COLUMN.fullmatch(marker)
+        if found and found[1].strip().casefold() != name.strip().casefold():
+            raise ValueError(
+                f"--missing names {found[1]}, but with --entries only the values, in "
+                f"{name}, can be missing. Pass --missing={found[2]}."
+            )
+        markers.append(found[2] if found else marker)
+    return markers
 
 
 def uses_text(args: argparse.Namespace) -> bool:

@@ -68,6 +68,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _entries_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
+    args = argparse.Namespace(**vars(args) | {"missing": columns.entry_markers(args)})
     names, said = args.entries, columns.said_of_columns(args, None)
     dialect = _dialect(args, saved)._replace(header=args.header)
     ordered = FitOptions(ordered=args.ordered).ordered_axis
