@@ -7,13 +7,14 @@ import textwrap
 from pathlib import Path
 
 MODULES = (
-    *("", ".features", ".datafits", ".sampling"),
+    *("", ".problems", ".solvers", ".penalties", ".features", ".datafits", ".sampling"),
     *(".theory", ".sweeps", ".plots", ".sklearn"),
 )
 # Only functions make the other classes, so their constructors are not promised.
 BUILT_BY_USERS = {
     *("Features", "Huber", "Hyperparameter", "Logistic", "LowRankImputer"),
     *("Marginals", "Params", "Poisson", "Sample", "Squared", "Tuner", "Weights"),
+    *("Censored", "Log", "MCP", "Nuclear", "PSD", "Pair", "Truncated"),
 }
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Reference

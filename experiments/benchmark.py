@@ -9,7 +9,7 @@ import jax
 
 # The parts on the workflow run as a new user finds JAX, and the others in float64.
 IN_FLOAT64 = ("solvers", "rank", "choice", "tuning", "studies", "features", "sweeps")
-IN_FLOAT64 += ("scale",)
+IN_FLOAT64 += ("toolkit", "scale")
 PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "ranking", "losses")
 
 if __name__ == "__main__":

@@ -4,14 +4,20 @@ import importlib
 import typing
 
 if typing.TYPE_CHECKING:
-    from jaxmc import datafits, features, sampling, theory
+    from jaxmc import datafits, features, penalties, problems, sampling, solvers, theory
     from jaxmc._components.principal import Components
     from jaxmc._derivative.status import DerivativeStatus
     from jaxmc._host.cache import enable_compilation_cache
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
-    from jaxmc._observations import Observations, observe, observe_entries, split
+    from jaxmc._observations import (
+        Observations,
+        observe,
+        observe_entries,
+        observe_linear,
+        split,
+    )
     from jaxmc._observations.weights import (
         Marginals,
         Weights,
@@ -25,12 +31,15 @@ if typing.TYPE_CHECKING:
     from jaxmc._recovery.margin import recovery_margin
     from jaxmc._recovery.stages import Evidence
     from jaxmc._solvers.api import (
+        solve,
         solve_bounded,
         solve_exact,
         solve_penalized,
         solve_rank,
+        solve_robust,
         solve_scaled,
     )
+    from jaxmc._solvers.proof import Proof, certify
     from jaxmc._solvers.scales import (
         lambda_max,
         noise_free_lambda,
@@ -40,7 +49,8 @@ if typing.TYPE_CHECKING:
     )
     from jaxmc._tables.columns import Column
     from jaxmc._terms.features import Features
-    from jaxmc._terms.prox import svt, weighted_prox
+    from jaxmc._terms.prox import proximal_step, svt, weighted_prox
+    from jaxmc._terms.spectral_map import spectral_map
     from jaxmc._tuning.history import History
     from jaxmc._tuning.path import CrossValidation, cross_validate, lambda_path
     from jaxmc._tuning.risk import Risk, estimate_risk
@@ -65,6 +75,7 @@ __all__ = [
     "Model",
     "Observations",
     "Params",
+    "Proof",
     "Report",
     "Risk",
     "Solution",
@@ -74,6 +85,7 @@ __all__ = [
     "TunerState",
     "Verdict",
     "Weights",
+    "certify",
     "certify_recovery",
     "complete",
     "cross_validate",
@@ -93,17 +105,25 @@ __all__ = [
     "noise_free_lambda",
     "observe",
     "observe_entries",
+    "observe_linear",
+    "penalties",
     "plain_lambda",
+    "problems",
+    "proximal_step",
     "recovery_margin",
     "sampling",
     "scaled_lambda",
     "sigma_update",
     "smoothed_weights",
+    "solve",
     "solve_bounded",
     "solve_exact",
     "solve_penalized",
     "solve_rank",
+    "solve_robust",
     "solve_scaled",
+    "solvers",
+    "spectral_map",
     "split",
     "svt",
     "theory",
@@ -115,14 +135,30 @@ __all__ = [
 ]
 
 # Everything loads on first use: filling a table needs no JAX, and a solve no pandas.
-_MODULES = ("datafits", "features", "plots", "sampling", "sweeps", "theory")
+_MODULES = (
+    "datafits",
+    "features",
+    "penalties",
+    "plots",
+    "problems",
+    "sampling",
+    "solvers",
+    "sweeps",
+    "theory",
+)
 _NAMES = {
     "_host.cache": ("enable_compilation_cache",),
     "_components.principal": ("Components",),
     "_model.fitting": ("complete", "fit", "fit_entries", "impute"),
     "_model.model": ("Factors", "Model", "load"),
     "_model.report": ("Report",),
-    "_observations": ("Observations", "observe", "observe_entries", "split"),
+    "_observations": (
+        "Observations",
+        "observe",
+        "observe_entries",
+        "observe_linear",
+        "split",
+    ),
     "_observations.weights": (
         "Marginals",
         "Weights",
@@ -135,10 +171,12 @@ _NAMES = {
     "_recovery.margin": ("recovery_margin",),
     "_recovery.stages": ("Evidence",),
     "_solvers.api": (
+        "solve",
         "solve_bounded",
         "solve_exact",
         "solve_penalized",
         "solve_rank",
+        "solve_robust",
         "solve_scaled",
     ),
     "_derivative.status": ("DerivativeStatus",),
@@ -152,7 +190,9 @@ _NAMES = {
     "_problems.solution": ("Solution", "Status"),
     "_tables.columns": ("Column",),
     "_terms.features": ("Features",),
-    "_terms.prox": ("svt", "weighted_prox"),
+    "_terms.prox": ("proximal_step", "svt", "weighted_prox"),
+    "_terms.spectral_map": ("spectral_map",),
+    "_solvers.proof": ("Proof", "certify"),
     "_tuning.history": ("History",),
     "_tuning.space": ("Hyperparameter",),
     "_tuning.path": ("CrossValidation", "cross_validate", "lambda_path"),

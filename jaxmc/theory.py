@@ -1,4 +1,4 @@
-"""Formulas from Jo, *Learning Parameters for Weighted Matrix Completion*.
+"""Formulas, most from Jo, *Learning Parameters for Weighted Matrix Completion*.
 
 The conditions take ``chances``, the matrix of Bernoulli probabilities, which is not
 normalised: see `jaxmc.sampling.bernoulli_probabilities`. The paper states them for
@@ -16,6 +16,7 @@ from jaxmc._theory.conditions import (
 )
 from jaxmc._theory.leverage import coherence, leverage_scores
 from jaxmc._theory.samples import Plan, chernoff_samples, hoeffding_samples, plan
+from jaxmc._theory.threshold import gaussian_threshold
 from jaxmc._theory.weights import paper_smoothed_weights, theorem_weights
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "chernoff_samples",
     "coherence",
     "estimated_condition",
+    "gaussian_threshold",
     "hoeffding_samples",
     "learned_condition",
     "leverage_condition",

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pytest
 
@@ -81,6 +82,24 @@ def parameter_for(kind, c, strength=1.0):
 
 def relative_error(x, y):
     return np.linalg.norm(np.asarray(x, float) - y) / np.linalg.norm(y)
+
+
+def assert_gradient(function, *args, step=1e-5, rtol=1e-4):
+    """Hold the gradient in each argument to a central difference on a random line."""
+    function, rng = (
+        jax.jit(jax.value_and_grad(function, range(len(args)))),
+        np.random.default_rng(0),
+    )
+    args = [np.asarray(x, float) for x in args]
+    for k, slopes in enumerate(function(*args)[1]):
+        line = rng.standard_normal(args[k].shape)
+        up, down = (
+            function(*args[:k], args[k] + t * line, *args[k + 1 :])[0]
+            for t in (step, -step)
+        )
+        expected = float(up - down) / (2 * step)
+        assert abs(expected) > 1e-7, k
+        assert np.sum(np.asarray(slopes) * line) == pytest.approx(expected, rel=rtol), k
 
 
 def ratings():

@@ -9,9 +9,7 @@ import pytest
 from cases import case
 
 import jaxmc
-from jaxmc._problems.objectives import Penalized
 from jaxmc._solvers.admm import ADMM
-from jaxmc._solvers.calls import checked_problem
 
 C = case((30, 24))
 
@@ -69,7 +67,7 @@ def test_the_steps_of_admm_hold_no_factorisation(width):
             r"= (svd|eigh|qr|geqrf|cholesky|lu|sort)\b", str(traced)
         ), shapes
 
-    problem = checked_problem(C.obs(), Penalized, 1.0, None, 1.0)
+    problem = jaxmc.problems.penalized(C.obs(), 1.0, offsets=1.0)
     at_start, state = factorisations(lambda: ADMM.init(problem, None, width))
     in_steps, _ = factorisations(lambda x: ADMM.step(problem, x, np.int32(5), 4), state)
     assert at_start and not in_steps

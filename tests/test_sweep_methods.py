@@ -312,3 +312,47 @@ def test_a_solver_without_its_decorator_is_told_so():
 
     with pytest.raises(ValueError, match="@jaxmc.sweeps.solver"):
         sweeps.run(20, 1, 2, method=zeros)
+
+
+def test_a_method_may_name_the_rate_and_a_sampler_may_return_a_mask():
+    def rows(key, matrix, rank, rate, exponent):
+        return np.indices(matrix.shape)[0] < rate * len(matrix)
+
+    def trial(key, matrix, sample, weights, rank, rate):
+        return {"given": rate, "first": sample.empirical.row[0]}
+
+    @sweeps.solver
+    def shrunk(data, rank, rate):
+        return rate * np.ones(data.shape)
+
+    trials = sweeps.run(8, 1, [0.25, 0.5], sampler=rows, method=trial, trials=2)
+    assert trials.given.tolist() == trials.rate.tolist() == trials.revealed.tolist()
+    assert trials["first"].tolist() == [0.5, 0.5, 0.25, 0.25]
+    (panel,) = plots.error_curves(trials, y="first").axes
+    assert panel.get_title() == "8 x 8, rank 1"
+    assert panel.get_legend_handles_labels()[1] == ["trial"]
+    errors = sweeps.run(8, 1, [10, 100], sampler=rows, method=shrunk, trials=1).error
+    np.testing.assert_allclose(errors, [80, 800], rtol=0.02)
+
+
+def test_missing_blocks_are_whole_and_nested():
+    few, many = (
+        sweeps.instance(20, 1, x, sampler="blocks", parameters={"block": 4})[1].observed
+        for x in (0.3, 0.7)
+    )
+    assert (few.sum(), many.sum()) == (120, 280) and (many >= few).all()
+    # Only between blocks, and in the one that is cut short, does a line change.
+    assert np.diff(few, axis=0).any(axis=1).sum() <= 7
+
+
+@pytest.mark.slow
+def test_gaussian_measurements_recover_where_the_theory_says():
+    options = {"sampler": "gaussian", "trials": 6}
+    methods = ["certificate", "bounded", "rank"]
+    trials = sweeps.run(12, 2, [0.35, 0.7], method=methods, **options)
+    shares = trials.groupby(["method", "rate"]).recovered.mean().unstack()
+    assert shares[0.7].tolist() == [1, 1, 1] and shares[0.35].tolist()[:2] == [0, 0]
+    assert (trials.recovered | trials.failed).all()
+    panel = plots.phase_diagram(trials.query("method == 'certificate'")).axes[0]
+    (theory,) = (line for line in panel.lines if line.get_label() == "theory")
+    assert np.interp(2, *theory.get_data()[::-1]) == pytest.approx(0.506, abs=0.005)

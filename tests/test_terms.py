@@ -243,18 +243,16 @@ def test_the_dual_norm_is_bounded_from_above(size, monkeypatch):
     monkeypatch.setattr(spectral, "RIGOROUS_SIZE", size)
     c = planted("squared")
     obs, options = keywords("squared", c, "dense", "f")
-    problem = jaxmc._solvers.api.checked_problem(
-        obs, jaxmc._problems.objectives.Penalized, 1.0, **options
-    )
+    problem = jaxmc.problems.penalized(obs, 1.0, **options)
     shared = as_matrices(c, side_information(c)[0])
     left, right = kernel_roots([1 / w for w in c.weights], shared)
     norm = np.linalg.norm(left.T @ np.asarray(obs.values) @ right, 2)
-    basis = np.eye(problem.penalty.maps[1].width, 3)
+    basis = np.eye(problem.weighting.maps[1].width, 3)
     bound = jax.jit(
-        lambda p, x: p.dual_norm_bound(obs, obs.values, basis, x, 1e-3, np.inf)
+        lambda p, x: p.dual_matrix(obs.values).bound(basis, x, 1e-3, np.inf)
     )
     for share, most in ((0.5, 3), (0.999, 1.005)):
-        assert norm <= bound(problem.penalty, share * norm) <= most * norm
+        assert norm <= bound(problem, share * norm) <= most * norm
 
 
 @core_settings

@@ -11,7 +11,7 @@ from jax import Array
 from jaxmc._numerics.arrays import divide
 from jaxmc._problems.objectives import Exact
 from jaxmc._problems.problem import Problem
-from jaxmc._problems.solution import Solution
+from jaxmc._problems.solution import Solution, Status
 from jaxmc._terms.offsets import RidgeOffsets
 
 
@@ -27,7 +27,7 @@ def exact_problem(problem: Problem) -> Problem:
         # Under this penalty the offsets move by less than a rounding error.
         rigid = jnp.full_like(offsets.ridge, jnp.finfo(offsets.ridge.dtype).eps ** -2)
         offsets = offsets._replace(ridge=rigid)
-    return Problem(obs, Exact(), problem.penalty, offsets)
+    return Problem(obs, Exact(), problem.weighting, offsets, penalty=problem.penalty)
 
 
 def exact_solution(problem: Problem, sol: Solution) -> Solution:
@@ -43,6 +43,7 @@ def exact_solution(problem: Problem, sol: Solution) -> Solution:
         dual=divide(sol.dual, lam),
         objective=divide(sol.objective, lam),
         gap=jnp.where(holds(problem, sol), sol.gap, jnp.inf),
+        status=jnp.where(holds(problem, sol), sol.status, Status.MAX_STEPS.value),
     )
 
 

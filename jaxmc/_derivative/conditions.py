@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxmc._derivative.hessian import Hessian
+from jaxmc._derivative.bend import bend
+from jaxmc._derivative.hessian import Coupling, Hessian
 from jaxmc._derivative.status import DerivativeStatus
 from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, root, squared
 from jaxmc._numerics.backend import stop_gradient, xp
@@ -18,7 +19,9 @@ from jaxmc._numerics.minres import minres
 from jaxmc._problems import smooth
 from jaxmc._problems.objectives import Bounded, Exact, FixedRank, Penalized
 from jaxmc._problems.problem import Problem
+from jaxmc._problems.robust import Robust
 from jaxmc._problems.smooth import Point
+from jaxmc._terms.datafits import Huber
 
 # An optimum counts as unique unless a random force moves it this many times as far as
 # the preconditioner expects. More passes worse-conditioned ones, and some that only the
@@ -80,8 +83,16 @@ class Stationary:
     def objective(self, problem: Problem) -> Array:
         """It is stationary in the unknowns, so its derivative needs no linear solve."""
         point = self.at.point
-        sizes = problem.sizes(problem.estimate(*point), point.offsets, _nuclear(point))
+        sizes = problem.sizes(
+            problem.estimate(*point), point.offsets, _penalty(problem, point)
+        )
         return problem.objective.value(sizes)
+
+    def noise_at(self, problem: Problem, x: Unknowns) -> tuple[Array, Array | None]:
+        """Return σ̂, and the outliers if the problem has them."""
+        point = x.point
+        sizes = problem.sizes(problem.estimate(*point), point.offsets, xp.zeros(()))
+        return problem.objective.smooth_sigma(sizes), None
 
     def probe(self, limits: Limits) -> Array:
         """The `DerivativeStatus` that a random right-hand side meets."""
@@ -107,7 +118,7 @@ class Constrained(Stationary):
         """The Lagrangian."""
         point, delta = self.at.point, getattr(problem.objective, "delta", 0)
         slack = xp.vdot(self.dual, problem.obs.residual(problem.estimate(*point)))
-        return _nuclear(point) + slack - delta * root(squared(self.dual))
+        return _penalty(problem, point) + slack - delta * root(squared(self.dual))
 
 
 class OnBound(Constrained):
@@ -115,7 +126,10 @@ class OnBound(Constrained):
 
     def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
         estimate = problem.estimate(*point)
-        lam = divide(-xp.vdot(problem.slope(estimate), estimate), _nuclear(point))
+        self.pull = pull = Point(*bend(problem.penalty, point).gradient(), None)
+        lam = divide(
+            -2 * xp.vdot(problem.slope(estimate), estimate), inner(pull, point)
+        )
         self.problem = problem._replace(objective=Penalized(lam))
         self.dual, self.at = dual, Unknowns(point, lam)
 
@@ -127,18 +141,17 @@ class OnBound(Constrained):
         return Unknowns(downhill, divide(excess, lam))
 
     def matvec(self, x: Unknowns) -> Unknowns:
-        point = self.at.point
-        image = add(self.hessian.matvec(x.point), x.multiplier, point)
-        return Unknowns(image, inner(point, x.point))
+        image = add(self.hessian.matvec(x.point), x.multiplier, self.pull)
+        return Unknowns(image, inner(self.pull, x.point))
 
     def solve(self, rhs: Unknowns, limits: Limits) -> tuple[Unknowns, Array]:
-        point, hessian = self.at.point, self.hessian
+        pull, hessian = self.pull, self.hessian
         both, solved = jax.lax.map(
             lambda x: hessian.solve(x, limits.tol, limits.steps),
-            jax.tree.map(lambda *x: xp.stack(x), rhs.point, point),
+            jax.tree.map(lambda *x: xp.stack(x), rhs.point, pull),
         )
         free, radial = (Point(both.a[k], both.b[k], None) for k in range(2))
-        lam = divide(inner(point, free) - rhs.multiplier, inner(point, radial))
+        lam = divide(inner(pull, free) - rhs.multiplier, inner(pull, radial))
         return Unknowns(add(free, -lam, radial), lam), solved.all()
 
     def dual_at(self, problem: Problem, x: Unknowns) -> Array:
@@ -214,17 +227,73 @@ class Interpolating(Constrained):
         return self.problem.n_observed <= parameters + self.problem.offsets.has_mean
 
 
+class WithOutliers(Stationary):
+    """The robust optimum is that under Huber's loss, at a λ and δ that follow it.
+
+    The multiplier has length μ, and is ±κ at the outliers. That leaves a known length
+    for the other cells, whose residual is λ times it.
+    """
+
+    def __init__(self, problem: Problem, point: Point, dual: Array) -> None:
+        largest, eps = abs(dual).max(), xp.finfo(dual.dtype).eps
+        limit = xp.maximum(largest * (1 - 16 * eps), 0.99 * problem.objective.kappa)
+        self.is_outlier = stop_gradient(abs(dual) >= limit)
+        super().__init__(problem, point, dual)
+
+    @property
+    def hessian(self) -> Hessian:
+        problem, point = self.problem, self.at.point
+        inliers = self._inliers(problem, point)
+        direction = smooth.gradient(
+            problem, point, inliers, xp.zeros((), inliers.dtype)
+        )
+        coupling = Coupling(divide(-1, squared(inliers)), direction[:2])
+        return Hessian(self._huber(problem, point), point, coupling)
+
+    def equations(self, problem: Problem) -> Unknowns:
+        return super().equations(self._huber(problem, self.at.point))
+
+    def dual_at(self, problem: Problem, x: Unknowns) -> Array:
+        huber = self._huber(problem, x.point)
+        return divide(super().dual_at(huber, x), huber.objective.lam)
+
+    def objective(self, problem: Problem) -> Array:
+        """It is stationary in the outliers too."""
+        sigma, outliers = self.noise_at(problem, self.at)
+        misfit = problem.objective.mu * sigma * xp.sqrt(problem.n_observed)
+        return (
+            _penalty(problem, self.at.point) + misfit + problem.objective.cost(outliers)
+        )
+
+    def noise_at(self, problem: Problem, x: Unknowns) -> tuple[Array, Array]:
+        estimate = problem.estimate(*x.point)
+        noise = -self._huber(problem, x.point).slope(estimate)
+        sigma = root(squared(noise) / problem.n_observed)
+        return sigma, problem.obs.residual(estimate) - noise
+
+    def _inliers(self, problem: Problem, point: Point) -> Array:
+        residual = problem.obs.residual(problem.estimate(*point))
+        return xp.where(self.is_outlier, 0, residual)
+
+    def _huber(self, problem: Problem, point: Point) -> Problem:
+        kappa, mu = problem.objective.kappa, problem.objective.mu
+        room = mu**2 - kappa**2 * self.is_outlier.sum(dtype=mu.dtype)
+        lam = root(divide(squared(self._inliers(problem, point)), room))
+        return problem._replace(objective=Penalized(lam), datafit=Huber(kappa * lam))
+
+
 def conditions(problem: Problem, point: Point, dual: Array) -> Stationary:
     kinds: dict[type, type[Stationary]] = {
         Bounded: OnBound,
         Exact: Interpolating,
         FixedRank: AtFixedRank,
+        Robust: WithOutliers,
     }
     return kinds.get(type(problem.objective), Stationary)(problem, point, dual)
 
 
-def _nuclear(point: Point) -> Array:
-    return (squared(point.a) + squared(point.b)) / 2
+def _penalty(problem: Problem, point: Point) -> Array:
+    return bend(problem.penalty, point).value()
 
 
 def _plain_lam(problem: Problem, estimate: Array, point: Point) -> Array:
@@ -233,4 +302,6 @@ def _plain_lam(problem: Problem, estimate: Array, point: Point) -> Array:
 
 
 def _downhill(problem: Problem, point: Point, slope: Array, lam: Array) -> Point:
-    return jax.tree.map(xp.negative, smooth.gradient(problem, point, slope, lam))
+    penalty = bend(problem.penalty, point)
+    gradient = smooth.gradient(problem, point, slope, lam * penalty.slopes)
+    return jax.tree.map(xp.negative, penalty.with_gradient_rest(gradient, lam))

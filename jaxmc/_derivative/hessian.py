@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 from jax import Array
 
+from jaxmc._derivative.bend import bend
 from jaxmc._derivative.gauge import gauge
 from jaxmc._numerics.arrays import divide, magnitude, root
 from jaxmc._numerics.backend import stop_gradient, xp
@@ -25,25 +27,37 @@ _CORE_WEIGHT = 0.3
 _MAX_CHEAP_WORK, _DIAGONAL_STEPS, _MAX_BLOCK_NUMBERS = 2**26, 150, 2**26
 
 
+class Coupling(NamedTuple):
+    """A term of rank one: the factor times the outer product of a direction."""
+
+    factor: Array
+    direction: tuple[Array, Array]
+
+
 class Hessian:
     """At balanced factors, on their active columns, and definite by the `gauge`."""
 
-    def __init__(self, problem: Problem, point: Point) -> None:
+    def __init__(
+        self, problem: Problem, point: Point, coupling: Coupling | None = None
+    ) -> None:
         self.problem, self.point = problem, point
+        self.bend = bend(problem.penalty, point)
         self.at = smooth.expanded(problem, point)
         estimate = problem.estimate(*point)
         self.slope, self.cells = problem.slope(estimate), problem.curvature(estimate)
         sizes = problem.loss(estimate, point.offsets), problem.n_observed
         self.lam = problem.objective.plain_lam(*sizes, 0)
-        # At the optimum the loss's gradient is −lam · (a, b), and lam follows the loss.
-        lam_slope = problem.objective.lam_slope(*sizes)
-        self.coupling = None if lam_slope is None else -self.lam * lam_slope
+        self.coupling = coupling
+        if (lam_slope := problem.objective.lam_slope(*sizes)) is not None:
+            # λ follows the loss, whose gradient is here −λ times the penalty's.
+            self.coupling = Coupling(-self.lam * lam_slope, self.bend.gradient())
+        self.lams = self.lam * self.bend.slopes
         self.values = values = xp.sum(point.a**2, axis=0)
         u, v = (x * divide(1, root(values)) for x in point[:2])
         self.curvature = smooth.diagonal_curvature(
             *stop_gradient((problem, u, v, self.cells))
         )
-        typical = self.lam + values * xp.diagonal(self.curvature.core)
+        typical = self.lams + values * xp.diagonal(self.curvature.core)
         self.gauge = gauge(point.a, point.b, values, typical)
 
     def change(self, x: Point) -> Array:
@@ -67,11 +81,13 @@ class Hessian:
         change = smooth.change(self.problem, self.at, along)
         slopes = self.slope, self.cells * change + extra
         image = smooth.gradient_change(
-            self.problem, self.at, x, along, *slopes, self.lam + shift
+            self.problem, self.at, x, along, *slopes, self.lams + shift
         )
+        image = self.bend.with_hessian_rest(image, self.lam, x)
         if self.coupling is not None:
-            radial = self.coupling * inner(self.point[:2], x[:2])
-            image = Point(*add(image[:2], radial, self.point[:2]), image.offsets)
+            factor, direction = self.coupling
+            amount = factor * inner(direction, x[:2])
+            image = Point(*add(image[:2], amount, direction), image.offsets)
         return image, change
 
     def preconditioner(self, has_blocks: bool) -> Callable[[Point], Point]:
@@ -81,25 +97,32 @@ class Hessian:
         out of the sum, in place of penalising it, keeps the weak directions weak.
         """
         parts = self.problem, self.point, self.values, self.curvature, self.cells
-        apply = smooth.preconditioner(*parts, self.lam, _CORE_WEIGHT, has_blocks)
-        return lambda x: self.projected(apply(self.lam, self.projected(x)))
+        options = self.lam, _CORE_WEIGHT, has_blocks, self.bend.slopes
+        apply = smooth.preconditioner(*parts, *options)
+        return lambda x: self.projected(apply(self.lams, self.projected(x)))
+
+    def allowed(self, x: Point) -> Point:
+        """Return the part of a change that the penalty allows."""
+        return Point(*self.problem.penalty._tied(x.a, x.b), x.offsets)
 
     def projected(self, x: Point) -> Point:
+        x = self.allowed(x)
         on_a, on_b = self.gauge.along(self.gauge.coordinates(x.a, x.b))
         return Point(x.a - on_a, x.b - on_b, x.offsets)
 
     def with_gauge_part(self, x: Point, rhs: Point) -> Point:
         """The rest of the solution. λ resists unbalancing, but not rotating."""
-        k = self.gauge.coordinates(rhs.a, rhs.b)
+        k = self.gauge.coordinates(*self.allowed(rhs)[:2])
+        lams = self.lams + xp.reshape(self.lams, (-1, 1))
         curvature = self.gauge.weights * self.gauge.sums
-        k = divide(k + k.T, curvature + 2 * self.lam) + divide(k - k.T, curvature)
+        k = divide(k + k.T, curvature + lams) + divide(k - k.T, curvature)
         on_a, on_b = self.gauge.along(k / 2)
         return Point(x.a + on_a, x.b + on_b, x.offsets)
 
     @property
     def fits_blocks(self) -> bool:
         lines, width = len(self.point.a) + len(self.point.b), len(self.values)
-        has_features = any(self.problem.penalty.features)
+        has_features = any(self.problem.weighting.features)
         return lines * width**2 <= _MAX_BLOCK_NUMBERS and not has_features
 
     def solve(

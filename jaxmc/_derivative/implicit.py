@@ -151,7 +151,7 @@ def _smooth_tangent(
 
     def outputs(floats: list[Array], x: Unknowns) -> Solution:
         result = _solution(at(floats), system, x, sol)
-        result = result._replace(dual=problem.obs.unpack(result.dual))
+        result = result._with_cells(problem.obs.unpack)
         result = from_standard(result, problem.objective, optimum.units)
         return result._replace(steps=None, status=None)
 
@@ -199,13 +199,14 @@ def _solution(
     """``sol`` as a function of the problem and the unknowns, in standard units."""
     point, sol = x.point, jax.lax.stop_gradient(sol)
     values = _eigenvalues(cross(point.a, point.a))
-    sizes = problem.sizes(problem.estimate(*point), point.offsets, values.sum())
+    sigma, outliers = system.noise_at(problem, x)
     return sol._replace(
         **problem.fields(*point),
         singular_values=values,
         dual=system.dual_at(problem, x),
         objective=system.objective(problem),
-        sigma=problem.objective.smooth_sigma(sizes),
+        sigma=sigma,
+        outliers=outliers,
     )._resized(sol.left.shape[1])
 
 

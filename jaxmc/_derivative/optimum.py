@@ -47,9 +47,7 @@ class Optimum:
         self.widths, self.is_exact = widths, isinstance(problem.objective, Exact)
         sol, tol = sol._resized(widths[-1]), accuracy.tol
         self.point = Point(*self.problem.variables(to_standard(sol, self.units)))
-        _, unit = problem.objective.units(
-            self.units.data, self.units.row * self.units.col
-        )
+        _, unit = problem.objective.units(self.units.data, self.units.penalty)
         self.dual = problem.obs.pack(sol.dual) / unit
         self.conditions = conditions(self.problem, self.point, self.dual)
         self.status = _status_without_solving(self.problem, sol, tol)
@@ -110,6 +108,8 @@ class Optimum:
 
 def _status_without_solving(problem: Problem, sol: Solution, tol: Array) -> Array:
     is_optimal = sol.gap <= xp.maximum(tol, default_tol(tol.dtype))
+    if not problem.penalty.is_linear:
+        is_optimal = sol.converged
     is_unique: Any = True
     if isinstance(problem.objective, FixedRank):
         is_optimal = sol.converged | (sol.status == Status.LARGE_RESIDUAL)

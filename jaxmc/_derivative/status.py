@@ -35,8 +35,9 @@ _MESSAGES = {
         "solution's own message names the remedy."
     ),
     DerivativeStatus.NOT_SMOOTH: (
-        "This problem is not smooth where lam or delta is zero, so the derivative is "
-        "NaN. Raise it, or use solve_exact."
+        "This problem is not smooth where lam or delta is zero, or where solve_robust "
+        "finds no noise, so the derivative is NaN. Raise lam or delta, use "
+        "solve_exact, or lower mu."
     ),
     DerivativeStatus.NOT_UNIQUE: (
         "Other estimates fit as well, or nearly, so the derivative is NaN. Observe "

@@ -7,7 +7,7 @@ import numpy as np
 from jaxmc._methods.base import Fit
 from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._methods.gaussian.training import fit_gaussian
-from jaxmc._methods.losses import Loss
+from jaxmc._methods.losses import loss_of
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern_evidence import pattern_helps
 from jaxmc._tables.entries import Entries
@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
 def choose(table: Table, options: FitOptions) -> Choice:
     """Choose the method and the scaling. This is the whole rule."""
-    entries = trusted(table.entries, options.loss == "huber")
+    entries = trusted(table.entries, loss_of(options.loss).name == "huber")
     row_counts, column_counts = (x[x > 0] for x in entries.counts())
     width, given = (
         len(column_counts),
@@ -116,17 +116,17 @@ def _check_gaussian(
 def _is_scaled(
     table: Table, entries: Entries, method: str, options: FitOptions
 ) -> bool:
-    scale, has_link = options.scale, Loss(options.loss).has_link
+    scale, loss = options.scale, loss_of(options.loss)
     if scale not in (True, False, "auto"):
         raise ValueError(f'scale must be True, False or "auto", but is {scale!r}.')
-    if scale != "auto" and scale and has_link:
+    if scale != "auto" and scale and loss.is_in_data_units:
         raise ValueError(
-            f"The {options.loss} loss needs the values as they are. Leave scale out."
+            f"The {loss.name} loss needs the values as they are. Leave scale out."
         )
     if scale != "auto":
         return bool(scale)
     # Columns that are in an order share their unit.
-    if not table.is_dense or has_link or options.ordered == "columns":
+    if not table.is_dense or loss.is_in_data_units or options.ordered == "columns":
         return False
     # The Gaussian method estimates a column's spread with the model, so few values do.
     differ = (

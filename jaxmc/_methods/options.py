@@ -3,14 +3,18 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
+from jaxmc._methods import losses
 from jaxmc._tables.codes import as_codes
 from jaxmc._tables.columns import CATEGORY
 from jaxmc._tables.ranges import Bounds
 from jaxmc._tables.table import Hints
+
+if TYPE_CHECKING:
+    from jaxmc._terms.datafits import DataFit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,7 +22,7 @@ DEFAULT_TOL = 1e-4
 _CHOICES = {
     "method": ("auto", "gaussian", "weighted", "pattern"),
     "ordered": (None, "rows", "columns"),
-    "loss": ("squared", "huber", "logistic", "poisson"),
+    "loss": losses.NAMES,
 }
 
 
@@ -59,7 +63,9 @@ class FitOptions:
         ordered: "rows" or "columns", if neighbours along that side are alike, as in
             time. Whole missing stretches are then filled.
         loss: "squared"; "huber" for gross outliers; "logistic" for values from 0 to 1;
-            or "poisson" for counts. Predictions are on the scale of the data.
+            or "poisson" for counts. Predictions are on the scale of the data. Or any of
+            `jaxmc.datafits`, such as ``Censored(limit, sigma)``, or your own. Its
+            parameters are in the units of the data, and are not tuned.
         cell_weights: How much each value counts, in the shape of the values; or
             "propensity", for one over the estimated chance that its cell is observed.
         discrete: Whether columns that are binary or whole numbers get only such values,
@@ -84,7 +90,7 @@ class FitOptions:
     row_features: Any = None
     col_features: Any = None
     ordered: Literal["rows", "columns"] | None = None
-    loss: Literal["squared", "huber", "logistic", "poisson"] = "squared"
+    loss: "str | DataFit" = "squared"
     cell_weights: Any = None
     discrete: bool = False
     categories: Any = True
@@ -94,6 +100,9 @@ class FitOptions:
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():
             given = getattr(self, name)
+            if name == "loss" and not isinstance(given, str):
+                losses.loss_of(given)  # for its checks
+                continue
             if not (isinstance(given, str | None) and given in allowed):
                 listed = ", ".join(map(repr, allowed))
                 raise ValueError(f"{name} must be one of {listed}, but is {given!r}.")
@@ -142,7 +151,7 @@ class FitOptions:
             self.bounds,
             as_codes(self.missing_values),
             None if isinstance(self.cell_weights, str) else self.cell_weights,
-            self.loss == "huber",
+            losses.loss_of(self.loss).name == "huber",
         )
 
     @property

@@ -46,7 +46,7 @@ def score(
         again = baseline_estimates(*held_out.in_rows, scaling, is_table)
         found |= {name: x for name, x in again.items() if "column" not in name}
     baselines = {name: held_out.rmse(x) for name, x in found.items()}
-    return held_out.rmse(loss.mean(held_out.estimates)), baselines
+    return held_out.rmse(loss.recorded(loss.mean(held_out.estimates))), baselines
 
 
 def baseline_estimates(

@@ -14,6 +14,7 @@ from jaxmc._host.progress import progress_bar
 from jaxmc._host.warnings import warnings_once
 from jaxmc._methods.base import Fit, Fitted, Replicate
 from jaxmc._methods.choosing import Choice, choose, fit_by_method
+from jaxmc._methods.losses import loss_of
 from jaxmc._methods.options import FitOptions, shows_options
 from jaxmc._methods.scoring import score
 from jaxmc._model.model import Model
@@ -245,7 +246,9 @@ def _fitted(table: Table, options: FitOptions) -> tuple[Model, Replicates]:
     entries, domain = table.entries, table.domain
     assert domain is not None
     choice = choose(table, options)
-    warn_of_extremes(options.hints.unvouched(entries), choice.scale, options.loss)
+    warn_of_extremes(
+        options.hints.unvouched(entries), choice.scale, loss_of(options.loss).name
+    )
     used = table._replace(
         entries=trusted(entries, False),
         domain=domain if options.discrete else domain._replace(grid=None),

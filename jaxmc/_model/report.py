@@ -43,7 +43,9 @@ class Report:
             the noise level: see ``noise``.
         gap, converged: The relative duality gap, and whether it is within ``tol``. The
             Gaussian method has no gap: it is NaN, and ``converged`` says that the last
-            step moved the fills by less than 3% of their standard deviations.
+            step moved the fills by less than 3% of their standard deviations. Nor has
+            a fit under the censored loss, whose ``converged`` is that of
+            `jaxmc.penalties`.
         held_out_rmse: The error on cells held out while tuning. The parameters were
             chosen on those cells, so it is slightly optimistic.
         baselines: The error there of each simple estimate, by name.

@@ -112,6 +112,11 @@ _TAGGED: dict[str, tuple[Any, Any, Any]] = {
 
 
 def write(path: Path, report: Report, state: State) -> None:
+    if state.fitted.loss.own is not None:
+        raise ValueError(
+            f"This model's loss, {state.fitted.loss.name}, is your own code, which a "
+            "model's file cannot hold. Keep model.factors or the predictions instead."
+        )
     figures = {k: x for k, x in vars(report).items() if not k.startswith("_")}
     header = {"format": FORMAT, "version": VERSION, "report": _encode(figures)}
     arrays: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,16 +39,26 @@ def concrete_real(name: str, x: Any) -> np.ndarray | None:
     return values
 
 
+def _one_number(name: str, x: object) -> np.ndarray | None:
+    if np.ndim(cast(float, x)) != 0:
+        raise ValueError(
+            f"{name} must be one number, but has shape {np.shape(cast(float, x))}. "
+            "Use jax.vmap to run over several."
+        )
+    return concrete_real(name, x)
+
+
+def check_real(name: str, x: object) -> None:
+    """Require one finite number."""
+    if (value := _one_number(name, x)) is not None and not np.isfinite(value):
+        raise ValueError(f"{name} must be finite, but is {value}.")
+
+
 def check_number(
     name: str, x: Any, *, positive: bool = False, at_most: float = np.inf
 ) -> None:
     """Require one finite number that is not negative, or is above zero."""
-    if np.ndim(x) != 0:
-        raise ValueError(
-            f"{name} must be one number, but has shape {np.shape(x)}. "
-            "Use jax.vmap to run over several."
-        )
-    value = concrete_real(name, x)
+    value = _one_number(name, x)
     if value is None:
         return
     if not (np.isfinite(value) and (value > 0 if positive else value >= 0)):
@@ -105,6 +115,14 @@ def static_count(name: str, x: Any, least: int = 1) -> int:
     if count < least:
         raise ValueError(f"{name} must be at least {least}, but is {count}.")
     return count
+
+
+def static_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Require the two sides of a matrix."""
+    if np.shape(shape) != (2,):
+        raise ValueError(f"The shape must be (rows, columns), but is {shape}.")
+    n_rows, n_cols = (static_count("Each side of the shape", n) for n in shape)
+    return n_rows, n_cols
 
 
 def static_rank(rank: Any, shape: tuple[int, ...]) -> int:

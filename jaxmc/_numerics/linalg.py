@@ -52,7 +52,9 @@ def _avoids_threads(x: Array) -> bool:
 def _zero_unless_finite(x: Array) -> tuple[Array, Array]:
     """The matrix and 0 or, if it is not finite, zeros and NaN."""
     is_finite = xp.isfinite(x).all()
-    return xp.where(is_finite, x, 0), xp.where(is_finite, 0, xp.nan).astype(x.dtype)
+    return xp.where(is_finite, x, 0), xp.where(is_finite, 0, xp.nan).astype(
+        xp.finfo(x.dtype).dtype
+    )
 
 
 @_one_at_a_time
@@ -85,6 +87,24 @@ def eigh(x: Array) -> tuple[Array, Array]:
 def qr(x: Array) -> tuple[Array, Array]:
     q, r = xp.linalg.qr(x)
     return q, r
+
+
+def as_factors(left: Array, right: Array | None = None) -> tuple[Array, Array]:
+    """Return two factors as they are, or a matrix with the smaller identity."""
+    if right is not None:
+        return left, right
+    identity = xp.eye(min(left.shape), dtype=left.dtype)
+    return (left, identity) if len(identity) == left.shape[1] else (identity, left.T)
+
+
+def factored_svd(
+    a: Array, b: Array, is_exact: bool = False
+) -> tuple[Array, Array, Array]:
+    """``u, s, v`` of ``a @ b.T``. Unless exact, values within rounding error are 0."""
+    basis, triangle = qr(b)
+    u, s, vt = thin_svd(a @ triangle.T)
+    rounding = 0 if is_exact else (8 + len(s) ** 0.5) * xp.finfo(s.dtype).eps
+    return u, xp.where(s <= rounding * s[0], 0, s), basis @ vt.T
 
 
 def _lower_factor(x: Array) -> Array:

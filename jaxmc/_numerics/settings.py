@@ -10,6 +10,7 @@ from jaxmc._numerics.backend import is_numpy
 
 P = ParamSpec("P")
 T = TypeVar("T")
+C = TypeVar("C", bound=type)
 
 
 def core_settings(function: Callable[P, T]) -> Callable[P, T]:
@@ -35,3 +36,11 @@ def core_settings(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def under_core_settings(cls: C) -> C:
+    """Let a class's public methods take integers and broadcast, in the strict modes."""
+    for name, method in list(vars(cls).items()):
+        if callable(method) and not name.startswith("_"):
+            setattr(cls, name, core_settings(method))
+    return cls

@@ -23,11 +23,11 @@ _LEAST_STEPS = 1000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Observations(Layout):
-    """The observed cells of a matrix, from `observe` or `observe_entries`.
+    """What is known of a matrix: from `observe`, `observe_entries` or `observe_linear`.
 
     Attributes:
-        values: A matrix on the dense layout; on the sparse one, a vector in the
-            order in which the entries were given. Zero where not observed.
+        values: A matrix on the dense layout; otherwise a vector in the order in
+            which the entries or measurements were given. Zero where not observed.
         observed: True where ``values`` holds an observation.
         shape: The shape of the whole matrix.
         count: The number of observed cells, q.
@@ -77,7 +77,12 @@ class Observations(Layout):
 
     @abc.abstractmethod
     def gather(self, matrix: Array) -> Array:
-        """``matrix`` at the cells, not yet restricted to the observed ones."""
+        """The values that a matrix would show, also where nothing is observed."""
+
+    def scatter(self, cells: Array) -> Array:
+        """The matrix that holds ``cells`` where observed: the adjoint of `gather`."""
+        zeros = xp.zeros(self.shape, cells.dtype)
+        return jax.vjp(self.gather, zeros)[1](self.restrict(cells))[0]
 
 
 @program(is_small=True)

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float
-from jaxmc._numerics.checks import check_indices, concrete, static_count
+from jaxmc._numerics.checks import check_indices, concrete, static_shape
 from jaxmc._observations.base import (
     Observations,
     checked_observations,
@@ -43,9 +43,7 @@ def observe_entries(
         >>> obs.shape, int(obs.count)
         ((2, 2), 3)
     """
-    if len(shape) != 2:
-        raise ValueError(f"The shape must be (rows, columns), but is {shape}.")
-    n_rows, n_cols = (static_count("Each side of the shape", n) for n in shape)
+    n_rows, n_cols = static_shape(shape)
     warn_of_rounding(values)
     i, j, values = concrete(rows), concrete(cols), as_float(values)
     if i is None or j is None:

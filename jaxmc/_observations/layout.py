@@ -4,12 +4,13 @@ Solvers, terms and certificates are written in these alone, so they run on any l
 Users' programs see only what `Observations` documents.
 
 ``cells`` is an array shaped like ``values``, and zero where nothing is observed. S is
-the matrix that holds it, and ``thin`` is a matrix of few columns.
+the matrix that holds it or, for linear measurements, their adjoint's image of it, and
+``thin`` is a matrix of few columns.
 """
 
 import abc
 import dataclasses
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from jax import Array
@@ -22,6 +23,11 @@ from jaxmc._numerics.programs import program
 class Layout(abc.ABC):
     values: Array
     observed: Array
+
+    # Whether each value is a cell of the matrix, as offsets and features need.
+    holds_cells: ClassVar[bool] = True
+    # Whether it has a compressed form, on which NumPy can solve.
+    suits_numpy: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -71,6 +77,38 @@ class Layout(abc.ABC):
             both = self.broadcast(*map(xp.arange, self.shape))
         rows, cols = (np.broadcast_to(x, self.values.shape) for x in both)
         return rows, cols
+
+    def outer_sum(self, row: Array, col: Array) -> Array:
+        """``row[:, None] + col`` at the cells, not yet restricted to observed ones."""
+        row, col = self.broadcast(row, col)
+        return row + col
+
+    def on_cells(self, cells: Array) -> tuple["Layout", Array]:
+        """Return S, as the cells of a layout that holds cells."""
+        return self, cells
+
+    def least_matrix(self, cells: Array) -> tuple["Layout", Array]:
+        """Return the least matrix that shows these values, in the same form."""
+        return self, cells
+
+    def squared_on_cells(self, cells: Array) -> tuple["Layout", Array]:
+        """Return a loss's curvature along each cell, given that in each value."""
+        return self, cells
+
+    def term_sizes(self, left: Array, right: Array) -> Array:
+        """Return the size of the terms of `sample`, given those of the factors."""
+        return self.sample(left, right)
+
+    def norm_under(self, row: Array, col: Array) -> Array | None:
+        """Return what `contraction` needs to know for these weights, if anything."""
+        return None
+
+    def contraction(
+        self, row: Array, col: Array, norm: Array | None
+    ) -> tuple[Self, Array]:
+        """Return w, after a layout of norm at most 1 that takes RXC to w · values."""
+        row, col = self.broadcast(row, col)
+        return self, row * col
 
     @abc.abstractmethod
     def broadcast(self, row: Array, col: Array) -> tuple[Array, Array]:

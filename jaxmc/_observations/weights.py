@@ -167,7 +167,7 @@ def checked_cell_weights(weights: ArrayLike | None, obs: Observations) -> Array 
 def usable(weights: Weights, obs: Layout) -> Array:
     """Whether the weights are finite, not negative, and positive where observed."""
     row, col = (
-        xp.all(xp.isfinite(side) & xp.where(count > 0, side > 0, side >= 0))
+        xp.all(xp.isfinite(side + count) & xp.where(count > 0, side > 0, side >= 0))
         for side, count in zip(weights, obs.line_counts(), strict=True)
     )
     return row & col

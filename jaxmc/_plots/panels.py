@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot
 
+from jaxmc._sweeps.builtin import BUILT_IN
 from jaxmc._sweeps.columns import axes
 from jaxmc._sweeps.grid import NO_WEIGHTS
-from jaxmc._sweeps.samplers import WITHOUT_EXPONENT
+from jaxmc._sweeps.samplers import DEFAULT_EXPONENT, SAMPLERS, WITH_EXPONENT
 
 # The columns that say what is compared, and so tell the curves of a panel apart.
 COMPARED = ["method", "weights", "sampler"]
@@ -50,9 +51,7 @@ def panels(
     for one, group in zip(found, groups, strict=True):
         point = group.iloc[0]
         words = [f"{point.n_rows} x {point.n_cols}"]
-        unused = ["exponent"] * set(group.get("sampler", [""])).issubset(
-            WITHOUT_EXPONENT
-        )
+        unused = [] if _uses_exponent(table, group) else ["exponent"]
         words += [
             f"{name} {point[name]}".removesuffix(".0")
             for name in names
@@ -92,6 +91,13 @@ def add_legend(drawn: list[Any], is_own_figure: bool) -> None:
         drawn[0].legend(lines.values(), lines, fontsize="small")
 
 
+def _uses_exponent(table: pd.DataFrame, group: pd.DataFrame) -> bool:
+    """A user's sampler is given an exponent, but is taken to use only a chosen one."""
+    samplers = set(group.get("sampler", WITH_EXPONENT))
+    is_chosen = (table.exponent != DEFAULT_EXPONENT).any()
+    return bool(samplers & WITH_EXPONENT or (samplers - set(SAMPLERS) and is_chosen))
+
+
 def _label(table: pd.DataFrame, point: pd.Series) -> str:
     """The names that tell this curve from the others."""
     weighted = table.weights[table.weights != NO_WEIGHTS]
@@ -99,8 +105,17 @@ def _label(table: pd.DataFrame, point: pd.Series) -> str:
     columns["weights"] = weighted
     words = [point[name] for name, column in columns.items() if column.nunique() > 1]
     words = [word for word in words if word != NO_WEIGHTS]
-    fallback = "method" if point.weights == NO_WEIGHTS else "weights"
-    return ", ".join(words) or point[fallback]
+    if words:
+        return ", ".join(words)
+    # Only a built-in method is known to use its weights, and only on cells.
+    is_own = point.get("method", "certificate") not in BUILT_IN["method"]
+    if point.weights == NO_WEIGHTS or is_own:
+        return point.method
+    return "Gaussian measurements" if is_gaussian(table) else point.weights
+
+
+def is_gaussian(table: pd.DataFrame) -> bool:
+    return set(table.get("sampler", [])) == {"gaussian"}
 
 
 def _new_axes(count: int) -> list[Any]:

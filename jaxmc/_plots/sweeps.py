@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from jaxmc._plots.panels import COMPARED, add_legend, curves, panels
+from jaxmc._plots.panels import COMPARED, add_legend, curves, is_gaussian, panels
 from jaxmc._sweeps.columns import NAMES, POINT, axes
 from jaxmc._sweeps.results import as_summary, transitions
+from jaxmc.theory import gaussian_threshold
 
 _LABELS = {"rate": "draws per cell", "revealed": "share of cells revealed"}
 # More ticks name more ranks, until their labels overlap.
@@ -39,7 +40,7 @@ def recovery_curves(
             one.plot(curve[x], curve.recovered / curve.trials, **style)
             one.fill_between(curve[x], curve.low, curve.high, color=colour, alpha=0.15)
             one.vlines(transitions(curve)[x], 0, 0.5, colour, "dotted")
-        one.set(xlabel=_LABELS[x], ylabel="share recovered", ylim=(-0.03, 1.03))
+        one.set(xlabel=_label(x, panel), ylabel="share recovered", ylim=(-0.03, 1.03))
         if x == "rate":
             _log_rates(one)
     add_legend([one for one, _ in drawn], ax is None)
@@ -90,7 +91,7 @@ def error_curves(
             )
             one.plot(xs, middle, **style)
             one.fill_between(xs, low, high, color=style["color"], alpha=0.15)
-        one.set_xlabel(_LABELS.get(x, x))
+        one.set_xlabel(_label(x, panel))
         one.set_ylabel(f"{'mean' if is_summary else 'median'} {y}")
         if table[y].min() > 0:
             one.set_yscale("log")
@@ -106,8 +107,9 @@ def phase_diagram(results: pd.DataFrame, *, ax: Any = None) -> Figure:
     """The share recovered by rank and rate, with the line of `sweeps.transitions`.
 
     A dashed line marks where the cells revealed equal the r (n1 + n2 − r) degrees of
-    freedom, below which no method recovers a generic matrix. There is a panel for each
-    value of the other axes.
+    freedom, below which no method recovers a generic matrix. Under the Gaussian sampler
+    a curve shows `jaxmc.theory.gaussian_threshold`. There is a panel for each value of
+    the other axes.
 
     Example:
         >>> trials = jaxmc.sweeps.run(20, 1, [0.5, 8], trials=8)
@@ -126,13 +128,24 @@ def phase_diagram(results: pd.DataFrame, *, ax: Any = None) -> Figure:
         limits = [_information_limit(curve) for _, curve in panel.groupby("rank")]
         if np.isfinite(limits).any():
             one.plot(limits, shares.index, "k.--", label="degrees of freedom")
-        one.set(xlabel=_LABELS["rate"], ylabel="rank")
+        if is_gaussian(panel):
+            shape = int(panel.n_rows.iloc[0]), int(panel.n_cols.iloc[0])
+            between = np.linspace(max(ranks[0], 0), min(ranks[-1], *shape), 40)
+            theory = [float(gaussian_threshold(shape, rank)) for rank in between]
+            one.plot(theory, between, color="tab:red", label="theory", scalex=False)
+        one.set(xlabel=_label("rate", panel), ylabel="rank")
         one.set_yticks(shares.index[:: len(shares) // _MAX_RANK_TICKS + 1])
         _log_rates(one)
     used = [one for one, _ in drawn]
     one.figure.colorbar(mesh, ax=used, label="share recovered", aspect=30)
     add_legend(used, ax is None)
     return one.figure
+
+
+def _label(x: str, panel: pd.DataFrame) -> str:
+    if x in _LABELS and is_gaussian(panel):
+        return "measurements per cell"
+    return _LABELS.get(x, x)
 
 
 def _information_limit(curve: pd.DataFrame) -> float:

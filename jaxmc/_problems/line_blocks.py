@@ -53,12 +53,13 @@ def line_blocks(
     A row's block is Σ_j c_ij o_j o_jᵀ over its weight squared, for the rows o_j of the
     other factor. The problem has no features.
     """
-    obs, (row, col), width = problem.obs, problem.penalty.maps, at[0].shape[1]
+    obs, cells = problem.obs.squared_on_cells(cells)
+    (row, col), width = problem.weighting.maps, at[0].shape[1]
 
     def sums(products: Callable[[Array], Array]) -> Array:
         by_row = row.own[:, None] ** 2 * obs.matmul(cells, products(at[1]))
         by_col = col.own[:, None] ** 2 * obs.rmatmul(cells, products(at[0]))
-        return xp.concatenate([by_row, by_col])
+        return xp.concatenate(problem.penalty._tied(by_row, by_col))
 
     if is_diagonal:
         return LineBlocks(sums(xp.square))

@@ -16,6 +16,7 @@ from jax import Array
 from jaxmc._numerics.arrays import divide, root
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.pytrees import pytree
+from jaxmc._observations import Layout
 
 
 class PrimalSizes(NamedTuple):
@@ -38,6 +39,7 @@ class DualSizes(NamedTuple):
     inner: Array  # ⟨y, M⟩
     length: Array  # ‖y‖, in the norm dual to the misfit
     conjugate: Callable[[Array], Array]  # that of the loss at −c · y, given c
+    norm: Array  # what the multiplier was divided by to get y
 
 
 class Gap(NamedTuple):
@@ -98,8 +100,34 @@ class Objective(abc.ABC):
         """Whether the optimum may be smooth in the problem, given its σ̂."""
         return xp.array(True)
 
+    def relative_gap(self, primal: PrimalSizes, lower: Array) -> Array:
+        """Return the gap of a point, given a lower bound on the optimum."""
+        upper = self.value(primal)
+        return divide(upper - lower, upper)
+
+    # An objective with outliers overrides the last four.
+
+    def limited(self, y: Array, unit: Array | int = 1) -> Array:
+        """Return a multiplier, which is ``y * unit``, within each cell's limit."""
+        return y
+
+    def first_residual(self, residual: Array) -> Array:
+        """Return the residual from which a cold start takes its size and directions."""
+        return residual
+
+    def cleaned(
+        self, obs: Layout, estimate: Array, y: Array, plain_lam: Array
+    ) -> Layout:
+        """Return the observations less the outliers that a multiplier marks."""
+        return obs
+
+    def cost(self, outliers: Array) -> Array:
+        """Return what outliers add to the `value` for the cleaned data."""
+        return xp.zeros((), outliers.dtype)
+
     # Whether the residual is bounded, rather than charged for.
     is_constrained: ClassVar[bool] = True
+    has_outliers: ClassVar[bool] = False
 
 
 @pytree
@@ -119,6 +147,9 @@ class Exact(Objective):
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         return Bounded(xp.zeros_like(primal.loss)).gap(primal, dual)
+
+    def relative_gap(self, primal: PrimalSizes, lower: Array) -> Array:
+        return Bounded(xp.zeros_like(primal.loss)).relative_gap(primal, lower)
 
 
 @pytree
@@ -148,13 +179,15 @@ class Bounded(Objective):
         return plain_lam / xp.maximum(1 + excess / growth, 0.25)
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
+        value = dual.inner - self.delta * dual.length
+        return Gap(self.relative_gap(primal, value), (value > 0).astype(value.dtype))
+
+    def relative_gap(self, primal: PrimalSizes, lower: Array) -> Array:
         # X may be infeasible. Adding this share of the residual makes it feasible.
         excess = xp.maximum(primal.misfit - self.delta, 0)
         upper = primal.nuclear + divide(excess, primal.misfit) * primal.residual_nuclear
-        value = dual.inner - self.delta * dual.length
-        gap = divide(upper - xp.clip(value, 0, primal.nuclear), upper)
-        gap = xp.maximum(gap, divide(excess, primal.data_norm))
-        return Gap(gap, (value > 0).astype(gap.dtype))
+        gap = divide(upper - xp.clip(lower, 0, primal.nuclear), upper)
+        return xp.maximum(gap, divide(excess, primal.data_norm))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -201,11 +234,10 @@ class Unconstrained(Objective):
             plain_lam > 0, self.plain_lam(primal.loss, primal.n_observed, 0), 0
         )
 
-    def _gap(self, primal: PrimalSizes, lower: Array, dual_scale: Array) -> Gap:
+    def relative_gap(self, primal: PrimalSizes, lower: Array) -> Array:
         """At λ = 0 the optimum is zero, so the relative residual stands in."""
-        upper, unpenalised = self.value(primal), divide(primal.misfit, primal.data_norm)
-        gap = xp.where(self.lam > 0, divide(upper - lower, upper), unpenalised)
-        return Gap(gap, dual_scale)
+        unpenalised = divide(primal.misfit, primal.data_norm)
+        return xp.where(self.lam > 0, super().relative_gap(primal, lower), unpenalised)
 
 
 @pytree
@@ -224,7 +256,7 @@ class Penalized(Unconstrained):
         return self.lam + smoothing
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
-        return self._gap(primal, -dual.conjugate(self.lam), self.lam)
+        return Gap(self.relative_gap(primal, -dual.conjugate(self.lam)), self.lam)
 
 
 @pytree
@@ -267,7 +299,7 @@ class Scaled(Unconstrained):
 
     def gap(self, primal: PrimalSizes, dual: DualSizes) -> Gap:
         scale = xp.minimum(self.lam, 2 / (xp.sqrt(primal.n_observed) * dual.length))
-        return self._gap(primal, scale * dual.inner, scale)
+        return Gap(self.relative_gap(primal, scale * dual.inner), scale)
 
 
 def _finite(lam: Array) -> Array:

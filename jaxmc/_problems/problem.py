@@ -7,26 +7,63 @@ from jax import Array
 
 from jaxmc._numerics.arrays import divide, is_float, root, squared, total
 from jaxmc._numerics.backend import xp
+from jaxmc._numerics.settings import core_settings
+from jaxmc._observations.weights import Weights, usable
 from jaxmc._problems.objectives import PrimalSizes
 from jaxmc._problems.solution import Solution
 from jaxmc._terms.datafits import DataFit, Squared
 from jaxmc._terms.features import Coefficients
 from jaxmc._terms.offsets import NoOffsets, OffsetTerm
-from jaxmc._terms.penalty import WeightedNuclearNorm
+from jaxmc._terms.penalty import Nuclear, Penalty
+from jaxmc._terms.spectral import Matrix
+from jaxmc._terms.weighting import Weighting
 
 
 class Problem(NamedTuple):
+    """A problem, from `jaxmc.problems`, for `solve` and `certify`. It is a pytree.
+
+    Attributes:
+        obs: The observations.
+        weights: The diagonals of R and C.
+        lam, delta: λ or δ; None in a problem that has none.
+        penalty, datafit: The penalty and the loss.
+        cell_weights: Shaped like ``obs.values``; None if they are all 1.
+
+    Example:
+        >>> problem = jaxmc.problems.penalized(jaxmc.observe([[3.0, jnp.nan]]), 0.5)
+        >>> float(problem.lam), problem.gradient(jnp.ones((1, 2))).tolist()
+        (0.5, [[-2.0, 0.0]])
+    """
+
     obs: Any  # Observations; inside the driver and the derivative, any Layout
     objective: Any  # an Objective
-    penalty: WeightedNuclearNorm
+    weighting: Weighting
     offsets: OffsetTerm = NoOffsets()
     datafit: DataFit = Squared()
-    cell_weights: Array | None = None  # None for all ones
+    cell_weights: Array | None = None
+    penalty: Penalty = Nuclear()
+
+    @property
+    def weights(self) -> Weights:
+        return self.weighting.weights
+
+    @property
+    def lam(self) -> Array | None:
+        return getattr(self.objective, "lam", None)
+
+    @property
+    def delta(self) -> Array | None:
+        return getattr(self.objective, "delta", None)
+
+    @core_settings
+    def gradient(self, x: Array) -> Array:
+        """The gradient of the loss, ½‖r‖² by default, at the whole estimate ``x``."""
+        return self.obs.scatter(self.slope(self.obs.gather(x)))
 
     @property
     def is_plain(self) -> bool:
         """Whether it has squares, and neither features nor cell weights."""
-        return self.is_even and not any(self.penalty.features)
+        return self.is_even and not any(self.weighting.features)
 
     @property
     def is_even(self) -> bool:
@@ -37,10 +74,23 @@ class Problem(NamedTuple):
     def n_observed(self) -> Array:
         return xp.sum(self.obs.observed, dtype=self.obs.values.dtype)
 
+    def line_counts(self) -> tuple[Array, Array]:
+        """The number of observations that bear on each row of either factor."""
+        return self.penalty._tied(*self.obs.line_counts())
+
+    def dual_matrix(self, y: Array) -> Matrix:
+        """The matrix whose norm is the dual norm of y."""
+        return self.penalty._dual_matrix(self.weighting.matrix(self.obs, y), None)
+
+    def fitting(self, sol: Solution) -> Solution:
+        """The same estimate, with the fields that a solution of this problem has."""
+        outliers = sol.dual if self.objective.has_outliers else None  # for its shape
+        return sol._for_features(self.weighting.features)._replace(outliers=outliers)
+
     def transpose(self) -> "Problem":
         return self._replace(
             obs=self.obs.transpose(),
-            penalty=self.penalty.transpose(),
+            weighting=self.weighting.transpose(),
             offsets=self.offsets.transpose(),
             cell_weights=jax.tree.map(xp.transpose, self.cell_weights),
         )
@@ -50,7 +100,7 @@ class Problem(NamedTuple):
         return self._replace(obs=self.obs.packed(), cell_weights=weights)
 
     def is_valid(self) -> Array:
-        obs, parts = self.obs, (self.datafit, self.penalty.features)
+        obs, parts = self.obs, (self.datafit, self.weighting.features, self.penalty)
         valid = xp.isfinite(obs.values).all() & obs.observed.any()
         valid = valid & xp.all(self.datafit.accepts(obs.values), where=obs.observed)
         for leaf in jax.tree.leaves((self.objective, self.cell_weights)):
@@ -60,7 +110,9 @@ class Problem(NamedTuple):
         if self.cell_weights is not None:
             valid = valid & self.cell_weights.any()
         valid = valid & (self.datafit._is_valid() & self.offsets.is_valid())
-        return valid & self.penalty.is_valid(obs)
+        slope = self.penalty._slope_at_zero(obs)
+        valid = valid & (self.penalty._is_valid() & (slope > 0) & (slope < xp.inf))
+        return valid & usable(self.weights, obs)
 
     def has_minimum(self) -> Array:
         """Whether no free mean can lower the loss of every cell for ever."""
@@ -83,7 +135,7 @@ class Problem(NamedTuple):
 
     def variables(self, sol: Solution) -> tuple[Array, Array, Any]:
         """The factors of Y and the variable of the offsets, from a solution."""
-        (row, col), known = self.penalty.maps, sol.coefficients
+        (row, col), known = self.weighting.maps, sol.coefficients
         return (
             row.coordinates(sol.left, known.left),
             col.coordinates(sol.right, known.right),
@@ -92,7 +144,10 @@ class Problem(NamedTuple):
 
     def fields(self, a: Array, b: Array, offsets: Any) -> dict[str, Any]:
         """The inverse of `variables`: fields of a solution, by name."""
-        (row, col), expanded = self.penalty.maps, self.offsets.expand(self.obs, offsets)
+        (row, col), expanded = (
+            self.weighting.maps,
+            self.offsets.expand(self.obs, offsets),
+        )
         of_factors = row.coefficients(a), col.coefficients(b)
         of_offsets = (
             xp.zeros(len(factor), a.dtype) if x is None and factor is not None else x
@@ -121,7 +176,7 @@ class Problem(NamedTuple):
 
     def estimate(self, a: Array, b: Array, offsets: Any) -> Array:
         """The estimate at the observed cells, for Y = a @ b.T."""
-        low_rank = self.obs.sample(*self.penalty.expand(a, b))
+        low_rank = self.obs.sample(*self.weighting.expand(a, b))
         return self.obs.restrict(low_rank + self.offsets.at_cells(self.obs, offsets))
 
     def loss(self, estimate: Array, offsets: Any) -> Array:
@@ -151,7 +206,7 @@ class Problem(NamedTuple):
         residual = self.obs.residual(self.datafit.mean(estimate))
         residual_nuclear = xp.zeros_like(nuclear)
         if self.objective.is_constrained:
-            residual_nuclear = self.penalty.bound_on_cells(self.obs, residual)
+            residual_nuclear = self.weighting.bound_on_cells(self.obs, residual)
         return PrimalSizes(
             n_observed=self.n_observed,
             data_norm=root(squared(self.obs.values)),

@@ -1,7 +1,8 @@
 """The smooth form of the objective, in factors: its gradient and its curvature.
 
 With Y = abᵀ the nuclear norm is the least ½‖a‖² + ½‖b‖². The optimum is therefore a
-stationary point of loss + plain_lam · (½‖a‖² + ½‖b‖²), at balanced factors.
+stationary point of loss + plain_lam · (½‖a‖² + ½‖b‖²), at balanced factors. Under a
+concave penalty, each column's λ is plain_lam times the slope at its singular value.
 """
 
 from collections.abc import Callable
@@ -56,7 +57,7 @@ def inner_products(columns: Array, *pairs: tuple[Point, Point]) -> list[Array]:
 def expanded(problem: Problem, point: Point) -> Point:
     """The factors of X, and the offsets of its rows and columns."""
     offsets = problem.offsets.expand(problem.obs, point.offsets)
-    return Point(*problem.penalty.expand(point.a, point.b), offsets)
+    return Point(*problem.weighting.expand(point.a, point.b), offsets)
 
 
 def gradient(
@@ -66,13 +67,13 @@ def gradient(
 
     ``lam`` may differ between columns.
     """
-    obs, (row, col) = problem.obs, problem.penalty.maps
-    left, right = problem.penalty.expand(point.a, point.b) if at is None else at[:2]
-    return Point(
+    obs, (row, col) = problem.obs, problem.weighting.maps
+    left, right = problem.weighting.expand(point.a, point.b) if at is None else at[:2]
+    a, b = problem.penalty._tied(
         lam * point.a + row.rmatmul(obs.matmul(slope, right)),
         lam * point.b + col.rmatmul(obs.rmatmul(slope, left)),
-        problem.offsets.gradient(obs, slope, point.offsets),
     )
+    return Point(a, b, problem.offsets.gradient(obs, slope, point.offsets))
 
 
 def change(problem: Problem, at: Point, along: Point) -> Array:
@@ -97,16 +98,15 @@ def gradient_change(
     The gradient is bilinear in the loss's slope and the point. Without the ``slope``
     itself, this is the Gauss–Newton product.
     """
-    obs, (row, col) = problem.obs, problem.penalty.maps
+    obs, (row, col) = problem.obs, problem.weighting.maps
     by_row, by_col = obs.matmul(slope_change, at.b), obs.rmatmul(slope_change, at.a)
     if slope is not None:
         by_row = by_row + obs.matmul(slope, along.b)
         by_col = by_col + obs.rmatmul(slope, along.a)
-    return Point(
-        lam * x.a + row.rmatmul(by_row),
-        lam * x.b + col.rmatmul(by_col),
-        problem.offsets.gradient(obs, slope_change, x.offsets),
+    a, b = problem.penalty._tied(
+        lam * x.a + row.rmatmul(by_row), lam * x.b + col.rmatmul(by_col)
     )
+    return Point(a, b, problem.offsets.gradient(obs, slope_change, x.offsets))
 
 
 def random_force(point: Point) -> Point:
@@ -123,8 +123,11 @@ def random_force(point: Point) -> Point:
 
 def diagonal_curvature(problem: Problem, u: Array, v: Array, cells: Array) -> Curvature:
     """Given the curvature of the loss at the ``cells``."""
-    obs, (left, right) = problem.obs, problem.penalty.expand(u, v)
-    by_row, by_col = obs.matmul(cells, right**2), obs.rmatmul(cells, left**2)
+    obs, cells = problem.obs.squared_on_cells(cells)
+    left, right = problem.weighting.expand(u, v)
+    by_row, by_col = problem.penalty._tied(
+        obs.matmul(cells, right**2), obs.rmatmul(cells, left**2)
+    )
     return Curvature(by_row, by_col, (right**2).T @ by_col)
 
 
@@ -137,21 +140,22 @@ def preconditioner(
     typical_lam: Array,
     core_weight: float,
     has_blocks: bool = False,
+    slopes: Array | float = 1.0,
 ) -> Callable[[Array, Point], Point]:
     """``apply(lam, gradient)``: each column's own inverse, and a share of `_core_step`.
 
     ``cells`` is the curvature of the loss there. With blocks, each line has its own
-    inverse instead, at the typical λ.
+    inverse instead, at the typical λ times the penalty's ``slopes``.
     """
-    if any(problem.penalty.features):
+    if any(problem.weighting.features):
         sides = _decorrelated(problem, point, values > 0, cells, typical_lam)
     elif has_blocks:
-        sides = _by_lines(problem, point, values > 0, cells, typical_lam)
+        sides = _by_lines(problem, point, values > 0, cells, typical_lam * slopes)
     else:
         sides = _by_diagonal(problem, values, curvature)
     offsets = problem.offsets.preconditioner(problem.obs, cells)
 
-    trades = any(problem.penalty.features) and problem.offsets.has_mean
+    trades = any(problem.weighting.features) and problem.offsets.has_mean
     trade = _trade(problem, point, values > 0, typical_lam) if trades else None
 
     def apply(lam: Array, gradient: Point) -> Point:
@@ -166,7 +170,7 @@ def preconditioner(
 def _by_diagonal(problem: Problem, values: Array, curvature: Curvature) -> Solve:
     row, col = (
         side.own[:, None] ** 2 * values * diagonal
-        for side, diagonal in zip(problem.penalty.maps, curvature[:2], strict=True)
+        for side, diagonal in zip(problem.weighting.maps, curvature[:2], strict=True)
     )
     return lambda lam, a, b: (divide(a, row + lam), divide(b, col + lam))
 
@@ -179,7 +183,7 @@ def _trade(
     A constant added to a column of one factor adds the other factor's column to the
     offsets. Only the penalties resist that, which large features make very weak.
     """
-    maps, term = problem.penalty.maps, problem.offsets
+    maps, term = problem.weighting.maps, problem.offsets
     assert isinstance(term, RidgeOffsets)
 
     def for_side(k: int) -> Callable[[Point], tuple[Array, Array]]:
@@ -207,7 +211,7 @@ def _by_lines(
     problem: Problem, point: Point, is_active: Array, cells: Array, lam: Array
 ) -> Solve:
     """The active columns must come first, and the others be zero."""
-    blocks = line_blocks(problem, problem.penalty.expand(point.a, point.b), cells)
+    blocks = line_blocks(problem, problem.weighting.expand(point.a, point.b), cells)
     inverse = blocks.inverse(lam, is_active.sum())
     return lambda _, a, b: inverse.times(a, b)
 
@@ -219,8 +223,8 @@ def _decorrelated(
 
     Features leave the factors of X far from orthogonal, which couples their columns.
     """
-    obs, maps = problem.obs, problem.penalty.maps
-    left, right = (x * is_active for x in problem.penalty.expand(point.a, point.b))
+    obs, maps = problem.obs, problem.weighting.maps
+    left, right = (x * is_active for x in problem.weighting.expand(point.a, point.b))
 
     def inverse(
         side: FeatureMap,

@@ -1,6 +1,7 @@
 """What every solver returns."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -40,6 +41,7 @@ class Status(Code):
     LARGE_RESIDUAL = 5
     OVERFLOW = 6
     NO_MINIMUM = 7
+    STALLED = 8
 
     @property
     def message(self) -> str:
@@ -49,8 +51,8 @@ class Status(Code):
 
 _MESSAGES = {
     Status.CONVERGED: (
-        "The duality gap is within tol or, for solve_rank, the fit is a local minimum "
-        "with a small residual."
+        "The duality gap is within tol. Under a concave penalty the fit is stationary, "
+        "and for solve_rank it is a local minimum with a small residual."
     ),
     Status.MAX_STEPS: (
         "The solver ran out of steps. Raise max_steps, or pass this solution as init "
@@ -69,8 +71,9 @@ _MESSAGES = {
     Status.INVALID_INPUT: (
         "The input is invalid, and the result is NaN. There must be an observation; "
         "values, features and init must be finite; lam, delta, tol and all weights "
-        "finite and not negative; offsets, Huber's delta and the weights of observed "
-        "rows and columns positive; and the values within the loss's domain. "
+        "finite and not negative; offsets, a penalty's scale, Huber's delta and the "
+        "weights of observed rows and columns positive; an operator linear; and the "
+        "values within the loss's domain. "
         "Call the solver outside jit and vmap for an error that names the fault."
     ),
     Status.LARGE_RESIDUAL: (
@@ -84,9 +87,14 @@ _MESSAGES = {
         "1, or use float64."
     ),
     Status.NO_MINIMUM: (
-        "The values are all 0 or, under the logistic loss, all 1. The free mean would "
-        "fit them only at infinity, so the solver took no steps. Pass offsets=None, or "
-        "add data with another value."
+        "The values are all 0, all 1 under the logistic loss, or all censored. The "
+        "free mean would fit them only at infinity, so the solver took no steps. Pass "
+        "offsets=None, or add data with another value."
+    ),
+    Status.STALLED: (
+        "Your solver has stopped moving, but the gap is still wide. Check that its "
+        "fixed point is the optimum of this problem, weights included. For the exact "
+        "problem, its pair needs a dual point."
     ),
 }
 
@@ -104,7 +112,8 @@ class Solution:
         mean, row_offsets, col_offsets: Zero unless ``offsets`` was given.
         dual: The feasible dual point that proves the gap, shaped like ``obs.values``.
         objective: The objective at this estimate.
-        gap: A bound on (objective − optimum) / objective.
+        gap: A bound on (objective − optimum) / objective; NaN if the problem is not
+            convex. ``dual`` then proves nothing.
         sigma: The noise estimate σ̂ = ‖r‖/√q, on the scale of the data. For
             `solve_scaled` it is the σ of the objective: it counts the cell weights and
             the offsets' penalty, and is 0 in collapse.
@@ -116,6 +125,8 @@ class Solution:
             factors are then R times the rest, with the coefficients below it.
         derivative_status: Under ``check_derivative=True``, a `DerivativeStatus` as an
             integer array; otherwise None.
+        outliers: From `solve_robust`, the sparse part, shaped like ``obs.values``. It
+            is no part of the estimate. Other solvers give None.
 
     Example:
         >>> sol = jaxmc.solve_penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
@@ -137,6 +148,7 @@ class Solution:
     status: Array
     coefficients: Coefficients = Coefficients()
     derivative_status: Array | None = None
+    outliers: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -149,7 +161,7 @@ class Solution:
 
     @property
     def converged(self) -> Array:
-        """Whether ``gap <= tol`` for the convex problem; but see `solve_rank`."""
+        """Whether ``gap <= tol``; but see `jaxmc.penalties` and `solve_rank`."""
         return self.status == Status.CONVERGED
 
     @property
@@ -221,8 +233,12 @@ class Solution:
             right=self.left,
             row_offsets=self.col_offsets,
             col_offsets=self.row_offsets,
-            dual=self.dual.T,
-        )
+        )._with_cells(xp.transpose)
+
+    def _with_cells(self, change: Callable[[Array], Array]) -> "Solution":
+        """With a change made to each field that is shaped like the values."""
+        dual, outliers = jax.tree.map(change, (self.dual, self.outliers))
+        return self._replace(dual=dual, outliers=outliers)
 
 
 @program("width", is_small=True)

@@ -21,21 +21,27 @@ class Units(NamedTuple):
     data: Array
     row: Array
     col: Array
+    slope: Array | float  # the penalty's at zero, which need be no power of two
+
+    @property
+    def penalty(self) -> Array:
+        """Of the penalty, for data of unit 1."""
+        return self.row * self.col * self.slope
 
 
 def standardise(problem: Problem, units: Units | None = None) -> tuple[Problem, Units]:
     """The same problem near size 1, or in the units of a like one."""
-    obs = problem.obs
+    obs, counts = problem.obs, problem.line_counts()
     if units is None:
-        centre = problem.offsets.centre(obs)
-        units = Units(
-            centre, magnitude(obs.residual(centre)), *problem.penalty.units(obs)
-        )
+        centre, weights = problem.offsets.centre(obs), problem.weighting.units(counts)
+        slope = problem.penalty._slope_at_zero(obs)
+        units = Units(centre, magnitude(obs.residual(centre)), *weights, slope)
     datafit, centre, unit = problem.datafit._standardise(units.centre, units.data)
     standard = problem._replace(
         obs=obs.replace(values=obs.residual(centre) / unit),
-        objective=problem.objective.rescaled(unit, units.row * units.col),
-        penalty=problem.penalty.standardise(obs, units.row, units.col),
+        objective=problem.objective.rescaled(unit, units.penalty),
+        weighting=problem.weighting.standardise(counts, units.row, units.col),
+        penalty=problem.penalty._in_units(unit * units.row * units.col, units.slope),
         datafit=datafit,
     )
     return standard, units._replace(centre=centre, data=unit)
@@ -58,7 +64,7 @@ def to_standard(sol: Solution, units: Units) -> Solution:
 def from_standard(sol: Solution, objective: Objective, units: Units) -> Solution:
     """The solution of the standard problem in the caller's units."""
     weights = units.row * units.col
-    objective_unit, dual_unit = objective.units(units.data, weights)
+    objective_unit, dual_unit = objective.units(units.data, units.penalty)
     left, right = _factor_units(units)
     return sol._replace(
         left=sol.left * left,
@@ -70,6 +76,7 @@ def from_standard(sol: Solution, objective: Objective, units: Units) -> Solution
         dual=sol.dual * dual_unit,
         objective=sol.objective * objective_unit,
         sigma=sol.sigma * units.data,
+        outliers=jax.tree.map(lambda x: x * units.data, sol.outliers),
         coefficients=_converted(sol.coefficients, xp.multiply, units),
     )
 

@@ -10,6 +10,9 @@ problem's plain_lam, a step is
 The argument of SVT is low rank plus sparse, and is only ever multiplied by a thin
 block, which one power step and one rotation at a time keep on its top singular vectors.
 So a step holds no factorisation, and vmaps well.
+
+A concave penalty multiplies each threshold by its slope at that singular value. For
+linear measurements, RC stands for the factors that hold the operator's norm to 1.
 """
 
 from typing import Any, NamedTuple
@@ -21,12 +24,13 @@ from jaxmc._numerics.arrays import cross, divide, first_that_holds, places, squa
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.loops import fori_loop
 from jaxmc._observations import Layout
-from jaxmc._observations.weights import at_cells, inverse
 from jaxmc._problems.objectives import Sensitivity
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
-from jaxmc._solvers.solver import Pair, Progress, Solver, primal_distance
+from jaxmc._solvers.algorithm import Algorithm, Pair, Progress, primal_distance
 from jaxmc._solvers.start import first_pair
+from jaxmc._terms.penalty import Penalty
+from jaxmc._terms.spectral import Matrix
 
 # Steps between changes of τ: fewer adapt sooner, but on a noisier measure. After
 # _SHORT_ROUNDS, when τ has settled, they double, which halves the driver's overhead.
@@ -53,6 +57,7 @@ class _State(NamedTuple):
     iterate: _Iterate
     tau: Array
     rounds: Array
+    norm: Array | None  # for the layout's contraction
 
 
 def _init(problem: Problem, start: Solution | None, width: int) -> _State:
@@ -61,21 +66,25 @@ def _init(problem: Problem, start: Solution | None, width: int) -> _State:
             "ADMM takes only the squared loss, without features or cell weights. Use "
             'solver="factored".'
         )
-    obs, weights = problem.obs, problem.penalty.weights
-    scale = at_cells(weights, obs) ** 2
-    pair, _, norm = first_pair(problem, start, width, _POWER_STEPS, scale)
-    pair = pair._replace(multiplier=pair.multiplier * at_cells(inverse(weights), obs))
+    of_operator = problem.obs.norm_under(*problem.weights)
+    w = problem.obs.contraction(*problem.weights, of_operator)[1]
+    pair, _, norm = first_pair(problem, start, width, _POWER_STEPS, w**2)
+    pair = pair._replace(multiplier=divide(pair.multiplier, w))
     # A cold τ lets the top singular values through. A warm one balances Y against E.
     balanced = divide(squared(pair.left), squared(pair.multiplier)) ** 0.5
     tau = xp.where(pair.multiplier.any(), _WARM_TAU * balanced, norm / 2)
     drift = xp.zeros_like(pair.basis) if width < len(pair.basis) else None
     iterate = _Iterate(pair, xp.zeros_like(tau), drift)
-    return _State(iterate, xp.where(tau > 0, tau, 1), xp.zeros((), xp.int32))
+    tau, rounds = xp.where(tau > 0, tau, 1), xp.zeros((), xp.int32)
+    return _State(iterate, tau, rounds, of_operator)
 
 
 def _pair(problem: Problem, state: _State) -> Pair:
-    pair, weights = state.iterate.pair, at_cells(problem.penalty.weights, problem.obs)
-    return pair._replace(multiplier=pair.multiplier * weights)
+    pair, (_, w) = (
+        state.iterate.pair,
+        problem.obs.contraction(*problem.weights, state.norm),
+    )
+    return pair._replace(multiplier=pair.multiplier * w)
 
 
 def _round(
@@ -84,18 +93,22 @@ def _round(
     tau, rounds = state.tau, state.rounds + 1
     steps = xp.where(rounds > _SHORT_ROUNDS, 2 * _STEPS_PER_ROUND, _STEPS_PER_ROUND)
     steps = xp.minimum(max_steps, steps)
+    shift = _shift(problem, state)
     iterate = fori_loop(
-        0, steps, lambda _, x: _step(problem, x, tau, max_rank), state.iterate
+        0, steps, lambda _, x: _step(problem, x, state, shift, max_rank), state.iterate
     )
     is_last = (steps == max_steps) & (steps > 0)  # under vmap, some have long ended
-    old, new = state.iterate.pair, _orthogonalised(iterate.pair, is_last)
+    old, new = (
+        state.iterate.pair,
+        _orthogonalised(problem.penalty, iterate.pair, is_last),
+    )
     primal = primal_distance(old, new)
     dual = tau * xp.sqrt(squared(new.multiplier - old.multiplier))
     size = xp.sqrt(squared(new.left) + tau**2 * squared(new.multiplier))
     progress = Progress(steps, xp.hypot(primal, dual), size, iterate.overflow)
     adapted = _adapted(tau, primal / dual, rounds)
     tau = xp.where(progress.is_at_rounding_level, tau, adapted)
-    return _State(iterate._replace(pair=new), tau, rounds), progress
+    return _State(iterate._replace(pair=new), tau, rounds, state.norm), progress
 
 
 def _adapted(tau: Array, ratio: Array, rounds: Array) -> Array:
@@ -105,25 +118,47 @@ def _adapted(tau: Array, ratio: Array, rounds: Array) -> Array:
     return xp.where(is_due, tau * xp.clip(xp.sqrt(ratio), 0.25, 4), tau)
 
 
-def _step(problem: Problem, last: _Iterate, tau: Array, max_rank: int) -> _Iterate:
-    obs, x = problem.obs, last.pair
-    w = at_cells(problem.penalty.weights, obs)
-    rhs = obs.restrict(
-        w * obs.values - obs.sample(x.left, x.basis) + tau * x.multiplier
-    )
+def _shift(problem: Problem, state: _State) -> Array | float:
+    """The penalty's shift for a round, from the size of its first sparse term."""
+    if not problem.penalty.is_symmetric:
+        return 0.0
+    view, w = problem.obs.contraction(*problem.weights, state.norm)
+    x, tau = state.iterate.pair, state.tau
+    offsets = problem.offsets.at_cells(problem.obs, x.offsets)
+    rhs = problem.obs.restrict(_rhs(view, w, x, tau) - w * offsets)
+    cells = tau * rhs / (tau + x.plain_lam * w**2)
+    return problem.penalty._dual_matrix(_as_matrix(view, cells), None).shift
+
+
+def _rhs(view: Layout, w: Array, x: Pair, tau: Array) -> Array:
+    low_rank = view.sample(x.left, x.basis)
+    return view.restrict(w * view.values - low_rank + tau * x.multiplier)
+
+
+def _as_matrix(view: Layout, cells: Array) -> Matrix:
+    return Matrix(*view.on_cells(cells))  # type: ignore[arg-type]
+
+
+def _step(
+    problem: Problem, last: _Iterate, state: _State, shift: Array | float, max_rank: int
+) -> _Iterate:
+    obs, x, tau, objective = problem.obs, last.pair, state.tau, problem.objective
+    view, w = obs.contraction(*problem.weights, state.norm)
+    rhs = _rhs(view, w, x, tau)
     gain = w / (tau + x.plain_lam * w**2)
     offsets, square, decay = _refit_offsets(problem, x, gain * rhs, gain * w)
     rhs = obs.restrict(rhs - w * problem.offsets.at_cells(obs, offsets))
-    y = gain * rhs
+    y = objective.limited(gain * rhs)
     square = square + squared(y)
     decay = decay + xp.vdot(y, y * gain * w)
     sensitivity = Sensitivity(
         problem.n_observed, xp.sqrt(square), divide(decay, square)
     )
-    plain_lam = problem.objective.next_lam(x.plain_lam, sensitivity)
-    multiplier = rhs / (tau + plain_lam * w**2)
-    sparse = tau * (2 * multiplier - x.multiplier)
-    new = _threshold(obs, last, sparse, tau, max_rank)
+    plain_lam = objective.next_lam(x.plain_lam, sensitivity)
+    multiplier = objective.limited(rhs / (tau + plain_lam * w**2), w)
+    sparse = _as_matrix(view, tau * (2 * multiplier - x.multiplier))
+    sparse = problem.penalty._dual_matrix(sparse, shift)
+    new = _threshold(problem.penalty, last, sparse, tau, max_rank)
     pair = Pair(new.pair.left, new.pair.basis, offsets, multiplier, plain_lam)
     return new._replace(pair=pair)
 
@@ -154,41 +189,43 @@ def _refit_offsets(
 
 
 def _threshold(
-    obs: Layout, last: _Iterate, sparse: Array, tau: Array, max_rank: int
+    penalty: Penalty, last: _Iterate, sparse: Matrix, tau: Array, max_rank: int
 ) -> _Iterate:
     """SVT of Z = Y + sparse, by one step towards its singular vectors."""
     x, drift = last.pair, last.drift
-    image = x.left + obs.matmul(sparse, x.basis)
+    image = x.left + sparse.times(x.basis)
     rotation = rotations.jacobi_rotation(image)
     image, basis = image @ rotation, x.basis @ rotation
     squares = xp.sum(image**2, axis=0)
     if drift is not None:
         # Centring the spectrum beyond the block doubles the rate of the power steps.
         # The floor keeps the basis still when Z has a lower rank than the block.
-        unwanted, floored = xp.minimum(squares.min(), tau**2), squares + (tau / 64) ** 2
-        step = obs.rmatmul(sparse, image) / (floored - 0.45 * unwanted)
+        unwanted = xp.minimum(squares.min(), (tau + sparse.shift) ** 2)
+        floored = squares + (tau / 64) ** 2
+        step = sparse.transposed_times(image) / (floored - 0.45 * unwanted)
         step = step + drift @ (rotation * (_MOMENTUM * (unwanted / floored) ** 2))
         new = rotations.moved(basis, step - basis @ cross(basis, step))
         basis, drift = new, new - basis
     values = xp.sqrt(squares)
-    shrunk = xp.maximum(values - tau, 0)
-    kept = shrunk * (places(values) < max_rank) if max_rank < len(values) else shrunk
-    x = x._replace(
-        left=image * divide(kept, values), basis=rotations.orthonormalised(basis)
+    shrunk = xp.maximum(
+        values - (tau * penalty._column_slopes(x.left) + sparse.shift), 0
     )
+    kept = shrunk * (places(values) < max_rank) if max_rank < len(values) else shrunk
+    basis = rotations.orthonormalised(basis)
+    x = x._replace(left=penalty._left(image * divide(kept, values), basis), basis=basis)
     return _Iterate(x, xp.max(shrunk - kept), drift)
 
 
-def _orthogonalised(x: Pair, is_wanted: Array) -> Pair:
+def _orthogonalised(penalty: Penalty, x: Pair, is_wanted: Array) -> Pair:
     """The same Y with orthogonal columns, which the steps reach only as they settle."""
 
     def turn(_: Array, x: Pair) -> Pair:
         rotation = rotations.jacobi_rotation(x.left)
         basis = rotations.orthonormalised(x.basis @ rotation)
-        return x._replace(left=x.left @ rotation, basis=basis)
+        return x._replace(left=penalty._left(x.left @ rotation, basis), basis=basis)
 
     return fori_loop(0, xp.where(is_wanted, _LAST_TURNS, 0), turn, x)
 
 
 # A step costs three products, so the gap is estimated only when it may have arrived.
-ADMM = Solver(_init, _round, _pair, max_unchecked_rounds=4, suits_numpy=True)
+ADMM = Algorithm(_init, _round, _pair, max_unchecked_rounds=4, suits_numpy=True)

@@ -1,35 +1,72 @@
-"""The five solvers, as users call them."""
+"""The solvers, as users call them."""
 
 import math
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxmc._derivative.optimum import DERIVATIVE_STEPS
-from jaxmc._observations import Observations
+from jaxmc._numerics.checks import check_number, concrete
+from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
-from jaxmc._problems.objectives import Bounded, Exact, FixedRank, Penalized, Scaled
+from jaxmc._problems import making
+from jaxmc._problems.making import Ridge, checked_problem
+from jaxmc._problems.objectives import FixedRank
+from jaxmc._problems.problem import Problem
+from jaxmc._problems.robust import Robust
 from jaxmc._problems.solution import Solution
-from jaxmc._solvers.calls import (
-    MAX_STEPS,
-    Ridge,
-    checked_problem,
-    solve_fixed_rank,
-    solve_problem,
-)
-from jaxmc._solvers.choice import choose_solver
+from jaxmc._solvers.calls import MAX_STEPS, Start, solve_fixed_rank, solve_problem
+from jaxmc._solvers.choice import Choice, choose_solver
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
+from jaxmc._terms.penalty import Penalty
+
+
+def solve(
+    problem: Problem,
+    solver: Choice = None,
+    *,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+    max_rank: int | None = None,
+    init: Start = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
+) -> Solution:
+    """Solve a problem from `jaxmc.problems`, by a built-in solver or your own.
+
+    The arguments are those of `solve_penalized`, which is this function after
+    `jaxmc.problems.penalized`.
+
+    Example:
+        >>> problem = jaxmc.problems.penalized(jaxmc.observe(jnp.ones((2, 2))), 1.0)
+        >>> round(float(jaxmc.solve(problem, "factored").predict(0, 0)), 3)
+        0.5
+    """
+    making.check_problem(problem)
+    options = tol, max_steps, max_rank, init, derivative_steps, check_derivative
+    sol = solve_problem(problem, choose_solver(problem, solver), *options)
+    if problem.penalty.is_linear or not jax.debug_nans.value:
+        return sol
+    return sol._replace(gap=jnp.full_like(sol.objective, _no_gap()))
+
+
+def _no_gap() -> float:
+    """`jax.debug_nans` would take NaN for a fault, once it leaves a program."""
+    return math.inf if jax.debug_nans.value else math.nan
 
 
 def solve_exact(
     obs: Observations,
     *,
     weights: Weights | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    init: Solution | None = None,
+    init: Start = None,
+    solver: Choice = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
@@ -43,16 +80,16 @@ def solve_exact(
         >>> round(float(jaxmc.solve_exact(obs).predict(1, 1)), 2)
         1.0
     """
-    problem = checked_problem(obs, Exact, None, weights, None)
-    return solve_problem(
+    problem = making.exact(obs, weights=weights, penalty=penalty)
+    return solve(
         problem,
-        choose_solver(problem),
-        tol,
-        max_steps,
-        max_rank,
-        init,
-        derivative_steps,
-        check_derivative,
+        solver,
+        tol=tol,
+        max_steps=max_steps,
+        max_rank=max_rank,
+        init=init,
+        derivative_steps=derivative_steps,
+        check_derivative=check_derivative,
     )
 
 
@@ -61,10 +98,12 @@ def solve_bounded(
     delta: ArrayLike,
     *,
     weights: Weights | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    init: Solution | None = None,
+    init: Start = None,
+    solver: Choice = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
@@ -78,16 +117,16 @@ def solve_bounded(
         >>> round(float(sol.objective), 2)
         1.5
     """
-    problem = checked_problem(obs, Bounded, delta, weights, None)
-    return solve_problem(
+    problem = making.bounded(obs, delta, weights=weights, penalty=penalty)
+    return solve(
         problem,
-        choose_solver(problem),
-        tol,
-        max_steps,
-        max_rank,
-        init,
-        derivative_steps,
-        check_derivative,
+        solver,
+        tol=tol,
+        max_steps=max_steps,
+        max_rank=max_rank,
+        init=init,
+        derivative_steps=derivative_steps,
+        check_derivative=check_derivative,
     )
 
 
@@ -100,18 +139,19 @@ def solve_penalized(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    init: Solution | None = None,
-    solver: str | None = None,
+    init: Start = None,
+    solver: Choice = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
     """Minimise ½‖r‖² + λ‖RXC‖*, with r = M − X on the observed cells.
 
     Args:
-        obs: The observations, on either layout.
+        obs: The observations: cells on either layout, or linear measurements.
         lam: λ. From `lambda_max` upwards, X = 0.
         weights: The diagonals of R and C; all ones if left out.
         offsets: A penalty γ, or a pair for rows and columns. Fits a free mean, and
@@ -123,16 +163,18 @@ def solve_penalized(
             negative.
         datafit: The loss of a cell in place of ½r², from `jaxmc.datafits`. The estimate
             is on the scale of its x: a logit, or the log of a rate.
+        penalty: From `jaxmc.penalties`, in place of the nuclear norm.
         tol: The relative duality gap to reach: by default 1e-7 in float64 and
             1e-4 in float32.
         max_steps: The most steps to take.
         max_rank: A static cap on the rank; the tighter it is, the cheaper a step.
             By default there is none on the dense layout, and 128 on the sparse one.
         init: A solution to start from, for any λ, weights or observations of a
-            matrix of this shape.
-        solver: ``"factored"`` or ``"admm"``; by default the one that is faster for
-            the problem. Both reach the same optimum, with the same certificate. Only
-            the first takes features, cell weights and other losses.
+            matrix of this shape; or a matrix, which stands for the whole estimate.
+        solver: ``"factored"``, ``"admm"`` or your own `jaxmc.solvers.Solver`; by
+            default the one that is faster for the problem. All reach the same optimum,
+            with the same certificate. ADMM takes no features, cell weights or other
+            losses, and the factored solver takes no constraint.
         derivative_steps: The most steps for each linear solve of a derivative.
         check_derivative: Whether to find ``sol.derivative_status``, which says why a
             derivative is NaN. It costs about as much as a gradient.
@@ -146,19 +188,25 @@ def solve_penalized(
         >>> [round(value, 2) for value in sol.singular_values.tolist()]
         [1.5, 0.5, 0.0, 0.0]
     """
-    problem = checked_problem(
-        obs, Penalized, lam, weights, offsets, features, cell_weights, datafit
+    problem = making.penalized(
+        obs,
+        lam,
+        weights=weights,
+        offsets=offsets,
+        features=features,
+        cell_weights=cell_weights,
+        datafit=datafit,
+        penalty=penalty,
     )
-    chosen = choose_solver(problem, solver)
-    return solve_problem(
+    return solve(
         problem,
-        chosen,
-        tol,
-        max_steps,
-        max_rank,
-        init,
-        derivative_steps,
-        check_derivative,
+        solver,
+        tol=tol,
+        max_steps=max_steps,
+        max_rank=max_rank,
+        init=init,
+        derivative_steps=derivative_steps,
+        check_derivative=check_derivative,
     )
 
 
@@ -171,11 +219,12 @@ def solve_scaled(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    init: Solution | None = None,
-    solver: str | None = None,
+    init: Start = None,
+    solver: Choice = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
@@ -193,19 +242,82 @@ def solve_scaled(
         >>> int(sol.rank), round(float(sol.sigma), 2)
         (1, 0.72)
     """
-    problem = checked_problem(
-        obs, Scaled, lam, weights, offsets, features, cell_weights, datafit
+    problem = making.scaled(
+        obs,
+        lam,
+        weights=weights,
+        offsets=offsets,
+        features=features,
+        cell_weights=cell_weights,
+        datafit=datafit,
+        penalty=penalty,
     )
-    chosen = choose_solver(problem, solver)
-    return solve_problem(
+    return solve(
         problem,
-        chosen,
-        tol,
-        max_steps,
-        max_rank,
-        init,
-        derivative_steps,
-        check_derivative,
+        solver,
+        tol=tol,
+        max_steps=max_steps,
+        max_rank=max_rank,
+        init=init,
+        derivative_steps=derivative_steps,
+        check_derivative=check_derivative,
+    )
+
+
+def solve_robust(
+    obs: Observations,
+    *,
+    weights: Weights | None = None,
+    kappa: ArrayLike | None = None,
+    mu: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = MAX_STEPS,
+    max_rank: int | None = None,
+    init: Start = None,
+    derivative_steps: ArrayLike = DERIVATIVE_STEPS,
+    check_derivative: bool = False,
+) -> Solution:
+    """Minimise ‖RXC‖* + κ‖S‖₁ + μ‖r − S‖ over X and the outliers S.
+
+    This splits the data into a low-rank matrix, a few gross errors and small noise.
+    The defaults serve whatever the size of either. The estimate is X, ``sol.outliers``
+    is S, and ``sol.sigma`` is ‖r − S‖/√q. Under noise, S also takes the tails of that.
+    Without noise ``sigma`` is 0, and there is no derivative.
+
+    Args:
+        obs: The observed cells, on either layout.
+        kappa: κ; by default 1/√(p · max(n1, n2)), for the share p that is observed.
+        mu: μ; by default √(min(n1, n2)/2).
+        weights, tol, max_steps, max_rank, init, derivative_steps, check_derivative: As
+            in `solve_penalized`.
+
+    Example:
+        >>> data = jnp.ones((20, 20)).at[3, 4].set(50.0)
+        >>> sol = jaxmc.solve_robust(jaxmc.observe(data))
+        >>> round(float(sol.predict(3, 4)), 2), round(float(sol.outliers[3, 4]), 1)
+        (1.0, 49.0)
+    """
+    if not checked_observations(obs).holds_cells:
+        raise ValueError(
+            "solve_robust takes observed cells. For outliers among linear "
+            "measurements, pass solve_penalized datafit=jaxmc.datafits.Huber(delta)."
+        )
+    short = min(obs.shape)
+    if kappa is None:
+        count = concrete(obs.count)
+        kappa = (short / (obs.count.astype(float) if count is None else count)) ** 0.5
+    mu = math.sqrt(short / 2) if mu is None else mu
+    check_number("kappa", kappa, positive=True)
+    check_number("mu", mu, positive=True)
+    problem = checked_problem(obs, Robust, kappa, mu, weights=weights)
+    return solve(
+        problem,
+        tol=tol,
+        max_steps=max_steps,
+        max_rank=max_rank,
+        init=init,
+        derivative_steps=derivative_steps,
+        check_derivative=check_derivative,
     )
 
 
@@ -215,7 +327,7 @@ def solve_rank(
     *,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 500,
-    init: Solution | None = None,
+    init: Start = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
@@ -229,12 +341,12 @@ def solve_rank(
     determine X.
 
     Args:
-        obs: The observations, on either layout.
+        obs: The observations: cells on either layout, or linear measurements.
         rank: The rank. It is static.
         tol: The size of the gradient to reach, as a change in the estimate relative to
             the data: by default 1e-10 in float64 and 1e-5 in float32.
         max_steps: The most Newton steps to take.
-        init: A solution of any solver to start from.
+        init: A solution of any solver, or a matrix, to start from.
         derivative_steps, check_derivative: As in `solve_penalized`.
 
     Example:
@@ -242,9 +354,6 @@ def solve_rank(
         >>> round(float(jaxmc.solve_rank(obs, 1).predict(1, 1)), 2)
         6.0
     """
-    problem = checked_problem(obs, FixedRank, 0, None, None)
-    # That mode would take a gap of NaN for a fault, once it leaves a program.
-    gap = math.inf if jax.debug_nans.value else math.nan
-    return solve_fixed_rank(
-        problem, rank, tol, max_steps, init, derivative_steps, check_derivative, gap
-    )
+    problem = checked_problem(obs, FixedRank, 0)
+    options = tol, max_steps, init, derivative_steps, check_derivative
+    return solve_fixed_rank(problem, rank, *options, _no_gap())

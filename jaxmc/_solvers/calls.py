@@ -1,6 +1,5 @@
 """From a solver's arguments to its loop: the checks, and the derivative."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,37 +12,32 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxmc._derivative.implicit import Method, differentiable, with_derivative_status
 from jaxmc._derivative.optimum import DERIVATIVE_STEPS, Accuracy
 from jaxmc._host.warnings import warn
-from jaxmc._numerics.arrays import on_device
+from jaxmc._numerics.arrays import as_float, on_device
 from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.meshes import automatically_sharded
 from jaxmc._numerics.settings import core_settings
-from jaxmc._observations import Observations, checked_observations
-from jaxmc._observations.weights import Weights, checked_cell_weights, checked_weights
-from jaxmc._problems.objectives import Penalized
+from jaxmc._observations import Observations
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status, default_tol
 from jaxmc._solvers import fixed_rank, stages, uncompiled
-from jaxmc._solvers.solver import Solver
+from jaxmc._solvers.choice import Chosen
+from jaxmc._solvers.start import from_matrix, zero_solution
 from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
-from jaxmc._terms.datafits import DataFit, checked_datafit
-from jaxmc._terms.features import FeaturesLike, checked_features
-from jaxmc._terms.offsets import checked_offsets
-from jaxmc._terms.penalty import WeightedNuclearNorm
 
 MAX_STEPS = 20_000
 
-Ridge = ArrayLike | tuple[ArrayLike, ArrayLike] | None
+Start = Solution | ArrayLike | None
 
 
 @core_settings
 def solve_problem(
     problem: Problem,
-    solver: Solver,
+    solver: Chosen,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    init: Solution | None = None,
+    init: Start = None,
     derivative_steps: ArrayLike = DERIVATIVE_STEPS,
     check_derivative: bool = False,
 ) -> Solution:
@@ -54,13 +48,15 @@ def solve_problem(
     if max_rank is not None:
         max_rank = static_count("max_rank", max_rank)
     caps = stages.rank_caps(obs, max_rank)
-    start = _checked_start(init, obs)
+    start = _checked_start(init, problem)
     return _with_derivative(
-        lambda problem, settings: stages.solve(solver, caps, problem, *settings),
+        lambda problem, settings: stages.solve(
+            settings[0], caps, problem, *settings[1:]
+        ),
         caps,
         problem,
         accuracy,
-        (start, accuracy.tol, _steps("max_steps", max_steps)),
+        (solver, start, accuracy.tol, _steps("max_steps", max_steps)),
         check_derivative,
     )
 
@@ -71,7 +67,7 @@ def solve_fixed_rank(
     rank: int,
     tol: ArrayLike | None,
     max_steps: ArrayLike,
-    init: Solution | None,
+    init: Start,
     derivative_steps: ArrayLike,
     check_derivative: bool,
     gap: float,
@@ -81,7 +77,7 @@ def solve_fixed_rank(
     rank, dtype = static_rank(rank, obs.shape), obs.values.dtype
     tol = fixed_rank.default_tol(dtype) if tol is None else tol
     accuracy = _accuracy(tol, derivative_steps, dtype)
-    start = fixed_rank.start(obs, rank, _checked_start(init, obs))
+    start = fixed_rank.start(obs, rank, _checked_start(init, problem))
 
     def solve(problem: Problem, settings: tuple) -> Solution:
         init, tol, steps = settings
@@ -125,36 +121,6 @@ def _with_derivative(
     return sol._replace(dual=found.dual) if keeps_digits else sol
 
 
-@core_settings
-def checked_problem(
-    obs: Observations,
-    kind: Any,
-    parameter: Any,
-    weights: Weights | None,
-    offsets: Ridge,
-    features: FeaturesLike = None,
-    cell_weights: ArrayLike | None = None,
-    datafit: DataFit | None = None,
-) -> Problem:
-    dtype = checked_observations(obs).values.dtype
-    names = [field.name for field in dataclasses.fields(kind)]
-    objective = kind(*(_number(name, parameter, dtype) for name in names))
-    blocks, fit = checked_features(features, obs), checked_datafit(datafit, obs)
-    if kind is not Penalized and not fit.is_squared:
-        raise ValueError(
-            "The scaled problem estimates a Gaussian noise level, and is convex only "
-            "under the squared loss. Use solve_penalized for this one."
-        )
-    return Problem(
-        obs,
-        objective,
-        WeightedNuclearNorm(checked_weights(weights, obs), blocks),
-        checked_offsets(offsets, obs, blocks),
-        fit,
-        checked_cell_weights(cell_weights, obs),
-    )
-
-
 def _number(name: str, x: Any, dtype: DTypeLike) -> Array:
     check_number(name, x)
     return on_device(x, dtype)
@@ -172,23 +138,41 @@ def _accuracy(
     return Accuracy(_number("tol", tol, dtype), steps)
 
 
-def _checked_start(init: Solution | None, obs: Observations) -> Solution | None:
+def checked_estimate(
+    name: str, x: Solution | ArrayLike, obs: Observations
+) -> Solution | Array:
+    """Return one solution or matrix of the shape of ``obs``, in its dtype."""
+    dtype = obs.values.dtype
+    if not isinstance(x, Solution):
+        if np.shape(x) != obs.shape:
+            raise ValueError(
+                f"{name} must be a Solution or a matrix of shape {obs.shape}, but is "
+                f"a {type(x).__name__} of shape {np.shape(x)}."
+            )
+        matrix = as_float(x).astype(dtype)
+        if (known := concrete(matrix)) is not None and not np.isfinite(known).all():
+            raise ValueError(f"{name} must be finite, but holds inf or NaN.")
+        return matrix
+    if x.shape != obs.shape or x.left.ndim != 2:
+        raise ValueError(
+            f"{name} must be one solution of shape {obs.shape}, but its factors have "
+            f"shapes {x.left.shape} and {x.right.shape}."
+        )
+    status = concrete(x.status)
+    if status is not None and status == Status.INVALID_INPUT:
+        raise ValueError(f"{name} comes from invalid input, and holds NaN.")
+    x = x._replace(derivative_status=None, outliers=None)
+    return jax.tree.map(lambda x: x if x.dtype == jnp.int32 else x.astype(dtype), x)
+
+
+def _checked_start(init: Start, problem: Problem) -> Solution | None:
     if init is None:
         return None
-    if not isinstance(init, Solution):
-        raise TypeError(
-            f"init must be a Solution, but is a {type(init).__name__}. To start from a "
-            "matrix, pass solve_rank(observe(matrix), rank)."
+    obs, start = problem.obs, checked_estimate("init", init, problem.obs)
+    if not isinstance(start, Solution):
+        return from_matrix(
+            zero_solution(obs, 1), start, problem.weights, problem.offsets.has_mean
         )
-    if init.shape != obs.shape or init.left.ndim != 2:
-        raise ValueError(
-            f"init must be one solution of shape {obs.shape}, but its factors have "
-            f"shapes {init.left.shape} and {init.right.shape}."
-        )
-    status = concrete(init.status)
-    if status is not None and status == Status.INVALID_INPUT:
-        raise ValueError("init comes from invalid input, and holds NaN. Leave it out.")
-    if init.dual.shape != obs.values.shape:
-        init = init._replace(dual=jnp.zeros_like(obs.values))
-    dtype, init = obs.values.dtype, init._replace(derivative_status=None)
-    return jax.tree.map(lambda x: x if x.dtype == jnp.int32 else x.astype(dtype), init)
+    if start.dual.shape != obs.values.shape:
+        return start._replace(dual=jnp.zeros_like(obs.values))
+    return start

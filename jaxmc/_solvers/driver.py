@@ -19,8 +19,10 @@ from jaxmc._problems.units import (
     with_underflow,
 )
 from jaxmc._solvers import gains, gap
+from jaxmc._solvers.algorithm import Algorithm, Pair, Progress
+from jaxmc._solvers.choice import Chosen
 from jaxmc._solvers.rounding import Precision
-from jaxmc._solvers.solver import Pair, Progress, Solver
+from jaxmc._solvers.start import zero_solution
 
 # The fewest columns of the block beyond max_rank. More find the next singular values
 # sooner and shorten the certificate, but every product pays for them.
@@ -35,6 +37,10 @@ _PATIENCE = 20
 _FIRST_NUMPY_RANK = 20
 # Up to this many cells, compiling takes longer than a thousand solves.
 _MAX_BRIEF_SIZE = 2**14
+# From a cold start a concave penalty counts as the nuclear norm, until a round moves Y
+# by less than this share or the steps are this many. Sooner, it would keep components
+# that the first steps raise out of noise; later, it would only take longer.
+_SETTLED_SHARE, _MAX_CONVEX_STEPS = 0.02, 200
 _RUNNING = -1
 
 
@@ -55,6 +61,7 @@ class _Run(NamedTuple):
     progress: Progress
     steps: Array
     unchecked: Array  # rounds since the last estimate of the gap
+    bend: Array | None  # 1 once a concave penalty is in force, and 0 before
 
 
 class _Monitor(NamedTuple):
@@ -73,23 +80,23 @@ class _Monitor(NamedTuple):
     next_gain: gains.Gains = None
 
 
-@program("max_rank", "solver")
+@program("max_rank")
 def solve(
     problem: Problem,
     init: Solution | None,
     limits: Limits,
     max_rank: int,
-    solver: Solver,
+    chosen: Chosen,
 ) -> Solution:
     obs = problem.obs
     if obs.shape[0] < obs.shape[1]:
         transposed = problem.transpose(), init and init._transpose()
-        return solve(*transposed, limits, max_rank, solver)._transpose()
-    problem = problem.packed()
+        return solve(*transposed, limits, max_rank, chosen.transposed())._transpose()
+    stated, problem = problem, problem.packed()
     valid = problem.is_valid() & (limits.tol >= 0)
     standard, units = standardise(problem)
     width, start = min(_block_width(max_rank), obs.shape[1]), None
-    is_fitted = is_numpy() and solver.widens_in_numpy
+    is_fitted = is_numpy() and chosen.widens_in_numpy
     if is_fitted:
         rank = 0 if init is None else int(init.rank)
         width = min(width, _block_width(max(rank + _OVERSAMPLING, _FIRST_NUMPY_RANK)))
@@ -98,8 +105,15 @@ def solve(
         # A start of zeros has its mean at the centre of the data.
         is_cold = (init.mean == 0) & ~init.left.any() & problem.offsets.has_mean
         mean = xp.where(is_cold, problem.first_mean(), init.mean)
-        start = init._replace(mean=mean, dual=obs.pack(init.dual))._resized(width)
+        init = init._replace(mean=mean)
+        start = init._replace(dual=obs.pack(init.dual))._resized(width)
         start = to_standard(start, units)
+    cold = (
+        zero_solution(obs, 1)._replace(mean=problem.first_mean())
+        if init is None
+        else init
+    )
+    solver = chosen.bound(stated, cold, units, max_rank)
     is_endless = ~problem.has_minimum()
     limits = limits._replace(max_steps=xp.where(is_endless, 0, limits.max_steps))
     precision = Precision(limits.eps, units.centre / units.data)
@@ -110,7 +124,7 @@ def solve(
     pair = gains.undone(end.gain, solver.pair(standard, end.run.state))
     sol = _solution(standard, pair, end)
     kept = min(max_rank, sol.left.shape[1]) if is_fitted else max_rank
-    sol = sol._replace(dual=obs.unpack(sol.dual))._resized(kept)
+    sol = sol._with_cells(obs.unpack)._resized(kept)
     sol = with_underflow(
         from_standard(sol, problem.objective, units), units.data, limits.tol
     )
@@ -124,7 +138,7 @@ def _block_width(max_rank: int) -> int:
 
 def _iterate(
     problem: Problem,
-    solver: Solver,
+    solver: Algorithm,
     start: Solution | None,
     limits: Limits,
     max_rank: int,
@@ -147,7 +161,9 @@ def _iterate(
         # Gains wait while the gap is wide, since the coefficients are not settled then.
         allowed = xp.maximum(limits.tol, known.gap.relative) / 3
         lower = gains.lowered(gain, seen, pair, objective, allowed)
-        result = _updated(monitor, run, pair, known, objective, limits)
+        result = _updated(
+            monitor, run, pair, known, objective, limits, solver.may_stall
+        )
         result = result._replace(gain=gain, next_gain=lower)
         result = select(is_due, result, monitor._replace(run=run))
         if problem.is_plain:
@@ -168,6 +184,8 @@ def _iterate(
         else:
             proved = cond(limits.is_rough, lambda: known.gap, prove)
         done = proved.relative <= limits.tol
+        if not problem.penalty.is_linear:  # whose estimate also counts the movement
+            done = done & (monitor.estimate <= limits.tol)
         return monitor._replace(
             assessment=known._replace(gap=proved),
             target=xp.minimum(monitor.target, monitor.estimate) / 2,
@@ -181,8 +199,11 @@ def _iterate(
     nothing, no_cells = xp.zeros_like(unknown), xp.zeros_like(problem.obs.values)
     unmoved = Progress(zero, unknown, unknown, nothing)
     sizes = PrimalSizes._make([nothing] * len(PrimalSizes._fields))
+    bend = nothing if start is None else start.left.any().astype(nothing.dtype)
     first = _Monitor(
-        run=_Run(state, unmoved, zero, zero),
+        run=_Run(
+            state, unmoved, zero, zero, None if problem.penalty.is_linear else bend
+        ),
         checked=unmoved,
         assessment=gap.Assessment(
             sizes, no_cells, nothing, nothing, Gap(nothing, nothing)
@@ -209,7 +230,11 @@ def _is_short(monitor: _Monitor) -> Array:
 
 
 def _run_to_target(
-    problem: Problem, solver: Solver, monitor: _Monitor, limits: Limits, max_rank: int
+    problem: Problem,
+    solver: Algorithm,
+    monitor: _Monitor,
+    limits: Limits,
+    max_rank: int,
 ) -> tuple[_Run, Array]:
     """Take rounds until the gap may have reached its target, and say whether it may.
 
@@ -232,9 +257,17 @@ def _run_to_target(
 
     def take_round(run: _Run) -> _Run:
         budget = limits.max_steps - run.steps
-        state, progress = solver.step(problem, run.state, budget, max_rank)
+        seen = problem._replace(penalty=problem.penalty._bent_by(run.bend))
+        state, progress = solver.step(seen, run.state, budget, max_rank)
         progress = progress._replace(steps=xp.asarray(progress.steps, xp.int32))
-        return _Run(state, progress, run.steps + progress.steps, run.unchecked + 1)
+        steps, bend = run.steps + progress.steps, run.bend
+        if bend is not None:
+            is_settled = progress.movement <= _SETTLED_SHARE * progress.size
+            bend = xp.where(is_settled | (steps >= _MAX_CONVEX_STEPS), 1, bend)
+            # The convex steps' last movement says nothing of the way that is left.
+            movement, size = (xp.where(bend > run.bend, 1, x) for x in progress[1:3])
+            progress = progress._replace(movement=movement, size=size)
+        return _Run(state, progress, steps, run.unchecked + 1, bend)
 
     run = while_loop(goes_on, take_round, monitor.run)
     return run, is_due(run)
@@ -247,8 +280,13 @@ def _updated(
     assessment: gap.Assessment,
     objective: Array,
     limits: Limits,
+    may_stall: bool,
 ) -> _Monitor:
     estimate = assessment.gap.relative
+    if run.bend is not None:
+        # Under a large λ, that gap is small while unpenalised values are still moving.
+        moved = divide(run.progress.movement, run.progress.size)
+        estimate = xp.maximum(estimate, xp.where(run.steps > 0, moved, 1))
     rank = xp.sum(pair.singular_values > 0, dtype=xp.int32)
     # A certificate that failed for want of a singular value says nothing of the next.
     has_grown = (rank > last.rank) & (estimate > limits.tol)
@@ -262,6 +300,10 @@ def _updated(
         is_full = (last.checked.overflow > 0) & (run.progress.overflow > 0)
         is_stalled = is_stalled | (limits.is_rough & limits.provisional & is_full)
     status = _reason_to_stop(run, is_lost, is_stalled, limits)
+    if may_stall:
+        is_wide = estimate > xp.finfo(estimate.dtype).eps ** 0.4
+        is_wrong = (status == Status.PRECISION_FLOOR) & is_wide
+        status = xp.where(is_wrong, Status.STALLED.value, status)
     run = run._replace(unchecked=0 * run.unchecked)
     return _Monitor(
         run, run.progress, assessment, rank, estimate, target, best, stalled, status
@@ -293,15 +335,23 @@ def _solution(problem: Problem, pair: Pair, end: _Monitor) -> Solution:
         xp.where(order, unsorted[:, None], 0).sum(0),
     )
     a, b = pair.left @ (order * divide(1, root)), pair.basis @ (order * root)
+    primal, relative = proved.primal, proved.gap.relative
+    if not problem.penalty.is_linear:
+        primal = primal._replace(nuclear=problem.penalty.value(values).sum())
+        relative = xp.full_like(relative, xp.nan)
+    objective, outliers = problem.objective.value(primal), gap.outliers(problem, pair)
+    if outliers is not None:
+        objective = objective + problem.objective.cost(outliers)
     return Solution(
         **problem.fields(a, b, pair.offsets),
         singular_values=values,
         dual=proved.gap.dual_scale * proved.y,
-        objective=problem.objective.value(proved.primal),
-        gap=proved.gap.relative,
+        objective=objective,
+        gap=relative,
         sigma=problem.objective.sigma(proved.primal, pair.plain_lam),
         steps=end.run.steps,
         status=end.status,
+        outliers=outliers,
     )
 
 

@@ -18,13 +18,14 @@ from jaxmc._numerics.backend import is_numpy, xp
 from jaxmc._numerics.cg import add, inner
 from jaxmc._numerics.loops import fori_loop
 from jaxmc._problems import smooth
+from jaxmc._problems.objectives import Unconstrained
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.smooth import Curvature, Point
 from jaxmc._problems.solution import Solution
 from jaxmc._solvers import gains, line_search, rank_update
+from jaxmc._solvers.algorithm import Algorithm, Pair, Progress
 from jaxmc._solvers.rank_update import Spectrum
 from jaxmc._solvers.relaxation import Multipliers, next_plain_lam, relax
-from jaxmc._solvers.solver import Pair, Progress, Solver
 from jaxmc._solvers.start import first_pair
 
 # With the rank update. Longer rounds spread its cost, but find the rank later.
@@ -36,6 +37,9 @@ _CORE_WEIGHT = 0.05
 # Of the candidates' power steps. More separates singular values just under λ sooner,
 # and damps those far below it less.
 _MOMENTUM = 0.5
+# The share of a penalty's shift that shortens those steps. Below a half they would grow
+# along negative eigenvalues, and more slows them.
+_SHIFT_SHARE = 0.75
 # In NumPy there are at least this many candidates, or this share of the rank. More let
 # the rank grow in fewer rounds, but every product pays for them.
 _MIN_CANDIDATES, _CANDIDATE_SHARE = 8, 0.25
@@ -65,6 +69,11 @@ class _State(NamedTuple):
 
 
 def _init(problem: Problem, start: Solution | None, width: int) -> _State:
+    if not isinstance(problem.objective, Unconstrained):
+        raise ValueError(
+            "The factored solver takes only the penalized and the scaled problem. Use "
+            'solver="admm".'
+        )
     # A random block holds a share width / n of a singular vector, and a power step at
     # least doubles that. With too few, the factors fit noise and leave it slowly.
     if_cold = max(round(math.log2(problem.obs.shape[1] / width)), 1)
@@ -202,15 +211,13 @@ def _descend(
     _, values, _, curvature, ritz_values = state.spectrum
     is_active = values > 0
     largest_candidate = xp.max(xp.where(is_active, 0, ritz_values))
+    first_lam = _plain_lam(problem, estimate, start.offsets, smoothing)
+    cells, slopes = problem.model_curvature(estimate), problem.penalty._slopes(values)
     precondition = smooth.preconditioner(
-        problem,
-        start,
-        values,
-        curvature,
-        problem.model_curvature(estimate),
-        _plain_lam(problem, estimate, start.offsets, smoothing),
-        _CORE_WEIGHT,
+        problem, start, values, curvature, cells, first_lam, _CORE_WEIGHT
     )
+    shift = problem.dual_matrix(state.multipliers.cells).shift
+    shift = _SHIFT_SHARE * shift * xp.maximum(first_lam, ritz_values.max())
 
     def by_column(x: Point, if_active: Array, if_not: float, z: Point) -> Point:
         factor = xp.where(is_active, if_active, if_not)
@@ -219,10 +226,10 @@ def _descend(
     def step(_: Array, carry: tuple) -> tuple[Point, Point, Array, _Conjugacy]:
         point, at, estimate, last = carry
         lam = _plain_lam(problem, estimate, point.offsets, smoothing)
-        lams = xp.where(is_active, lam, xp.maximum(lam, largest_candidate))
+        lams = xp.where(is_active, lam * slopes, xp.maximum(lam, largest_candidate))
         at = at or smooth.expanded(problem, point)
         gradient = smooth.gradient(problem, point, problem.slope(estimate), lams, at)
-        preconditioned = precondition(lams, gradient)
+        preconditioned = precondition(xp.where(is_active, lams, lams + shift), gradient)
         square, overlap, last_descent = _slopes(
             is_active, gradient, preconditioned, last.preconditioned, last.direction
         )
@@ -235,7 +242,7 @@ def _descend(
         )
         descent = beta * last_descent - square
         length, estimate = line_search.search(
-            problem, line, is_active, descent, estimate, smoothing
+            problem, line, is_active, slopes, descent, estimate, smoothing
         )
         return (
             by_column(point, length, 1 + _MOMENTUM, direction),
@@ -245,7 +252,7 @@ def _descend(
         )
 
     # To carry the factors of X spares a product with the features.
-    at = smooth.expanded(problem, start) if any(problem.penalty.features) else None
+    at = smooth.expanded(problem, start) if any(problem.weighting.features) else None
     point, _, estimate, conjugacy = fori_loop(
         0, steps, step, (start, at, estimate, state.conjugacy)
     )
@@ -266,4 +273,4 @@ def _rotated(conjugacy: _Conjugacy, rotation: Array) -> _Conjugacy:
     return _Conjugacy(direction, preconditioned, conjugacy.square)
 
 
-FACTORED = Solver(_init, _round, _pair, suits_numpy=True, widens_in_numpy=True)
+FACTORED = Algorithm(_init, _round, _pair, suits_numpy=True, widens_in_numpy=True)

@@ -41,7 +41,7 @@ from jaxmc._problems.solution import Solution, Status
 from jaxmc._problems.units import with_underflow
 from jaxmc._solvers import shrinkage
 from jaxmc._solvers.start import zero_solution
-from jaxmc._terms.penalty import WeightedNuclearNorm
+from jaxmc._terms.weighting import Weighting
 
 # In the search, as a share of the residual's spectral norm. More takes more steps, and
 # less lets lines with few cells diverge.
@@ -102,8 +102,8 @@ def solve(
     unit = magnitude(cells.values)
     cells = cells.replace(values=xp.where(is_valid, cells.values / unit, 0))
     row, col = (root(divide(n, n.mean()))[:, None] for n in cells.line_counts())
-    penalty = WeightedNuclearNorm(Weights(row[:, 0], col[:, 0]))
-    problem = problem._replace(obs=cells, penalty=penalty)
+    weighting = Weighting(Weights(row[:, 0], col[:, 0]))
+    problem = problem._replace(obs=cells, weighting=weighting)
     left, right = (
         xp.where(is_valid, x, 0) / xp.sqrt(unit) for x in (init.left, init.right)
     )
@@ -112,7 +112,7 @@ def solve(
         lambda state: _step(problem, state, tol, rank),
         _first_state(problem, row * left, col * right),
     )
-    factors = penalty.expand(end.at.a[:, :rank], end.at.b[:, :rank])
+    factors = weighting.expand(end.at.a[:, :rank], end.at.b[:, :rank])
     residual, count = cells.residual(cells.sample(*factors)), problem.n_observed
     (left, right, _), values = _balanced(*factors)
     keep = values > tol * values[0]
@@ -145,7 +145,7 @@ def _first_state(problem: Problem, a: Array, b: Array) -> _State:
     basis, _ = _power_steps(problem, residual, fixed_noise(b.shape, b.dtype), 4)
     is_active = b.any(axis=0)
     new = xp.roll(basis, is_active.sum(), axis=1)
-    a = xp.where(is_active, a, problem.penalty.matmul(problem.obs, residual, new))
+    a = xp.where(is_active, a, problem.dual_matrix(residual).times(new))
     search, damping = shrinkage.initial(b.dtype), xp.asarray(_DAMPING, b.dtype)
     at, values = _balanced(a, xp.where(is_active, b, new))
     steps, status = xp.int32(0), xp.int32(Status.MAX_STEPS)
@@ -156,10 +156,10 @@ def _power_steps(
     problem: Problem, cells: Array, basis: Array, count: int
 ) -> tuple[Array, Array]:
     """A better basis, and an underestimate of the spectral norm."""
+    matrix = problem.dual_matrix(cells)
 
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        image = problem.penalty.matmul(problem.obs, cells, carry[0])
-        basis, triangle = qr(problem.penalty.rmatmul(problem.obs, cells, image))
+        basis, triangle = qr(matrix.transposed_times(matrix.times(carry[0])))
         return basis, xp.sqrt(xp.abs(triangle).max())
 
     return fori_loop(0, count, step, (basis, xp.zeros((), basis.dtype)))
@@ -172,7 +172,8 @@ def _step(problem: Problem, state: _State, tol: Array, rank: int) -> _State:
     residual = obs.residual(obs.sample(factors.a, factors.b))
     basis, level = _power_steps(problem, residual, state.basis, 2)
     # The observed share of the cells is the curvature along a typical matrix.
-    sizes = problem.n_observed / obs.shape[0] / obs.shape[1] * state.values
+    ones = obs.squared_on_cells(obs.restrict(xp.ones_like(residual)))[1]
+    sizes = ones.sum() / obs.shape[0] / obs.shape[1] * state.values
     lam = shrinkage.penalties(state.search, sizes, level)
     ridge = xp.maximum(lam, state.damping * level)
     downhill = smooth.gradient(problem, point, residual, -lam, factors)

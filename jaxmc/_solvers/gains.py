@@ -17,7 +17,7 @@ from jaxmc._numerics.backend import xp
 from jaxmc._numerics.programs import program
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
-from jaxmc._solvers.solver import Pair
+from jaxmc._solvers.algorithm import Pair
 from jaxmc._terms.blocks import Block, DenseBlock
 from jaxmc._terms.features import Coefficients, Features
 from jaxmc._terms.offsets import RidgeOffsets
@@ -34,7 +34,7 @@ _MAX_SIZE_EXPONENT = -0.65
 
 
 def apply_to(problem: Problem) -> bool:
-    return any(isinstance(x, DenseBlock) for x in sum(problem.penalty.features, ()))
+    return any(isinstance(x, DenseBlock) for x in sum(problem.weighting.features, ()))
 
 
 @program(is_small=True)
@@ -48,7 +48,7 @@ def _sizes(problem: Problem) -> tuple[Array, Array]:
     """Of each dense feature, against the lines' own coordinates; zero for others."""
     row, col = (
         xp.concatenate([side.own[:0], *(_size(x, side.own) for x in side.blocks)])
-        for side in problem.penalty.maps
+        for side in problem.weighting.maps
     )
     return row, col
 
@@ -101,11 +101,11 @@ def applied(gains: Gains, problem: Problem) -> Problem:
     """The problem whose features are multiplied by the gains."""
     if gains is None:
         return problem
-    penalty, offsets = problem.penalty, problem.offsets
+    penalty, offsets = problem.weighting, problem.offsets
     if isinstance(offsets, RidgeOffsets):
         offsets = offsets._replace(features=_scaled(offsets.features, gains))
     penalty = penalty._replace(features=_scaled(penalty.features, gains))
-    return problem._replace(penalty=penalty, offsets=offsets)
+    return problem._replace(weighting=penalty, offsets=offsets)
 
 
 def for_the_proof(gains: Gains) -> Gains:

@@ -1,4 +1,8 @@
-"""The duality gap of a primal-dual pair: an estimate, and the proof of it."""
+"""The duality gap of a primal-dual pair: an estimate, and the proof of it.
+
+Under a concave penalty it is the gap of the convex problem in which the penalty's bend
+is replaced by its tangent at the pair. That is zero where the pair is stationary.
+"""
 
 from typing import NamedTuple
 
@@ -9,9 +13,10 @@ from jaxmc._numerics.backend import xp
 from jaxmc._problems.objectives import DualSizes, Gap, PrimalSizes
 from jaxmc._problems.problem import Problem
 from jaxmc._solvers import gains, rounding
+from jaxmc._solvers.algorithm import Pair
 from jaxmc._solvers.rounding import Precision
-from jaxmc._solvers.solver import Pair
 from jaxmc._terms import spectral
+from jaxmc._terms.spectral import Matrix
 
 
 class Assessment(NamedTuple):
@@ -24,23 +29,40 @@ class Assessment(NamedTuple):
     gap: Gap
 
 
+class _Point(NamedTuple):
+    """A pair under the true features, and the problem without its outliers."""
+
+    problem: Problem
+    pair: Pair
+    low_rank: Array  # X at the cells
+    estimate: Array
+
+
+def _point(problem: Problem, found: Pair, gain: gains.Gains) -> _Point:
+    obs, pair = problem.obs, gains.undone(gain, found)
+    low_rank = obs.sample(*problem.weighting.expand(pair.left, pair.basis))
+    estimate = obs.restrict(low_rank + problem.offsets.at_cells(obs, pair.offsets))
+    clean = problem.objective.cleaned(obs, estimate, pair.multiplier, pair.plain_lam)
+    return _Point(problem._replace(obs=clean), pair, low_rank, estimate)
+
+
+def outliers(problem: Problem, pair: Pair) -> Array | None:
+    """Return what the gap has left out of the data, if the objective has outliers."""
+    if not problem.objective.has_outliers:
+        return None
+    return problem.obs.values - _point(problem, pair, None).problem.obs.values
+
+
 def assess(
     problem: Problem, found: Pair, gain: gains.Gains, precision: Precision | None
 ) -> Assessment:
     """Given a precision, rounding is allowed for."""
-    obs, offsets, pair = problem.obs, problem.offsets, gains.undone(gain, found)
-    low_rank = obs.sample(*problem.penalty.expand(pair.left, pair.basis))
-    estimate = obs.restrict(low_rank + offsets.at_cells(obs, pair.offsets))
+    problem, pair, _, estimate = point = _point(problem, found, gain)
     primal = problem.sizes(estimate, pair.offsets, pair.singular_values.sum())
-    y = _dual_point(problem, pair, estimate, primal)
-    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
-    guess = xp.maximum(penalty.dual_norm_on(obs, y, found.basis), 1)
+    y = problem.objective.limited(_dual_point(problem, pair, estimate, primal))
+    guess = xp.maximum(_dual_matrix(problem, found, gain, y).norm_on(found.basis), 1)
     known = Assessment(primal, y, guess, guess, Gap(guess, guess))
-    if precision is not None:
-        known, sides = _with_rounding(problem, pair, gain, known, precision, low_rank)
-        return known._replace(gap=_gap(sides, known))
-    optimal = offsets.from_dual(obs, y)
-    sides = rounding.Sides(problem, primal, offsets.inner(optimal, optimal), 0, 0, 0)
+    known, sides = _sides(point, gain, known, precision)
     return known._replace(gap=_gap(sides, known))
 
 
@@ -60,9 +82,7 @@ def certify(
     """
     sides, growth = None, _growth(problem)
     if precision is not None:
-        pair = gains.undone(gain, found)
-        low_rank = problem.obs.sample(*problem.penalty.expand(pair.left, pair.basis))
-        known, sides = _with_rounding(problem, pair, gain, known, precision, low_rank)
+        known, sides = _sides(_point(problem, found, gain), gain, known, precision)
         known = known._replace(gap=_gap(sides, known))
     (estimate, scale), size = known.gap, xp.minimum(known.gap.relative, 1)
     # A relative error in the norm adds at most itself to the gap.
@@ -73,11 +93,9 @@ def certify(
         wider = 0.6 * room / problem.objective.penalty_share(known.primal)
         max_margin = xp.fmax(max_margin, xp.fmin(wider, xp.sqrt(0.3 * room)))
     max_margin = xp.where(is_last, xp.inf, growth - 1 + max_margin)
-    penalty = gains.applied(gains.for_the_proof(gain), problem).penalty
     margins = xp.maximum(size, tol / 64) / 64, max_margin
-    level = penalty.dual_norm_bound(
-        problem.obs, known.y, found.basis, known.guess, *margins
-    )
+    matrix = _dual_matrix(problem, found, gain, known.y)
+    level = matrix.bound(found.basis, known.guess, *margins)
     excess = xp.maximum(level - known.guess * growth, 0) * growth
     if sides is not None:
         return _gap(sides, known._replace(norm=known.norm + excess))
@@ -88,18 +106,26 @@ def certify(
     return Gap(estimate + added, scale * (known.norm / (known.norm + excess)))
 
 
-def _with_rounding(
-    problem: Problem,
-    pair: Pair,
-    gain: gains.Gains,
-    known: Assessment,
-    precision: Precision,
-    low_rank: Array,
+def _dual_matrix(problem: Problem, found: Pair, gain: gains.Gains, y: Array) -> Matrix:
+    matrix = gains.applied(gains.for_the_proof(gain), problem).dual_matrix(y)
+    return problem.penalty._with_tangent(matrix, found.left, found.basis)
+
+
+def _sides(
+    point: _Point, gain: gains.Gains, known: Assessment, precision: Precision | None
 ) -> tuple[Assessment, rounding.Sides]:
-    """Raise the norm by its errors, and find both sides, given X at the cells."""
-    error = rounding.norm_error(problem, known.y, gains.for_the_proof(gain))
-    sides = rounding.sides(problem, pair, low_rank, known.primal, known.y, precision)
-    return known._replace(norm=known.guess * _growth(problem) ** 2 + error), sides
+    """Find both sides. Given a precision, raise them and the norm by their errors."""
+    (problem, pair, low_rank, _), y = point, known.y
+    if precision is None:
+        optimal = problem.offsets.from_dual(problem.obs, y)
+        square = problem.offsets.inner(optimal, optimal)
+        sides = rounding.Sides(problem, known.primal, square, 0, 0, 0)
+    else:
+        error = rounding.norm_error(problem, y, gains.for_the_proof(gain))
+        known = known._replace(norm=known.guess * _growth(problem) ** 2 + error)
+        sides = rounding.sides(problem, pair, low_rank, known.primal, y, precision)
+    tangent = problem.penalty._tangent_gain(pair.left)
+    return known, sides._replace(addend=sides.addend + tangent)
 
 
 def _growth(problem: Problem) -> float:
@@ -148,7 +174,7 @@ def _gap(sides: rounding.Sides, known: Assessment) -> Gap:
 
     length = xp.sqrt(sides.offsets_square + total(y * problem.unweighted(y)))
     inner = total(y * problem.obs.values) + addend
-    dual = DualSizes(inner / norm, length / norm, conjugate)
+    dual = DualSizes(inner / norm, length / norm, conjugate, norm)
     relative, scale = objective.gap(sides.primal, dual)
     relative = xp.maximum(relative, 0) + sides.sums
     relative = xp.where(xp.isnan(relative), xp.inf, relative)  # by overflow

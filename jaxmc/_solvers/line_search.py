@@ -33,6 +33,7 @@ def search(
     problem: Problem,
     line: Line,
     is_active: Array,
+    slopes: Array | float,
     descent: Array,
     estimate: Array,
     smoothing: Array,
@@ -41,7 +42,7 @@ def search(
 
     The estimate is quadratic in the step, so a squared loss is quartic, and the
     minimum is exact. ``descent`` is the derivative along the direction. Only the active
-    columns count.
+    columns count, each with its ``slopes`` of the penalty.
     """
     objective, offsets, (point, direction, _, _) = (
         problem.objective,
@@ -49,11 +50,17 @@ def search(
         line,
     )
     # The penalty's derivative is p1 + p2 t, and the loss's c1 + c2 t + c3 t² + c4 t³.
+    pull = direction
+    if not problem.penalty.is_linear:
+        pull = Point(slopes * direction.a, slopes * direction.b, None)
     p0, p1, p2 = inner_products(
-        is_active, (point, point), (point, direction), (direction, direction)
+        is_active, (point, point), (point, pull), (direction, pull)
     )
     p0_all = p0 + inner(point.offsets, point.offsets)
-    far = xp.sqrt(divide(p0_all, p2 + inner(direction.offsets, direction.offsets)))
+    square = p2
+    if pull is not direction:
+        (square,) = inner_products(is_active, (direction, direction))
+    far = xp.sqrt(divide(p0_all, square + inner(direction.offsets, direction.offsets)))
     linear, quadratic = _expansion(problem, line, is_active, estimate, far)
     slope, curvature = problem.slope(estimate), problem.model_curvature(estimate)
     fit, c2, c3, c4 = totals(
@@ -106,7 +113,8 @@ def _expansion(
     obs, far = problem.obs, xp.maximum(far, 4)
     quadratic = obs.sample(line.along.a, xp.where(is_active, line.along.b, 0))
     left, right, offsets = add(line.at, far, line.along)
-    there = obs.sample(left, xp.where(is_active, right, 0)) + offsets.at_cells(obs)
+    there = obs.sample(left, xp.where(is_active, right, 0))
+    there = there + offsets.at_cells(obs) if problem.offsets.has_mean else there
     change = obs.restrict(there) - estimate
     return change / far - far * quadratic, quadratic
 

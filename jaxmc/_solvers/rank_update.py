@@ -49,6 +49,7 @@ def update(
     u, old, v, ritz_values, overlap = _diagonalise(problem, point, is_active, estimate)
     cells = problem.model_curvature(estimate)
     curvature = diagonal_curvature(problem, u, v, cells)
+    lam = lam * problem.penalty._slopes(old)
     newton = divide(ritz_values - lam, xp.diagonal(curvature.core))
     is_allowed = xp.arange(len(old)) < max_rank
 
@@ -57,13 +58,13 @@ def update(
 
     # Each value's step ignores the others, which matters if they share cells.
     change = moved(1) - old
-    along = problem.obs.sample(*problem.penalty.expand(u * change, v))
+    along = problem.obs.sample(*problem.weighting.expand(u * change, v))
     descent = change @ (ritz_values - lam)
     step = xp.clip(divide(descent, xp.vdot(cells * along, along)), 0, 1)
 
     def value(step: Array) -> Array:
         loss = problem.loss(estimate + step * along, point.offsets)
-        return loss + lam * xp.sum(old + step * change)
+        return loss + xp.sum(lam * (old + step * change))
 
     values = moved(backtrack(problem, value, step))
     left, _, right = thin_svd(overlap * xp.sqrt(values))
@@ -97,7 +98,8 @@ def _diagonalise(
     low_rank = low_rank @ rotation
     values = xp.linalg.norm(low_rank, axis=0)
     u = low_rank * divide(1, values)
-    descent = -problem.penalty.matmul(problem.obs, problem.slope(estimate), basis)
+    gradient = problem.dual_matrix(-problem.slope(estimate))
+    descent = gradient.times(basis)
     along = cross(u, descent)
     rest = (descent - u @ along) * ~is_first
     gram = cross(rest, rest)
@@ -106,7 +108,8 @@ def _diagonalise(
     others = xp.where(~is_first[:, None] & ~is_first, others, 0)
     rest = rest @ others
     lengths = xp.linalg.norm(rest, axis=0)
-    ritz_values = xp.diagonal(along @ rotation) + lengths
+    ritz_values = xp.diagonal(along @ rotation) + lengths - gradient.shift
     rotation = rotation * is_first + others
-    u = u + rest * divide(1, lengths)
-    return u, values, basis @ rotation, ritz_values, overlap @ rotation
+    v = basis @ rotation
+    u = problem.penalty._left(u + rest * divide(1, lengths), v)
+    return u, values, v, ritz_values, overlap @ rotation

@@ -91,7 +91,7 @@ def _largest_curvature(
         ones = problem.obs.restrict(xp.ones_like(estimate))
         curvature = diagonal_curvature(problem, u, v, ones)
     largest = xp.max(values * xp.diagonal(curvature.core))
-    if any(problem.penalty.features):
+    if any(problem.weighting.features):
         size = xp.sqrt(divide(squared(estimate), squared(y)))
         largest = xp.minimum(largest, _MAX_CURVATURE_WITH_FEATURES * size)
     # The offsets alone can meet stiff cells.

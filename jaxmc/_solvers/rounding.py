@@ -14,8 +14,8 @@ from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add
 from jaxmc._problems.objectives import PrimalSizes
 from jaxmc._problems.problem import Problem
+from jaxmc._solvers.algorithm import Pair
 from jaxmc._solvers.gains import Gains
-from jaxmc._solvers.solver import Pair
 from jaxmc._terms.feature_map import FeatureMap
 
 # The error of one cell, in units of eps times its terms. Fewer would let a solve come
@@ -55,8 +55,8 @@ def sides(
     The offsets move into the data, so that both sides share their rounding.
     """
     obs, term, unit = problem.obs, problem.offsets, _ROUNDINGS * precision.eps
-    left, right = map(FeatureMap.term_sizes, problem.penalty.maps, pair[:2])
-    terms, shared = obs.sample(left, right), term.term_sizes(obs, pair.offsets)
+    left, right = map(FeatureMap.term_sizes, problem.weighting.maps, pair[:2])
+    terms, shared = obs.term_sizes(left, right), term.term_sizes(obs, pair.offsets)
     shift, optimal = term.at_cells(obs, pair.offsets), term.from_dual(obs, y)
     addend = -unit * xp.sum(abs(y)) * abs(term.expand(obs, pair.offsets).mean) / 4
     shift = xp.asarray(shift, y.dtype)
@@ -84,7 +84,9 @@ def sides(
     loss = loss + term.inner(pair.offsets, pair.offsets) / 2
     residual_nuclear = primal.residual_nuclear
     if problem.objective.is_constrained:
-        residual_nuclear = residual_nuclear + problem.penalty.bound_on_cells(obs, cells)
+        residual_nuclear = residual_nuclear + problem.weighting.bound_on_cells(
+            obs, cells
+        )
     nuclear = _nuclear(problem, pair, left, right, unit)
     # The dual point keeps the problem's own dtype. Its entries round independently,
     # and all move one way as far as their sum misses zero.
@@ -109,7 +111,7 @@ def _nuclear(
     """Given the sizes of the terms of X's factors, whose errors fall on Y."""
     row, col = (
         xp.linalg.norm(weights[:, None] * x, axis=0)
-        for weights, x in zip(problem.penalty.weights, (left, right), strict=True)
+        for weights, x in zip(problem.weighting.weights, (left, right), strict=True)
     )
     values, lengths = pair.singular_values, xp.linalg.norm(pair.basis, axis=0)
     return xp.sum(values * lengths + unit / 2 * (row * lengths + values * col))
@@ -121,9 +123,9 @@ def norm_error(problem: Problem, y: Array, gains: Gains) -> Array | float:
     An error E in the rows C of some features is of second order if they have a gain g:
     (C + E)ᵀ(C + E) is at most g² CᵀC + EᵀE · g² / (g² − 1).
     """
-    if not any(problem.penalty.features):
+    if not any(problem.weighting.features):
         return 0.0
-    obs, maps, eps = problem.obs, problem.penalty.maps, xp.finfo(y.dtype).eps
+    obs, maps, eps = problem.obs, problem.weighting.maps, xp.finfo(y.dtype).eps
     # The size of the terms of each line, for a unit vector of the other side.
     row, col = (side.own**2 + side.shared_squares() for side in maps)
     by_row, by_col = (

@@ -18,16 +18,17 @@ from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.weights import Weights
+from jaxmc._problems.making import Ridge, checked_problem
 from jaxmc._problems.objectives import Penalized, Scaled
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
 from jaxmc._problems.units import standardise
 from jaxmc._solvers import uncompiled
-from jaxmc._solvers.calls import Ridge, checked_problem
 from jaxmc._solvers.null_fit import offsets_alone
 from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
+from jaxmc._terms.penalty import Penalty
 
 
 def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
@@ -49,10 +50,14 @@ def sigma_update(obs: Observations, x: ArrayLike | Solution) -> Array:
     return _rms_error(obs, estimate)
 
 
+def shown(obs: Observations, x: Array | Solution) -> Array:
+    """Return the values that a matrix or a solution would show."""
+    return x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
+
+
 @program(is_small=True)
 def _rms_error(obs: Observations, x: Array | Solution) -> Array:
-    cells = x._at_cells(obs) if isinstance(x, Solution) else obs.gather(x)
-    residual = obs.residual(cells)
+    residual = obs.residual(shown(obs, x))
     return norm(residual) / xp.sqrt(obs.count.astype(residual.dtype))
 
 
@@ -65,19 +70,30 @@ def lambda_max(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | None = None,
 ) -> Array:
     """‖R⁻¹MC⁻¹‖₂ on the observed cells: the least λ at which X = 0.
 
     With ``offsets``, M is what the offsets alone leave over. With ``scaled``, the
     λ is that of `solve_scaled`. The other arguments are those of `solve_penalized`,
-    and the result is the least such λ under them. Invalid traced input gives NaN.
+    and the result is the least such λ under them. Under a concave penalty X = 0 is
+    then stationary, but for the values that go free. Invalid traced input gives NaN.
 
     Example:
         >>> round(float(jaxmc.lambda_max(jaxmc.observe(jnp.ones((2, 8))))), 3)
         4.0
     """
-    terms = weights, offsets, features, cell_weights, datafit
-    problem = checked_problem(obs, Scaled if scaled else Penalized, 0, *terms)
+    problem = checked_problem(
+        obs,
+        Scaled if scaled else Penalized,
+        0,
+        weights=weights,
+        offsets=offsets,
+        features=features,
+        cell_weights=cell_weights,
+        datafit=datafit,
+        penalty=penalty,
+    )
     if is_numpy() or not suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem):
         return _lambda_max(problem)
     problem = compressed_problem(problem)[0]
@@ -93,13 +109,16 @@ def _lambda_max(problem: Problem) -> Array:
     valid = (problem := problem.packed()).is_valid()
     standard, units = standardise(problem)
     offsets, estimate = offsets_alone(standard, valid)
-    largest = standard.penalty.dual_norm(standard.obs, standard.slope(estimate))
+    residual = -standard.slope(estimate)
+    size = standard.weighting.magnitude(standard.obs, residual)
+    matrix, n = standard.dual_matrix(residual / size), standard.weighting.maps[1].width
+    largest = size * xp.maximum(matrix.norm(n), 0)
     if isinstance(problem.objective, Scaled):
         loss = standard.loss(estimate, offsets)
         largest = divide(largest, root(problem.n_observed * loss / 2))
     else:
         largest = largest * units.data
-    return xp.where(valid, largest / units.row / units.col, xp.nan)
+    return xp.where(valid, largest / units.row / units.col / units.slope, xp.nan)
 
 
 @core_settings
@@ -130,7 +149,9 @@ def noise_free_lambda(
             problem, standard_normal(key, obs.values.shape, obs.values.dtype)
         )
 
-    problem = checked_problem(obs, Scaled, 0, weights, None, features, cell_weights)
+    problem = checked_problem(
+        obs, Scaled, 0, weights=weights, features=features, cell_weights=cell_weights
+    )
     keys = jax.random.split(key, static_count("draws", draws))
     return jax.lax.map(for_noise, keys).mean()
 

@@ -21,8 +21,8 @@ from jaxmc._observations import DenseObservations, Observations
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status
 from jaxmc._solvers import driver, gains, uncompiled
+from jaxmc._solvers.choice import Chosen
 from jaxmc._solvers.driver import Limits
-from jaxmc._solvers.solver import Solver
 from jaxmc._solvers.start import zero_solution
 from jaxmc._solvers.uncompiled import (
     compressed_problem,
@@ -58,7 +58,7 @@ def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
 
 
 def search_caps(
-    obs: Observations, max_rank: int | None, solver: Solver
+    obs: Observations, max_rank: int | None, solver: Chosen
 ) -> tuple[int, ...]:
     """The caps for concrete input, which compiles only those that it reaches."""
     last = last_search_cap(obs, max_rank)
@@ -103,7 +103,7 @@ class Effort(NamedTuple):
 
 
 def solve(
-    solver: Solver,
+    solver: Chosen,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -131,7 +131,7 @@ def solve(
 
 @core_settings
 def solve_unpadded(
-    solver: Solver,
+    solver: Chosen,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -145,7 +145,8 @@ def solve_unpadded(
     Concrete features too large for float32 are solved in float64. The solution is then
     rounded, but for its dual point, which would not stay feasible: that is in NumPy.
     """
-    is_traced = _is_traced((problem, init, effort))
+    is_traced = _is_traced((solver, problem, init, effort))
+    caps = caps if solver.gains_from_caps else caps[-1:]
     dtype, size = problem.obs.values.dtype, 0 if is_traced else _size_to_widen(problem)
     eps = np.finfo(dtype).eps
     if size < _MAX_FLOAT32_SIZE:
@@ -179,7 +180,7 @@ def _in(dtype: DTypeLike, tree: T) -> T:
 
 
 def _concrete_stages(
-    solver: Solver,
+    solver: Chosen,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -195,7 +196,7 @@ def _concrete_stages(
         caps = caps[-1:]
     for cap in (x for x in caps if x >= min(rank, caps[-1])):
         limits = effort.limits(budget - spent, cap < caps[-1], eps)
-        sol = sol and sol._for_features(problem.penalty.features)
+        sol = sol and problem.fitting(sol)
         start = sol and sol._resized(min(cap, sol.left.shape[1]) if is_numpy() else cap)
         sol = driver.solve(problem, start, limits, cap, solver)
         spent = spent + np.int32(int(sol.steps))
@@ -209,7 +210,7 @@ def _concrete_stages(
 
 
 def _traced_stages(
-    solver: Solver,
+    solver: Chosen,
     caps: tuple[int, ...],
     problem: Problem,
     init: Solution | None,
@@ -218,7 +219,7 @@ def _traced_stages(
 ) -> Solution:
     def run(sol: Solution | None, cap: int, budget: ArrayLike) -> Solution:
         limits = effort.limits(budget, cap < caps[-1], eps)
-        start = sol and sol._for_features(problem.penalty.features)._resized(cap)
+        start = sol and problem.fitting(sol)._resized(cap)
         return driver.solve(problem, start, limits, cap, solver)._resized(caps[-1])
 
     def go_on(sol: Solution, cap: int, needed: Array) -> Solution:
@@ -230,7 +231,7 @@ def _traced_stages(
         sol, caps_left = run(init, caps[0], effort.max_steps), caps[1:]
     else:
         sol = init._replace(steps=np.int32(0), status=np.int32(Status.RANK_CAPPED))
-        sol = sol._for_features(problem.penalty.features)._resized(caps[-1])
+        sol = problem.fitting(sol)._resized(caps[-1])
         caps_left = caps
     for cap in caps_left:
         has_room = init is None or cap == caps[-1] or init.rank <= cap

@@ -1,6 +1,6 @@
 """The way into NumPy and back, for concrete problems too small to compile for."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -11,7 +11,6 @@ from jaxmc._observations import Layout, Observations
 from jaxmc._observations.compressed import compressed
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
-from jaxmc._terms.datafits import DataFit
 
 T = TypeVar("T")
 
@@ -29,24 +28,20 @@ MAX_SEARCH_STEPS, MAX_RESTARTED_LINES = 8000, 300
 
 
 class Outgrown(Exception):
-    """Raised by a search in NumPy whose steps have taken as long as compiling would."""
+    """Raised by a search in NumPy that needs JAX, or has outlasted the compiling."""
 
 
 def suits_numpy(max_size: int, data: object, *others: object) -> bool:
     """Whether no array of ``data`` is larger, and nothing needs JAX or a device."""
-    parts = jax.tree.leaves(data, lambda x: isinstance(x, DataFit))
+    parts = jax.tree.leaves(data, lambda x: hasattr(x, "suits_numpy"))
     return (
         all(map(_is_plain, jax.tree.leaves((data, others))))
         and all(np.size(x) <= max_size for x in jax.tree.leaves(data))
-        # A user's own loss is written in JAX.
-        and all(type(x).__module__ == DataFit.__module__ for x in parts if _is_loss(x))
+        # A user's own loss, penalty or operator is written in JAX.
+        and all(getattr(x, "suits_numpy", True) for x in parts)
         and xla.is_cpu()
         and not is_staged()
     )
-
-
-def _is_loss(x: object) -> bool:
-    return isinstance(x, DataFit)
 
 
 def _is_plain(x: object) -> bool:
@@ -85,14 +80,20 @@ class Compression(NamedTuple):
         return jax.tree.map(lambda x: np.ravel(np.asarray(x))[self.places], cells)
 
     def start(self, init: Solution | None) -> Solution | None:
-        return init and to_numpy(init._replace(dual=self.cells(init.dual)))
+        return init and to_numpy(init._with_cells(self.cells))
 
     def solution(self, sol: Solution) -> Solution:
         """As a solution of the original, in JAX's arrays but for a wider dual point."""
-        dual = np.zeros(self.shape, sol.dual.dtype)
-        np.put(dual, self.places, sol.dual)
-        result = jax.device_put(jax.tree.map(np.asarray, sol._replace(dual=dual)))
-        return result if dual.dtype == sol.left.dtype else result._replace(dual=dual)
+        sol = sol._with_cells(self._spread)
+        result = jax.device_put(jax.tree.map(np.asarray, sol))
+        is_wider = sol.dual.dtype != sol.left.dtype
+        return result._replace(dual=sol.dual) if is_wider else result
+
+    def _spread(self, entries: T) -> T:
+        """The inverse of `cells`, for one array."""
+        cells = np.zeros(self.shape, np.asarray(entries).dtype)
+        np.put(cells, self.places, np.asarray(entries))
+        return cast(T, cells)
 
 
 def compressed_problem(problem: Problem) -> tuple[Problem, Compression]:

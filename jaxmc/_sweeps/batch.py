@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxmc._observations.dense import checked_mask
+from jaxmc._observations.weights import Marginals
 from jaxmc._sweeps import builtin, samplers
 from jaxmc._sweeps.columns import RESERVED
 from jaxmc._sweeps.grid import Grid, Rival, Setting, coordinates
@@ -17,7 +18,7 @@ from jaxmc._sweeps.sizing import Chunk
 from jaxmc._sweeps.stacks import Stack, Static, compiled, to_host
 from jaxmc._sweeps.traces import note_traced
 from jaxmc._sweeps.verdicts import Columns, certify_rates
-from jaxmc.sampling import Sample
+from jaxmc.sampling import Measurements, Sample
 
 Row = dict[str, Value]
 
@@ -38,7 +39,7 @@ class Batch(NamedTuple):
 class Instances(NamedTuple):
     keys: Array  # for the methods
     matrices: Array
-    samples: list[Sample]  # for each rate, on the host
+    samples: list[Sample | Measurements]  # for each rate, on the host
 
 
 def instances(grid: Grid, batch: Batch) -> Instances:
@@ -102,7 +103,7 @@ def _outcomes(
     if method.is_weighted:
         weigh = grid.weights[rival.weights]
         weights = [weigh(needed, (Stack(x),), parameters, width) for x in made.samples]
-    if method.function is builtin.certificate:
+    if method.function is builtin.certificate and isinstance(made.samples[0], Sample):
         masks = np.stack([sample.observed for sample in made.samples])
         stacked = jax.tree.map(lambda *x: np.stack(x), *to_host(weights))
         trials = made.matrices, masks, stacked, np.array(batch.rates)
@@ -110,7 +111,8 @@ def _outcomes(
         return
     for k, sample in enumerate(made.samples):
         stacks = map(Stack, (made.keys, made.matrices, sample, weights[k]))
-        found = method(needed, (*stacks, Static(rank)), parameters, width)
+        rate = {"rate": batch.rates[k]} if method.names("rate") else {}
+        found = method(needed, (*stacks, Static(rank)), parameters | rate, width)
         is_new = (np.arange(len(batch.rates)) == k)[:, None] & needed
         columns = _checked_columns(to_host(found), {*RESERVED, *parameters})
         yield (
@@ -127,13 +129,22 @@ def _keys(seed: Array, place: Array) -> tuple[Array, ...]:
     return tuple(jax.random.split(key, 3))
 
 
-def _checked_sample(sample: object, shape: tuple[int, int]) -> Sample:
-    if not isinstance(sample, Sample):
-        raise TypeError("A sampler must return a jaxmc.sampling.Sample.")
-    if sample.observed.dtype == bool and sample.observed.shape[1:] == shape:
-        return sample
-    masks = np.stack([checked_mask(mask, shape) for mask in sample.observed])
-    return Sample._make([masks, *sample[1:]])
+def _checked_sample(sample: object, shape: tuple[int, int]) -> Sample | Measurements:
+    """Return a stack of samples. A bare mask stands for both its marginals too."""
+    if isinstance(sample, np.ndarray):
+        masks = _checked_masks(sample, shape)
+        counts = np.maximum(masks.sum(axis=(1, 2)), 1)[:, None]
+        shares = Marginals._make(masks.sum(axis=k) / counts for k in (2, 1))
+        return Sample._make([masks, shares, shares])
+    if not isinstance(sample, Sample | Measurements):
+        raise TypeError("A sampler must return a mask, or a jaxmc.sampling.Sample.")
+    return sample._make([_checked_masks(np.asarray(sample[0]), shape), *sample[1:]])
+
+
+def _checked_masks(masks: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if masks.dtype == bool and masks.shape[1:] == shape:
+        return masks
+    return np.stack([checked_mask(mask, shape) for mask in masks])
 
 
 def _checked_columns(found: object, reserved: set[str]) -> Columns:

@@ -9,7 +9,7 @@ from jax import Array
 from jaxmc import sampling
 from jaxmc._numerics.arrays import norm
 from jaxmc._numerics.linalg import thin_svd
-from jaxmc._observations import observe
+from jaxmc._observations import Observations, observe
 from jaxmc._observations.weights import Weights, smoothed_weights, uniform_weights
 from jaxmc._problems.solution import Solution, Status
 from jaxmc._recovery.certify import certify_recovery
@@ -17,7 +17,7 @@ from jaxmc._recovery.stages import Evidence
 from jaxmc._solvers.api import solve_bounded, solve_exact, solve_rank
 from jaxmc._solvers.stages import cold_start
 from jaxmc._sweeps.samplers import SAMPLERS
-from jaxmc._sweeps.solvers import RECOVERY_TOL, solver
+from jaxmc._sweeps.solvers import RECOVERY_TOL, Data, solver
 from jaxmc.sampling import Sample
 from jaxmc.theory import paper_smoothed_weights
 
@@ -39,6 +39,8 @@ def certificate(
     key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
 ) -> dict[str, Array]:
     """Certify one trial. `verdicts` does the same for many, with less work."""
+    if isinstance(sample, sampling.Measurements):  # the stages need cells
+        return solve(key, matrix, sample, weights, rank)
     verdict = certify_recovery(matrix, sample.observed, weights=weights, rank=rank)
     return {
         "recovered": verdict.recovered,
@@ -54,7 +56,7 @@ def solve(
     key: Array, matrix: Array, sample: Sample, weights: Weights, rank: int
 ) -> dict[str, Array]:
     """Tighten the gap until X is M, or a feasible X has a lower norm than M."""
-    obs = observe(matrix, sample.observed)
+    obs = sample.observe(matrix)
     # X is zero on an unobserved line. With a weight of zero, the norm hides that loss.
     rows, cols = obs.line_counts()
     lost = jnp.where((rows[:, None] == 0) | (cols == 0), matrix, 0)
@@ -74,7 +76,9 @@ def solve(
         sol = solve_exact(obs, weights=weights, tol=tol, max_steps=steps_left, init=sol)
         estimate = sol.to_dense()
         error = norm(estimate - matrix) / norm(matrix)
-        failed = nuclear(jnp.where(obs.observed, matrix, estimate)) < failure_threshold
+        # It is feasible, since cells and Gaussian measurements are both orthonormal.
+        feasible = estimate + obs.scatter(obs.residual(obs.gather(estimate)))
+        failed = nuclear(feasible) < failure_threshold
         invalid = sol.status == Status.INVALID_INPUT
         failed = (failed | is_lost) & ~invalid
         found = {
@@ -100,17 +104,21 @@ def solve(
     return jax.lax.while_loop(is_undecided, tighten, first)[2]
 
 
-def bounded(data: Array, rank: int, weights: Weights, sigma: Array) -> Solution:
+def bounded(data: Data, rank: int, weights: Weights, sigma: Array) -> Solution:
     """The convex fit within the expected norm of the noise."""
-    obs = observe(data)
-    delta = sigma * jnp.sqrt(obs.count.astype(data.dtype))
+    obs = _observations(data)
+    delta = sigma * jnp.sqrt(obs.count.astype(obs.values.dtype))
     return solve_bounded(
         obs, delta, weights=weights, tol=_BOUNDED_GAP, max_steps=_SOLVER_STEPS
     )
 
 
-def fixed_rank(data: Array, rank: int) -> Solution:
-    return solve_rank(observe(data), rank)
+def fixed_rank(data: Data, rank: int) -> Solution:
+    return solve_rank(_observations(data), rank)
+
+
+def _observations(data: Data) -> Observations:
+    return data if isinstance(data, Observations) else observe(data)
 
 
 BUILT_IN: dict[str, Mapping[str, Callable[..., object]]] = {

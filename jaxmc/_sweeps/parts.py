@@ -35,11 +35,16 @@ class Part:
 
     def takes(self, parameter: str) -> bool:
         if isinstance(self.function, Solver):
-            return parameter == "noise" or self.function.names(parameter)
-        named = list(inspect.signature(self.function).parameters.values())
-        return any(p.kind == p.VAR_KEYWORD for p in named) or any(
-            p.name == parameter for p in named[len(_ARGUMENTS[self.kind]) :]
-        )
+            return parameter == "noise" or self.names(parameter)
+        named = inspect.signature(self.function).parameters.values()
+        return any(p.kind == p.VAR_KEYWORD for p in named) or self.names(parameter)
+
+    def names(self, parameter: str) -> bool:
+        """Return whether it has an argument of this name, beyond those of its kind."""
+        if isinstance(self.function, Solver):
+            return self.function.names(parameter)
+        named = list(inspect.signature(self.function).parameters)
+        return parameter in named[len(_ARGUMENTS[self.kind]) :]
 
     @property
     def is_weighted(self) -> bool:

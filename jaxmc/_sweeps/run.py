@@ -59,13 +59,15 @@ def run(
         method: Any of "certificate" (`certify_recovery`), "solve" (the paper's way),
             "bounded" (`solve_bounded`), "rank" (`solve_rank`), a `solver`, and
             ``trial(key, matrix, sample, weights, rank) -> dict`` of single numbers.
+            A function may also name ``rate``.
         matrix: "gaussian", or ``matrix(key, shape, rank) -> array``.
         sampler: Any of "with-replacement", "bernoulli", "two-stage", "uniform",
-            "leveraged", "true-leverage" and
-            ``sampler(key, matrix, rank, rate, exponent) -> sampling.Sample``.
+            "leveraged", "true-leverage", "blocks", "gaussian" and
+            ``sampler(key, matrix, rank, rate, exponent)``, which returns a boolean
+            mask or a `jaxmc.sampling.Sample`.
         parameters: More axes, as ``{name: values}``. Each goes by keyword to the
             plug-ins that name it. Floats are traced; integers and strings are static.
-            The built-ins take "noise", "decay", "draws" and "uniform_share".
+            The built-ins take "noise", "decay", "draws", "uniform_share" and "block".
         seed: With the shape, the rank and a trial's number, it fixes that trial's keys.
         folder: Where results are kept as they come. A second call runs only the
             trials that are missing, and may change nothing but ``trials``.

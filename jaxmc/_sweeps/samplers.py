@@ -8,7 +8,7 @@ from jax import Array
 from jaxmc import sampling
 from jaxmc._observations.weights import Marginals, marginals, normalised
 from jaxmc._theory.leverage import leverage_scores
-from jaxmc.sampling import Sample
+from jaxmc.sampling import Measurements, Sample
 from jaxmc.sampling._draws import more_counts
 from jaxmc.sampling._leveraged import without_replacement
 
@@ -71,6 +71,20 @@ def true_leverage(
     return _distinct(key, mu[:, None] + nu, rate)
 
 
+def blocks(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array, block: int = 5
+) -> Sample:
+    shape = matrix.shape[0], matrix.shape[1]
+    return sampling.blocks(key, shape, jnp.minimum(rate, 1), block)
+
+
+def gaussian(
+    key: Array, matrix: Array, rank: int, rate: Array, exponent: Array
+) -> Measurements:
+    shape = matrix.shape[0], matrix.shape[1]
+    return sampling.gaussian(key, shape, jnp.minimum(rate, 1))
+
+
 def _power_law(matrix: Array, exponent: Array) -> Marginals:
     return sampling.power_law((matrix.shape[0], matrix.shape[1]), exponent)
 
@@ -80,12 +94,15 @@ def _distinct(key: Array, chances: Array, rate: Array) -> Sample:
     return Sample(observed, marginals(chances), marginals(observed))
 
 
-SAMPLERS: dict[str, Callable[..., Sample]] = {
+SAMPLERS: dict[str, Callable[..., Sample | Measurements]] = {
     "with-replacement": with_replacement,
     "bernoulli": bernoulli,
     "two-stage": two_stage,
     "uniform": uniform,
     "leveraged": leveraged,
     "true-leverage": true_leverage,
+    "blocks": blocks,
+    "gaussian": gaussian,
 }
-WITHOUT_EXPONENT = {"uniform", "leveraged", "true-leverage"}
+WITH_EXPONENT = {"with-replacement", "bernoulli", "two-stage"}
+DEFAULT_EXPONENT = 1.2

@@ -7,6 +7,7 @@ from jaxmc._host import limits, memory
 from jaxmc._numerics import xla
 from jaxmc._numerics.checks import static_count
 from jaxmc._sweeps.grid import Grid, Shape
+from jaxmc.sampling._gaussian import MAX_GAUSSIAN_CELLS
 
 # A chunk holds at most this many cells and trials. A longer one shares the overhead of
 # its calls among more trials, until its arrays outgrow the cache.
@@ -67,5 +68,7 @@ def plan_chunk(grid: Grid, shape: Shape, length: int | None, workers: int) -> Ch
 
 def _trial_bytes(grid: Grid, shape: Shape) -> int:
     cells, blocks = math.prod(shape), sum(shape) * grid.ranks[-1] ** 2
-    masks = 3 * len(grid.rates) * cells
-    return 8 * (_MATRIX_COPIES * cells + _BLOCK_COPIES * blocks) + masks
+    others = 3 * len(grid.rates) * cells
+    # The Gaussian operator, and the copies that make it orthonormal.
+    others += 32 * min(cells, MAX_GAUSSIAN_CELLS) ** 2 * ("gaussian" in grid.sampler)
+    return 8 * (_MATRIX_COPIES * cells + _BLOCK_COPIES * blocks) + others

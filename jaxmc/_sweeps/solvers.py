@@ -13,12 +13,16 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import norm, standard_normal
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.programs import program
+from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights
 from jaxmc._problems.solution import Solution, Status
-from jaxmc.sampling import Sample
+from jaxmc.sampling import Measurements, Sample
 
 # The paper's threshold on ‖X − M‖ / ‖M‖. A smaller one needs tighter solves.
 RECOVERY_TOL = 1e-5
+
+# A matrix with NaN in its holes or, where the sample is not of cells, observations.
+Data = Array | Observations
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,11 @@ class Solver:
         **parameters: object,
     ) -> dict[str, Array]:
         noise = parameters.get("noise")
-        data, sigma, own_key = _noisy_data(key, matrix, sample.observed, noise)
+        data, sigma, own_key = _noisy_data(key, matrix, sample, noise)
         offered = {"weights": weights, "key": own_key, "sigma": sigma} | parameters
         wanted = {name: x for name, x in offered.items() if self.names(name)}
         if isinstance(matrix, np.ndarray):
-            data = np.array(data)
+            data = data if isinstance(data, Observations) else np.array(data)
             wanted |= {"sigma": float(sigma)} if "sigma" in wanted else {}
         estimate, found = self.function(data, rank, **wanted), {}
         if isinstance(estimate, Solution):
@@ -74,14 +78,16 @@ class Solver:
 # for each shape, and kept for good.
 @program(is_small=True)
 def _noisy_data(
-    key: Array, matrix: Array, observed: Array, noise: Array | None
-) -> tuple[Array, Array, Array]:
+    key: Array, matrix: Array, sample: Sample | Measurements, noise: Array | None
+) -> tuple[Data, Array, Array]:
     """Return a solver's data, the standard deviation of its noise, and its key."""
     noise_key, own_key = jax.random.split(key)
     sigma = (0 if noise is None else noise) * norm(matrix) / matrix.size**0.5
     if noise is not None:
         matrix += sigma * standard_normal(noise_key, matrix.shape)
-    return jnp.where(observed, matrix, jnp.nan), sigma, own_key
+    if isinstance(sample, Measurements):
+        return sample.observe(matrix), sigma, own_key
+    return jnp.where(sample.observed, matrix, jnp.nan), sigma, own_key
 
 
 @program(is_small=True)
@@ -95,9 +101,10 @@ def solver(
     """Make a method for `run` of ``function(data, rank)``, in JAX or not.
 
     ``data`` is the matrix with NaN in its unobserved cells, and with the sweep's
-    ``noise``. The function returns the whole matrix, or a `Solution`. It is also given
-    those of these that it names: ``weights``, a ``key`` of its own, the noise's
-    standard deviation ``sigma``, and the sweep's parameters.
+    ``noise``; under the Gaussian sampler, it is `jaxmc.Observations`. The function
+    returns the whole matrix, or a `Solution`. It is also given those of these that it
+    names: ``weights``, a ``key`` of its own, the ``rate``, the noise's standard
+    deviation ``sigma``, and the sweep's parameters.
 
     Each trial records the ``error`` ‖X − M‖ / ‖M‖ against the noiseless M, and is
     recovered if that is at most ``tol``.

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import jax
 from jax import Array
@@ -12,10 +12,8 @@ from jaxmc._numerics.backend import either, xp
 from jaxmc._numerics.checks import check_number, concrete, first
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.pytrees import register_attributes
-from jaxmc._numerics.settings import core_settings
+from jaxmc._numerics.settings import under_core_settings
 from jaxmc._observations import Observations
-
-D = TypeVar("D", bound="DataFit")
 
 
 class DataFit(abc.ABC):
@@ -42,10 +40,13 @@ class DataFit(abc.ABC):
     is_squared: ClassVar[bool] = False
     # What `accepts` asks for, as an error message puts it.
     domain: ClassVar[str] = "accepted by the data fit"
+    # Whether it is written in `xp`. A subclass does not inherit this.
+    suits_numpy: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         register_attributes(cls)
+        cls.suits_numpy = vars(cls).get("suits_numpy", False)
 
     @abc.abstractmethod
     def value(self, x: Array, data: Array) -> Array:
@@ -122,15 +123,7 @@ class DataFit(abc.ABC):
         return self, xp.zeros_like(centre), xp.ones_like(unit)
 
 
-def _under_core_settings(cls: type[D]) -> type[D]:
-    """Let a built-in loss take integer data and broadcast, even in the strict modes."""
-    for name, method in list(vars(cls).items()):
-        if callable(method) and not name.startswith("_"):
-            setattr(cls, name, core_settings(method))
-    return cls
-
-
-@_under_core_settings
+@under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Squared(DataFit):
     """½(m − x)², the default.
@@ -141,6 +134,7 @@ class Squared(DataFit):
     """
 
     is_squared: ClassVar[bool] = True
+    suits_numpy: ClassVar[bool] = True
 
     def value(self, x: Array, data: Array) -> Array:
         return (data - x) ** 2 / 2
@@ -164,7 +158,7 @@ class Squared(DataFit):
         return self, centre, unit
 
 
-@_under_core_settings
+@under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Huber(DataFit):
     """½(m − x)² within δ of m, and δ · |m − x| − δ²/2 beyond: for gross outliers.
@@ -175,6 +169,7 @@ class Huber(DataFit):
     """
 
     delta: Any
+    suits_numpy: ClassVar[bool] = True
 
     def value(self, x: Array, data: Array) -> Array:
         slope = self.derivative(x, data)
@@ -217,7 +212,7 @@ class Huber(DataFit):
         return dataclasses.replace(self, delta=self.delta / unit), centre, unit
 
 
-@_under_core_settings
+@under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Logistic(DataFit):
     """log(1 + eˣ) − m · x, for values from 0 to 1. The estimate x is a logit.
@@ -228,6 +223,7 @@ class Logistic(DataFit):
     """
 
     domain: ClassVar[str] = "between 0 and 1 for the logistic loss"
+    suits_numpy: ClassVar[bool] = True
 
     def value(self, x: Array, data: Array) -> Array:
         return data * _softplus(-x) + (1 - data) * _softplus(x)
@@ -264,7 +260,7 @@ class Logistic(DataFit):
         return self, _weight_within_domain(limit, slope, data * (1 - data))
 
 
-@_under_core_settings
+@under_core_settings
 @dataclasses.dataclass(frozen=True)
 class Poisson(DataFit):
     """eˣ − m · x + m · log m − m, for counts. The estimate x is the log of a rate.
@@ -275,6 +271,7 @@ class Poisson(DataFit):
     """
 
     domain: ClassVar[str] = "counts, which are not negative, for the Poisson loss"
+    suits_numpy: ClassVar[bool] = True
 
     # Near m both are written around log m, lest their terms cancel their digits.
     def value(self, x: Array, data: Array) -> Array:

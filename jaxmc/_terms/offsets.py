@@ -32,8 +32,7 @@ class Offsets(NamedTuple):
     col: Array
 
     def at_cells(self, obs: Layout) -> Array:
-        row, col = obs.broadcast(self.mean + self.row, self.col)
-        return row + col
+        return obs.outer_sum(self.mean + self.row, self.col)
 
 
 class Side(NamedTuple):

@@ -1,168 +1,236 @@
-"""The penalty ‖Y‖*, where X = Φ₁YΦ₂ᵀ, for Φ₁ = [R⁻¹, F₁] and Φ₂ = [C⁻¹, F₂].
+"""The penalty Σ φ(sᵢ) on the singular values of Y, and what it owes the core."""
 
-Solvers hold thin factors of Y. For a dual point y on the cells, the dual norm is the
-spectral norm of Φ₁ᵀyΦ₂.
-"""
+import abc
+import dataclasses
+from typing import ClassVar
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple
-
+import jax
+import numpy as np
 from jax import Array
 
-from jaxmc._numerics.arrays import cross, magnitude
-from jaxmc._numerics.backend import xp
-from jaxmc._numerics.linalg import cholesky
-from jaxmc._numerics.loops import one_by_one
-from jaxmc._observations import Layout
-from jaxmc._observations.weights import Weights, at_cells, inverse, usable
-from jaxmc._terms import spectral
-from jaxmc._terms.feature_map import FeatureMap
-from jaxmc._terms.features import NO_FEATURES, Features
-
-# The columns of a square formed at once: more take fewer passes, and more memory.
-_BLOCK = 64
+from jaxmc._numerics.arrays import as_float, divide, places
+from jaxmc._numerics.backend import stop_gradient, xp
+from jaxmc._numerics.checks import concrete
+from jaxmc._numerics.pytrees import register_attributes
+from jaxmc._numerics.settings import under_core_settings
+from jaxmc._observations import Observations
+from jaxmc._observations.weights import Weights
+from jaxmc._terms.spectral import Matrix, Products
 
 
-class WeightedNuclearNorm(NamedTuple):
-    weights: Weights
-    features: Features = NO_FEATURES
+class Penalty(abc.ABC):
+    """The base of all penalties. A penalty of your own needs only `value`.
 
-    @property
-    def maps(self) -> tuple[FeatureMap, FeatureMap]:
-        row, col = map(FeatureMap, inverse(self.weights), self.features)
-        return row, col
+    The penalty is λ Σ φ(sᵢ), over the singular values of RXC. φ must be concave and
+    never falling, zero at zero, and have a finite, positive slope there. Each method
+    takes the largest singular values in descending order, perhaps followed by zeros,
+    and returns a number for each. That number may depend on the value's place, but not
+    on the other values. A subclass is a pytree by itself: its attributes must be
+    numbers or arrays, and they can be traced and differentiated.
 
-    def transpose(self) -> "WeightedNuclearNorm":
-        return WeightedNuclearNorm(
-            Weights(*self.weights[::-1]), Features(*self.features[::-1])
-        )
+    Example:
+        >>> class Saturating(jaxmc.penalties.Penalty):
+        ...     def value(self, s):
+        ...         return s / (1 + s)
+        >>> obs = jaxmc.observe(jnp.diag(jnp.array([9.0, 0.5])))
+        >>> sol = jaxmc.solve_penalized(obs, 1.0, penalty=Saturating())
+        >>> [round(value, 2) for value in sol.singular_values.tolist()]
+        [8.99, 0.0]
+    """
 
-    def is_valid(self, obs: Layout) -> Array:
-        return usable(self.weights, obs)
+    # Whether φ(s) is s. Only then is the problem convex, and has a gap.
+    is_linear: ClassVar[bool] = False
+    # Whether it is written in `xp`. A subclass does not inherit this.
+    suits_numpy: ClassVar[bool] = False
+    # Whether it confines Y to symmetric matrices, which leaves no room for features.
+    is_symmetric: ClassVar[bool] = False
 
-    def units(self, obs: Layout) -> tuple[Array, Array]:
-        """A power of two near the largest weight of each side."""
-        row, col = map(magnitude, self._in_use(obs))
-        return row, col
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        register_attributes(cls)
+        cls.suits_numpy = vars(cls).get("suits_numpy", False)
+        cls.is_linear = vars(cls).get("is_linear", False)
 
-    def standardise(self, obs: Layout, row: Array, col: Array) -> "WeightedNuclearNorm":
-        """With the weights over these units, and zero on empty lines."""
-        features = (
-            tuple(block.scaled(unit) for block in side)
-            for side, unit in zip(self.features, (row, col), strict=True)
-        )
-        weights = map(xp.divide, self._in_use(obs), (row, col))
-        return WeightedNuclearNorm(Weights(*weights), Features(*features))
+    @abc.abstractmethod
+    def value(self, s: Array) -> Array:
+        """φ(s)."""
 
-    def _in_use(self, obs: Layout) -> Weights:
-        pairs = zip(self.weights, obs.line_counts(), strict=True)
-        return Weights(*(xp.where(count > 0, side, 0) for side, count in pairs))
+    def slope(self, s: Array) -> Array:
+        """φ′(s), the share of λ by which s is shrunk; by default from `jax.grad`."""
+        return jax.grad(lambda s: self.value(s).sum())(s)
 
-    def expand(self, a: Array, b: Array) -> tuple[Array, Array]:
-        """Φ₁a and Φ₂b: from factors of Y to factors of X."""
-        row, col = self.maps
-        return row.matmul(a), col.matmul(b)
+    def curvature(self, s: Array) -> Array:
+        """φ″(s); by default from `jax.grad`."""
+        return jax.grad(lambda s: self.slope(s).sum())(s)
 
-    def matmul(self, obs: Layout, y: Array, b: Array) -> Array:
-        """Φ₁ᵀyΦ₂ b."""
-        return _Mapped(obs, *self.maps).matmul(y, b)
+    def _check(self, shape: tuple[int, int]) -> None:  # noqa: B027
+        """Raise on bad concrete parameters, or on a matrix that it cannot take."""
 
-    def rmatmul(self, obs: Layout, y: Array, a: Array) -> Array:
-        """Φ₂ᵀyᵀΦ₁ a."""
-        return _Mapped(obs, *self.maps).rmatmul(y, a)
+    def _is_valid(self) -> Array:
+        return xp.array(True)
 
-    def bound_on_cells(self, obs: Layout, cells: Array) -> Array:
-        """A bound on the penalty of the matrix that holds ``cells``.
+    def _slopes(self, values: Array) -> Array | float:
+        """Return `slope` at singular values that stand in any order."""
+        if self.is_linear:
+            return 1.0
+        order = places(values)[:, None] == xp.arange(len(values))
+        slopes = self.slope(xp.where(order, values[:, None], 0).sum(axis=0))
+        return xp.where(order, slopes, 0).sum(axis=1)
 
-        A matrix is the sum of its columns, each of rank one.
+    def _column_slopes(self, left: Array) -> Array | float:
+        """Return `_slopes` at the lengths of the columns."""
+        return 1.0 if self.is_linear else self._slopes(xp.linalg.norm(left, axis=0))
+
+    def _slope_at_zero(self, obs: Observations) -> Array | float:
+        """Return what λ is multiplied by for a singular value that is to enter."""
+        if self.is_linear:
+            return 1.0
+        zeros = xp.zeros(min(obs.shape), obs.values.dtype)
+        return stop_gradient(self.slope(zeros).max())
+
+    def _in_units(self, unit: Array, slope: Array | float) -> "Penalty":
+        """Return the penalty of Y / unit, over this unit and this slope."""
+        return self if self.is_linear else _InUnits(self, unit, slope, 1.0)
+
+    def _bent_by(self, share: Array | None) -> "Penalty":
+        """Return a standard penalty that lies this share of the way from s to φ."""
+        return self
+
+    def _with_tangent(self, matrix: Matrix, left: Array, basis: Array) -> Matrix:
+        """Add U diag(1 − φ′) Vᵀ to the matrix of a multiplier, for Y = left @ basis.T.
+
+        Y is stationary if the sum is a subgradient of the nuclear norm. Beyond Y's
+        rank, U holds the directions in which the multiplier would raise it.
         """
-        return xp.sqrt(obs.col_sums((at_cells(self.weights, obs) * cells) ** 2)).sum()
+        if self.is_linear:
+            return matrix
+        values = xp.linalg.norm(left, axis=0)
+        u = xp.where(values > 0, left, matrix.times(basis))
+        added = u * divide(1 - self._slopes(values), xp.linalg.norm(u, axis=0))
+        return matrix._replace(products=_WithLowRank(matrix.products, added, basis))
 
-    def dual_norm(self, obs: Layout, y: Array) -> Array:
-        """To rounding error. Differentiable."""
-        products, cells, _ = self._adjoint(obs, y)
-        return spectral.spectral_norm(products, cells, self.maps[1].width)
+    def _tangent_gain(self, left: Array) -> Array | float:
+        """Return the inner product of Y with what `_with_tangent` adds."""
+        if self.is_linear:
+            return 0.0
+        values = xp.linalg.norm(left, axis=0)
+        return xp.sum((1 - self._slopes(values)) * values)
 
-    def dual_norm_on(self, obs: Layout, y: Array, basis: Array) -> Array:
-        """An underestimate, from orthonormal right vectors."""
-        return spectral.thin_norm(self.matmul(obs, y, basis))
+    # A symmetric penalty overrides the last four.
 
-    def dual_norm_bound(
-        self,
-        obs: Layout,
-        y: Array,
-        basis: Array,
-        guess: Array,
-        margin: Array,
-        max_margin: Array,
-    ) -> Array:
-        """See `spectral.upper_bound`."""
-        products, cells, gain = self._adjoint(obs, y)
-        return spectral.upper_bound(
-            products, cells, basis, guess, margin, max_margin, gain
-        )
+    def _weights(self, weights: Weights) -> Weights:
+        """Return the weights that it uses, given the caller's."""
+        return weights
 
-    def _adjoint(
-        self, obs: Layout, y: Array
-    ) -> tuple[spectral.Products, Array, Array | float]:
-        """Φ₁ᵀyΦ₂ as products with cells, and a bound on its norm over theirs."""
-        if not any(self.features):
-            return obs, y * at_cells(inverse(self.weights), obs), 1
-        row, col = self.maps
-        return _Mapped(obs, row, col), y, row.norm_bound() * col.norm_bound()
+    def _tied(self, row: Array, col: Array) -> tuple[Array, Array]:
+        """Project changes of the two factors, or sums by line, on those allowed."""
+        return row, col
+
+    def _left(self, left: Array, basis: Array) -> Array:
+        """Return the allowed left factor whose columns are as long as these."""
+        return left
+
+    def _dual_matrix(self, matrix: Matrix, shift: Array | float | None) -> Matrix:
+        """Return the matrix whose leading singular vectors are those that may enter.
+
+        ``shift`` is that of a like matrix, or None to find one.
+        """
+        return matrix
 
 
-class _Mapped(NamedTuple):
-    """Products with Φ₁ᵀSΦ₂, for the matrix S that holds the cells."""
+@under_core_settings
+@dataclasses.dataclass(frozen=True)
+class Nuclear(Penalty):
+    """φ(s) = s, the default. It is convex, and shrinks every singular value alike.
 
-    obs: Layout
-    row: FeatureMap
-    col: FeatureMap
+    Example:
+        >>> float(jaxmc.penalties.Nuclear().value(3.0))
+        3.0
+    """
+
+    is_linear: ClassVar[bool] = True
+    suits_numpy: ClassVar[bool] = True
+
+    def value(self, s: Array) -> Array:
+        return s
+
+
+@dataclasses.dataclass(frozen=True)
+class _InUnits(Penalty):
+    """A penalty for the standard problem, in which its slope at zero is 1."""
+
+    penalty: Penalty
+    unit: Array
+    slope_unit: Array | float
+    share: Array | float
+
+    def value(self, s: Array) -> Array:
+        return self.penalty.value(self.unit * s) / self.unit / self.slope_unit
+
+    def slope(self, s: Array) -> Array:
+        slope = self.penalty.slope(self.unit * s) / self.slope_unit
+        return self.share * slope + (1 - self.share)
+
+    def curvature(self, s: Array) -> Array:
+        return self.penalty.curvature(self.unit * s) * self.unit / self.slope_unit
+
+    def _bent_by(self, share: Array | None) -> Penalty:
+        return self if share is None else dataclasses.replace(self, share=share)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _WithLowRank:
+    """The products of S + left @ basis.T, for a second term of norm at most 1."""
+
+    products: Products
+    left: Array
+    basis: Array
+
+    def matmul(self, cells: Array, thin: Array) -> Array:
+        return self.products.matmul(cells, thin) + self.left @ (self.basis.T @ thin)
+
+    def rmatmul(self, cells: Array, thin: Array) -> Array:
+        return self.products.rmatmul(cells, thin) + self.basis @ (self.left.T @ thin)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.obs.shape
+        return self.products.shape
 
-    def matmul(self, cells: Array, thin: Array) -> Array:
-        return self.row.rmatmul(self.obs.matmul(cells, self.col.matmul(thin)))
+    def gram(self, cells: Array) -> None:
+        """Nothing is proved of a concave penalty, so the quicker test will do."""
 
-    def rmatmul(self, cells: Array, thin: Array) -> Array:
-        return self.col.rmatmul(self.obs.rmatmul(cells, self.row.matmul(thin)))
-
-    def gram(self, cells: Array) -> Array:
-        """LᵀSᵀΦ₁Φ₁ᵀSL, where LLᵀ is no less than Φ₂Φ₂ᵀ."""
-        obs, row = self.obs, self.row
-
-        def product(thin: Array) -> Array:
-            return obs.rmatmul(cells, row.matmul(row.rmatmul(obs.matmul(cells, thin))))
-
-        root = self._kernel_root()
-        return cross(root, _by_blocks(product, root))
-
-    def _kernel_root(self) -> Array:
-        """Narrow blocks stand beside it, lest their size swamp the kernel's digits."""
-        n, blocks = self.shape[1], self.col.blocks
-        wide = self.col._replace(blocks=tuple(x for x in blocks if not x.is_narrow))
-        narrow = [s.left for x in blocks if x.is_narrow and (s := x.sketch())]
-        return xp.hstack([_cholesky_root(wide, n), *narrow])
+    def ceiling(self, cells: Array) -> Array:
+        return self.products.ceiling(cells) + 1
 
 
-def _cholesky_root(col: FeatureMap, n: int) -> Array:
-    if not col.blocks:
-        return xp.diag(col.own)
-    identity = xp.eye(n, dtype=col.own.dtype)
-    kernel = _by_blocks(lambda thin: col.matmul(col.rmatmul(thin)), identity)
-    # The first term covers rounding. The second keeps the kernel definite, and is
-    # only on empty columns, where S is zero.
-    rounding = 2 * math.sqrt(n) * xp.finfo(kernel.dtype).eps
-    extra = (rounding + (col.own == 0)) * xp.diagonal(kernel) + (col.own == 0)
-    return cholesky(kernel + xp.diag(extra))
+def checked_penalty(penalty: object, obs: Observations) -> Penalty:
+    """Return the penalty in the dtype of ``obs``. Faults in a concrete one raise."""
+    if penalty is None:
+        return Nuclear()
+    if not isinstance(penalty, Penalty):
+        raise TypeError(
+            "penalty must be an instance such as jaxmc.penalties.Log(1.0), or of your "
+            f"own subclass of jaxmc.penalties.Penalty, but is {penalty!r}."
+        )
+    penalty._check(obs.shape)
+    cast = jax.tree.map(lambda x: as_float(x).astype(obs.values.dtype), penalty)
+    if not cast.suits_numpy:  # a user's own
+        _check_shape_at_zero(cast, obs)
+    return cast
 
 
-def _by_blocks(product: Callable[[Array], Array], matrix: Array) -> Array:
-    """``product(matrix)``, without a long matrix of as many columns."""
-    (n, width), block = matrix.shape, min(matrix.shape[1], _BLOCK)
-    parts = xp.pad(matrix.T, ((0, -width % block), (0, 0))).reshape(-1, block, n)
-    images = one_by_one(lambda part: product(part.T).T, parts)
-    return images.reshape(-1, n)[:width].T
+def _check_shape_at_zero(penalty: Penalty, obs: Observations) -> None:
+    zeros, name = xp.zeros(min(obs.shape), obs.values.dtype), type(penalty).__name__
+    if np.shape(value := penalty.value(zeros)) != zeros.shape:
+        raise ValueError(
+            f"{name}.value must return a number for each singular value, but gave "
+            f"shape {np.shape(value)} for {len(zeros)} of them. Leave the sum to jaxmc."
+        )
+    if (known := concrete(value)) is not None and known.any():
+        raise ValueError(f"{name}.value must be 0 at 0, but is {known[-1]:g} there.")
+    slope = concrete(penalty._slope_at_zero(obs))
+    if slope is not None and not 0 < slope < np.inf:
+        raise ValueError(
+            f"{name} must have a finite, positive slope at 0, but has {slope:g}. For a "
+            "power below 1, take (s + c) ** p - c ** p with a small c."
+        )

@@ -18,12 +18,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxmc._numerics.arrays import as_float, divide, nan_unless, on_device
-from jaxmc._numerics.checks import check_number, check_vector, concrete
+from jaxmc._numerics.checks import check_number, check_vector
 from jaxmc._numerics.derivatives import solve_identity, with_derivatives_of
 from jaxmc._numerics.linalg import thin_svd
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
-from jaxmc._observations.weights import Weights, inverse
+from jaxmc._observations import Observations, checked_observations
+from jaxmc._observations.weights import Weights, checked_weights, inverse
+from jaxmc._terms.spectral_map import checked_matrix, spectral_map
 
 # A singular value within this many rounding errors of τ may lie on either side of it.
 _KINK_WIDTH = 16
@@ -46,20 +48,25 @@ class _SVD(NamedTuple):
 
 
 def svt(z: ArrayLike, tau: ArrayLike) -> Array:
-    """U max(Σ − τ, 0) Vᵀ, the minimiser of ½‖X − Z‖² + τ‖X‖*.
+    """U max(Σ − τ, 0) Vᴴ, the minimiser of ½‖X − Z‖² + τ‖X‖*.
 
-    It has derivatives of every order in both modes, also at repeated and zero singular
-    values. Where a singular value equals τ, the first is one-sided and the others are
-    NaN. Traced input that is not finite, or a negative traced τ, gives NaN.
+    For a real Z and one τ it has derivatives of every order in both modes, also at
+    repeated and zero singular values. Where a singular value equals τ, the first is
+    one-sided and the others are NaN. Otherwise they are those of `spectral_map`. Traced
+    input that is not finite, or a negative traced τ, gives NaN.
+
+    Args:
+        z: A real or complex matrix.
+        tau: One threshold, or one for each singular value from the largest down. If
+            those never fall, the result minimises ½‖X − Z‖² + Σ τᵢsᵢ.
 
     Example:
         >>> print(jaxmc.svt(jnp.diag(jnp.array([3.0, 1.0])), 2.0))
         [[1. 0.]
          [0. 0.]]
     """
-    z = _checked_matrix(z)
-    check_number("tau", tau)
-    return _svt(z, on_device(tau, z.dtype))
+    z = checked_matrix(z)
+    return _svt(z, _checked_tau(tau, z))
 
 
 def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights | None) -> Array:
@@ -67,7 +74,8 @@ def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights | None) -> Arra
 
     This is not the Euclidean proximal step, which has no closed form: for that,
     call `solve_penalized` on a fully observed Z. Rows and columns of weight zero
-    come out zero. As in the solvers, None stands for weights of 1.
+    come out zero. As in the solvers, None stands for weights of 1. For ``z`` and
+    ``tau``, see `svt`.
 
     Example:
         >>> w = jaxmc.Weights(jnp.array([2.0, 1.0]), jnp.ones(2))
@@ -77,29 +85,64 @@ def weighted_prox(z: ArrayLike, tau: ArrayLike, weights: Weights | None) -> Arra
     """
     if weights is None:
         return svt(z, tau)
-    z = _checked_matrix(z)
-    check_number("tau", tau)
-    row, col = (as_float(side).astype(z.dtype) for side in weights)
+    z = checked_matrix(z)
+    row, col = (as_float(side).astype(jnp.finfo(z.dtype).dtype) for side in weights)
     check_vector("The row weights", row, z.shape[0])
     check_vector("The column weights", col, z.shape[1])
-    return _weighted_prox(z, on_device(tau, z.dtype), Weights(row, col))
+    return _weighted_prox(z, _checked_tau(tau, z), Weights(row, col))
 
 
-def _checked_matrix(z: ArrayLike) -> Array:
-    z = as_float(z)
-    if z.ndim != 2:
+@core_settings
+def proximal_step(
+    x: ArrayLike, obs: Observations, lam: ArrayLike, weights: Weights | None = None
+) -> Array:
+    """One proximal gradient step on ½‖r‖² + λ‖RXC‖*, which never raises that.
+
+    With W = RᵢCⱼ at each cell, and t the least W² of an observed one, it is
+    ``weighted_prox(x + t * r / W**2, t * lam, weights)``. Repeated from any start, it
+    converges to the optimum of `solve_penalized`; without weights, it is soft-impute.
+    For linear measurements r is their adjoint's image, and t allows for their norm.
+
+    Example:
+        >>> obs = jaxmc.observe(jnp.diag(jnp.array([3.0, 1.0])))
+        >>> print(jaxmc.proximal_step(jnp.zeros((2, 2)), obs, 2.0))
+        [[1. 0.]
+         [0. 0.]]
+    """
+    x, dtype = checked_matrix(as_float(x)), checked_observations(obs).values.dtype
+    if x.shape != obs.shape:
         raise ValueError(
-            f"z must be a matrix, but has shape {z.shape}. "
-            "Use jax.vmap for a stack of matrices."
+            f"x has shape {x.shape}, but the observations have shape {obs.shape}."
         )
-    if (known := concrete(z)) is not None and not np.isfinite(known).all():
-        raise ValueError("z must be finite, but holds inf or NaN.")
-    return z
+    check_number("lam", lam)
+    given = x.astype(dtype), obs, on_device(lam, dtype), checked_weights(weights, obs)
+    return _proximal_step(*given)
+
+
+@program(is_small=True)
+def _proximal_step(x: Array, obs: Observations, lam: Array, weights: Weights) -> Array:
+    norm = jax.lax.stop_gradient(obs).norm_under(*jax.lax.stop_gradient(weights))
+    w = obs.contraction(*weights, norm)[1]
+    length = jnp.min(jnp.where(obs.observed & (w > 0), w, jnp.inf)) ** 2
+    residual, (row, col) = obs.scatter(obs.residual(obs.gather(x))), inverse(weights)
+    z = x + length * (row[:, None] * col) ** 2 * residual
+    return _weighted_prox(z, length * lam, weights)
+
+
+def _checked_tau(tau: ArrayLike, z: Array) -> Array:
+    if np.ndim(tau) == 1:
+        check_vector("The thresholds, one for each singular value,", tau, min(z.shape))
+    else:
+        check_number("tau", tau)
+    return on_device(tau, jnp.finfo(z.dtype).dtype)
 
 
 @program(is_small=True)
 def _svt(z: Array, tau: Array) -> Array:
     tau = jnp.where(tau >= 0, tau, jnp.nan)
+    if tau.ndim or jnp.iscomplexobj(z):
+        # At τ = 0 it is the identity, also on zero singular values.
+        return spectral_map(lambda s: jnp.where((s <= tau) & (tau > 0), 0, s - tau), z)
     is_wide = z.shape[0] < z.shape[1]
     x = _root(z.T if is_wide else z, tau).x
     return x.T if is_wide else x

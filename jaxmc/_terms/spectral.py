@@ -6,7 +6,7 @@ Everything works on G = SᵀS, so the columns should be the short side.
 import functools
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -18,15 +18,13 @@ from jaxmc._numerics.arrays import (
     LONG_SUM,
     cross,
     fixed_noise,
-    magnitude,
     norm,
-    squared,
 )
 from jaxmc._numerics.backend import either, is_numpy, stop_gradient, xp
 from jaxmc._numerics.cg import conjugate_gradients, linear_solve
 from jaxmc._numerics.derivatives import with_rule
 from jaxmc._numerics.linalg import inverse_factor, is_definite, largest_singular_value
-from jaxmc._numerics.loops import while_loop
+from jaxmc._numerics.loops import one_by_one, while_loop
 from jaxmc._numerics.settings import core_settings
 
 # The longest short side on which a bound is proved by a Cholesky factorisation, whose
@@ -35,10 +33,12 @@ RIGOROUS_SIZE = 2048
 # Beyond it, the chance that one Lanczos test passes a level that is too low. The
 # test's steps grow with the logarithm of its inverse.
 FALSE_PASS = 1e-6
+# The columns of a square formed at once: more take fewer passes, and more memory.
+_BLOCK = 64
 
 
 class Products(Protocol):
-    """A layout, or a layout between feature maps."""
+    """The operations of S, given its cells."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -47,8 +47,43 @@ class Products(Protocol):
 
     def rmatmul(self, cells: Array, thin: Array) -> Array: ...
 
-    def gram(self, cells: Array) -> Array:
-        """A small matrix with the nonzero eigenvalues of G, or larger ones."""
+    def gram(self, cells: Array) -> Array | None:
+        """A small matrix with the nonzero eigenvalues of G, or larger ones, if any."""
+
+    def ceiling(self, cells: Array) -> Array:
+        """A cheap bound on ‖S‖₂."""
+
+
+class Matrix(NamedTuple):
+    """S, whose norm counts only as far as it is above ``shift``."""
+
+    products: Products
+    cells: Array
+    shift: Array | float = 0.0
+
+    def times(self, thin: Array) -> Array:
+        return self.products.matmul(self.cells, thin)
+
+    def transposed_times(self, thin: Array) -> Array:
+        return self.products.rmatmul(self.cells, thin)
+
+    def norm(self, n: int) -> Array:
+        """Find it to rounding error, by Lanczos on the n columns. Differentiable."""
+        return either(_norm, _norm.fun)(n, self.products, self.cells) - self.shift
+
+    def norm_on(self, basis: Array) -> Array:
+        """Underestimate it, from orthonormal right vectors."""
+        return thin_norm(self.times(basis)) - self.shift
+
+    def bound(
+        self, basis: Array, guess: Array, margin: Array, max_margin: Array
+    ) -> Array:
+        """Return its `upper_bound`."""
+        share = guess / (guess + self.shift)
+        margins = share * margin, share * max_margin
+        level = upper_bound(*self[:2], basis, guess + self.shift, *margins)
+        # The caller allows for the rounding of the rest.
+        return level - self.shift * (1 - rounding(self.products.shape, guess.dtype))
 
 
 def _gram_product(obs: Products, cells: Array, thin: Array) -> Array:
@@ -56,10 +91,12 @@ def _gram_product(obs: Products, cells: Array, thin: Array) -> Array:
     return obs.rmatmul(cells, obs.matmul(cells, thin))
 
 
-def spectral_norm(obs: Products, cells: Array, n: int) -> Array:
-    """‖S‖₂ to rounding error, by restarted Lanczos on its n columns. Differentiable."""
-    scale = magnitude(cells)
-    return scale * either(_norm, _norm.fun)(n, obs, cells / scale)
+def by_blocks(product: Callable[[Array], Array], matrix: Array) -> Array:
+    """``product(matrix)``, without a long matrix of as many columns."""
+    (n, width), block = matrix.shape, min(matrix.shape[1], _BLOCK)
+    parts = xp.pad(matrix.T, ((0, -width % block), (0, 0))).reshape(-1, block, n)
+    images = one_by_one(lambda part: product(part.T).T, parts)
+    return images.reshape(-1, n)[:width].T
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -114,7 +151,9 @@ def rounding(shape: tuple[int, int], dtype: DTypeLike) -> float:
     in_sequence = max(min(shape[0], LONG_SUM), math.sqrt(shape[0]))
     if is_numpy():  # which takes the sums in float64
         in_sequence = in_sequence * (dtype == np.float64)
-    return (2 * math.sqrt(shape[1]) + in_sequence / 16) * float(xp.finfo(dtype).eps)
+    # Beyond that size only a block of the basis is factorised.
+    factored = math.sqrt(min(shape[1], RIGOROUS_SIZE))
+    return (2 * factored + in_sequence / 16) * float(xp.finfo(dtype).eps)
 
 
 def upper_bound(
@@ -124,19 +163,18 @@ def upper_bound(
     guess: Array,
     margin: Array,
     max_margin: Array | float = math.inf,
-    gain: Array | float = 1,
 ) -> Array:
     """The first of guess · (1 + margin · 4ᵏ) that is above ‖S‖₂, but for `rounding`.
 
     ``basis`` is orthonormal, and should nearly span the top right singular vectors.
     Given a ``max_margin``, that is the second and last margin to be tried,
-    and after it stands the cells' norm times ``gain``, which must bound ‖S‖₂.
+    and after it stands the products' ceiling.
     """
-    least, ceiling = rounding(obs.shape, cells.dtype), gain * xp.sqrt(squared(cells))
+    least, ceiling = rounding(obs.shape, cells.dtype), obs.ceiling(cells)
     if is_numpy():
         cells = cells.astype(np.float64)
-    if obs.shape[1] <= RIGOROUS_SIZE:
-        is_above = _cholesky_test(obs, cells)
+    if obs.shape[1] <= RIGOROUS_SIZE and (gram := obs.gram(cells)) is not None:
+        is_above = _cholesky_test(gram)
     else:
         is_above = _lanczos_test(obs, cells, basis)
 
@@ -153,8 +191,7 @@ def upper_bound(
     return while_loop(lambda carry: ~carry[2], try_level, start)[1]
 
 
-def _cholesky_test(obs: Products, cells: Array) -> Callable[[Array], Array]:
-    gram = obs.gram(cells)
+def _cholesky_test(gram: Array) -> Callable[[Array], Array]:
     identity = xp.eye(len(gram), dtype=gram.dtype)
     return lambda level: is_definite(level * identity - gram)
 
@@ -165,7 +202,7 @@ def _lanczos_test(
     """Test level · I − G: on the basis by Cholesky, and beyond it by Lanczos."""
     n, width = basis.shape
     image = _gram_product(obs, cells, basis)
-    inside = basis.T @ image
+    inside = cross(basis, image)
     coupling = image - basis @ inside
 
     def deflate(vector: Array) -> Array:

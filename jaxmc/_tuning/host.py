@@ -57,6 +57,7 @@ def solve_on_host(
         init = init._replace(dual=np.zeros(obs.values.shape, dtype))
     sol = solve_unpadded(solver, caps, problem, init, effort)
     if role != "final" and tol > Tuner.tol and sol.converged:
+        # It is λ‖RXC‖* in both problems. A concave one has no gap to compare with.
         penalty = float(params["lam"]) * np.sum(np.asarray(sol.singular_values))
         share = penalty / (float(sol.objective) or math.inf)
         part = min(

@@ -15,14 +15,17 @@ from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
 from jaxmc._observations.splitting import check_folds, fold, shuffled_positions
 from jaxmc._observations.weights import Weights
+from jaxmc._problems.making import Parts, Ridge, checked_problem
 from jaxmc._problems.objectives import Penalized, Scaled
 from jaxmc._problems.solution import Solution
 from jaxmc._solvers.api import solve_penalized, solve_scaled
-from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
+from jaxmc._solvers.calls import MAX_STEPS
+from jaxmc._solvers.choice import Choice, resolved
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike, checked_features
 from jaxmc._terms.offsets import checked_ridge
+from jaxmc._terms.penalty import Penalty
 from jaxmc._tuning.callbacks import as_pytree
 from jaxmc._tuning.terms import learned_weights
 from jaxmc._tuning.validation import held_out_loss
@@ -57,10 +60,11 @@ def lambda_path(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    solver: str | None = None,
+    solver: Choice = None,
 ) -> Solution:
     """The solutions at each of ``lams``, stacked in that order. Traceable.
 
@@ -72,9 +76,16 @@ def lambda_path(
         >>> print(jaxmc.lambda_path(obs, [2.5, 0.5, 1.5]).rank)
         [1 3 2]
     """
-    terms = weights, offsets, features, cell_weights, datafit
-    options = _checked_terms(obs, scaled, *terms) | {"tol": tol, "max_steps": max_steps}
-    method = _Method(scaled, max_rank, solver)
+    parts = Parts(
+        weights=weights,
+        offsets=offsets,
+        features=features,
+        cell_weights=cell_weights,
+        datafit=datafit,
+        penalty=penalty,
+    )
+    options = _options(obs, scaled, parts, tol, max_steps, solver)
+    method = _Method(scaled, max_rank)
     return _path(obs, _checked_lams(lams), options, None, method)
 
 
@@ -91,10 +102,11 @@ def cross_validate(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = MAX_STEPS,
     max_rank: int | None = None,
-    solver: str | None = None,
+    solver: Choice = None,
 ) -> CrossValidation:
     """K-fold cross-validation along `lambda_path`. Traceable.
 
@@ -110,11 +122,17 @@ def cross_validate(
     folds = check_folds(folds, checked_observations(obs))
     lams = _checked_lams(lams)
     learned_weights(obs, mix)  # for its checks
-    terms = None, offsets, features, cell_weights, datafit
-    options = _checked_terms(obs, scaled, *terms) | {"tol": tol, "max_steps": max_steps}
+    parts = Parts(
+        offsets=offsets,
+        features=features,
+        cell_weights=cell_weights,
+        datafit=datafit,
+        penalty=penalty,
+    )
+    options = _options(obs, scaled, parts, tol, max_steps, solver)
     if callable(features):
         options["features"] = as_pytree(features)
-    method = _Method(scaled, max_rank, solver)
+    method = _Method(scaled, max_rank)
     errors, status = _folds(key, obs, lams, mix, options, folds, method)
     means = jnp.where((status == 0).all(axis=0), errors.mean(axis=0), jnp.inf)
     best = jnp.where(jnp.isfinite(means).any(), lams[means.argmin()], jnp.nan)
@@ -126,19 +144,28 @@ class _Method(NamedTuple):
 
     scaled: bool
     max_rank: int | None
-    solver: str | None
 
 
-def _checked_terms(
-    obs: Observations, scaled: bool, weights: Any, offsets: Ridge, *terms: Any
+def _options(
+    obs: Observations,
+    scaled: bool,
+    parts: Parts,
+    tol: ArrayLike | None,
+    max_steps: ArrayLike,
+    solver: Choice,
 ) -> dict[str, Any]:
-    """Keywords of the solvers, checked while they are still concrete."""
-    kind = Scaled if scaled else Penalized
-    problem = checked_problem(obs, kind, 0, weights, offsets, *terms)
-    return problem.penalty._asdict() | {
-        "offsets": checked_ridge(offsets, obs),
+    """Return the solvers' keywords as a pytree, checked while they are concrete."""
+    problem = checked_problem(obs, Scaled if scaled else Penalized, 0, **parts)
+    return {
+        "features": problem.weighting.features,
         "cell_weights": problem.cell_weights,
         "datafit": problem.datafit,
+        "penalty": problem.penalty,
+        "offsets": checked_ridge(parts["offsets"], obs),
+        "weights": problem.weights,
+        "tol": tol,
+        "max_steps": max_steps,
+        "solver": resolved(solver),
     }
 
 
@@ -160,11 +187,7 @@ def _path(
     """Solve along the λs. With ``held_out``, keep only the errors and statuses."""
     solve = solve_scaled if method.scaled else solve_penalized
     features = checked_features(options["features"], obs)
-    settings: dict[str, Any] = options | {
-        "max_rank": method.max_rank,
-        "solver": method.solver,
-    }
-    settings["features"] = features
+    settings = options | {"max_rank": method.max_rank, "features": features}
     cold = cold_start(obs, method.max_rank, features)
 
     def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:

@@ -17,7 +17,14 @@ Values = dict[str, Any]
 # `Partial` its arrays are traced, so other data of the same shape compile nothing.
 Terms = Callable[[Values, Observations], Mapping[str, Any]]
 
-_KEYS = ("weights", "features", "cell_weights", "datafit", "held_out_weights")
+_KEYS = (
+    "weights",
+    "features",
+    "cell_weights",
+    "datafit",
+    "penalty",
+    "held_out_weights",
+)
 
 
 def learned_weights(obs: Observations, mix: ArrayLike) -> Weights:
@@ -41,7 +48,7 @@ def solver_arguments(
     values: Values, obs: Observations, terms: Terms | None
 ) -> tuple[dict[str, Any], Any]:
     """The keywords that define the objective, and the weights of the held-out cells."""
-    arguments = {} if terms is None else _evaluated(terms, values, obs)
+    arguments = {} if terms is None else evaluated(terms, values, obs)
     if arguments.get("weights") is None:
         arguments["weights"] = learned_weights(obs, values["mix"])
     held_out_weights = arguments.pop("held_out_weights", None)
@@ -49,7 +56,8 @@ def solver_arguments(
 
 
 @program(is_small=True)
-def _evaluated(terms: Terms, values: Values, obs: Observations) -> dict[str, Any]:
+def evaluated(terms: Terms, values: Values, obs: Observations) -> dict[str, Any]:
+    """Return the keywords that the terms give for these values and cells."""
     given = _checked(terms(values, obs))
     if callable(given.get("features")):
         given["features"] = given["features"](obs)

@@ -19,19 +19,20 @@ from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
-from jaxmc._observations.splitting import Split
+from jaxmc._problems.making import Parts, Ridge, checked_problem
 from jaxmc._problems.objectives import Penalized, Scaled
-from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
 from jaxmc._solvers import uncompiled
-from jaxmc._solvers.calls import MAX_STEPS, Ridge, checked_problem
+from jaxmc._solvers.calls import MAX_STEPS
+from jaxmc._solvers.choice import Choice, choose_solver
 from jaxmc._solvers.uncompiled import (
     Compression,
     suits_numpy,
-    to_numpy,
 )
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
+from jaxmc._terms.penalty import Penalty
+from jaxmc._tuning import shapes
 from jaxmc._tuning.by_risk import ByRisk
 from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.evaluation import Fold
@@ -47,6 +48,7 @@ from jaxmc._tuning.tuner import (
     as_dict,
     evaluation,
 )
+from jaxmc._tuning.uncompiled import are_few, compressed_search
 from jaxmc._tuning.validation import Loss, Params, as_values
 
 
@@ -61,6 +63,7 @@ class Tuned:
         history: The `History` of the search.
         params: All parameters of ``solution`` by name, your own among them.
         path: The same names, each with its values at the points of ``history``.
+        penalty: The one that was given or, for a name, the one at the tuned scale.
     """
 
     lam: float
@@ -71,6 +74,7 @@ class Tuned:
     history: History = dataclasses.field(repr=False)
     params: Values = dataclasses.field(repr=False)
     path: Values = dataclasses.field(repr=False)
+    penalty: Penalty | None = dataclasses.field(default=None, repr=False)
 
 
 def tune(
@@ -94,6 +98,8 @@ def tune(
     features: FeaturesLike = None,
     cell_weights: ArrayLike | None = None,
     datafit: DataFit | None = None,
+    penalty: Penalty | str | None = None,
+    solver: Choice = None,
     terms: Terms | None = None,
     shrinkage: float = 0.0,
     criterion: str = "held-out",
@@ -126,6 +132,9 @@ def tune(
         progress: Whether to show a progress bar.
         features, cell_weights, datafit: As in `solve_penalized`, and not tuned. A
             function for ``features`` sees only the cells that are being trained on.
+        penalty: One of `jaxmc.penalties`, which stays as it is. Or ``"log"`` or
+            ``"mcp"``, whose scale is then tuned too, as the hyperparameter ``scale``.
+        solver: As in `solve_penalized`.
         criterion: ``"sure"`` or ``"gcv"`` holds nothing out, and descends that estimate
             of `estimate_risk`. The loss is then the RMSE to expect against new values.
         sigma: The standard deviation of the noise, which ``"sure"`` needs.
@@ -136,10 +145,16 @@ def tune(
         >>> bool(tuned.solution.converged), tuned.loss < 0.15
         (True, True)
     """
-    kind, fixed = Scaled if scaled else Penalized, (features, cell_weights, datafit)
+    kind, family = Scaled if scaled else Penalized, shapes.family_of(penalty)
+    constants = Parts(features=features, cell_weights=cell_weights, datafit=datafit)
+    if family is None:
+        constants["penalty"] = shapes.fixed_penalty(penalty)
     # The search traces these, and could not name a fault in them.
-    problem = checked_problem(obs, kind, 0, None, None, *fixed)
-    as_values({"lam": None} | as_dict(start), terms)
+    problem = checked_problem(obs, kind, 0, **constants)
+    own = {k: x for k, x in as_dict(start).items() if not family or k != shapes.SCALE}
+    as_values({"lam": None} | own, terms)
+    if family is not None:
+        start = as_dict(start) | shapes.scale_start(problem, as_dict(start), offsets)
     if tol is not None:
         check_number("tol", tol)
     risk = None
@@ -152,7 +167,6 @@ def tune(
                 f"criterion={criterion!r} holds nothing out, so it takes no "
                 "validation, folds, fraction or loss."
             )
-    constants = {"features": features, "cell_weights": cell_weights, "datafit": datafit}
     tuner = Tuner(
         scaled,
         optimizer=optimizer,
@@ -160,6 +174,7 @@ def tune(
         tol=Tuner.tol if tol is None else tol,
         max_rank=max_rank,
         shrinkage=shrinkage,
+        solver=solver,
     )
     search = functools.partial(
         tune_on_folds,
@@ -170,37 +185,35 @@ def tune(
         max_evaluations=max_evaluations,
         progress=progress,
     )
-    # The caller's own functions are written in JAX, and SURE needs second derivatives.
-    needs_jax = any(map(callable, (terms, loss, features))) or optimizer or risk
+    # NumPy's gradient is of the default loss, and SURE needs second derivatives.
+    needs_jax = loss or optimizer or risk or not are_few(as_dict(start))
+    needs_jax = needs_jax or not choose_solver(problem, solver).suits_numpy
+    tuned, terms = None, with_constants(terms)
     if not needs_jax and suits_numpy(uncompiled.MAX_SEARCH_SIZE, (problem, splits)):
         with contextlib.suppress(uncompiled.Outgrown):
-            return _in_numpy(search, problem, splits)
-    terms = with_constants(terms, **constants)
-    score = risk.evaluate if risk else evaluation
-    tuned, _ = search(obs, terms, [Fold(*x, terms) for x in splits], score=score)
+            tuned = _in_numpy(
+                search, compressed_search(obs, splits, constants, terms), family
+            )
+    if tuned is None:
+        terms = shapes.with_family(with_constants(terms, **constants), family)
+        score = risk.evaluate if risk else evaluation
+        tuned, _ = search(obs, terms, [Fold(*x, terms) for x in splits], score=score)
     if risk:
         risk.warn_of_interpolation()
-    return tuned
+    if family is None:
+        return dataclasses.replace(tuned, penalty=constants["penalty"])
+    return dataclasses.replace(tuned, penalty=family(float(tuned.params[shapes.SCALE])))
 
 
 def _in_numpy(
     search: Callable[..., tuple[Tuned, list[Solution]]],
-    problem: Problem,
-    splits: list[Split],
+    compressed: tuple[Compression, Terms | None, list[Fold]],
+    family: shapes.Family | None,
 ) -> Tuned:
-    features, datafit = to_numpy((problem.penalty.features, problem.datafit))
-
-    def terms(data: Compression) -> Terms | None:
-        weights = data.cells(problem.cell_weights)
-        return with_constants(
-            None, features=features, datafit=datafit, cell_weights=weights
-        )
-
-    whole = Compression.of(problem.obs)
-    parts = [map(Compression.of, split) for split in splits]
-    folds = [Fold(train.obs, held_out.obs, terms(train)) for train, held_out in parts]
+    whole, terms, folds = compressed
+    folds = [x._replace(terms=shapes.with_family(x.terms, family)) for x in folds]
     with in_numpy():
-        tuned, _ = search(whole.obs, terms(whole), folds)
+        tuned, _ = search(whole.obs, shapes.with_family(terms, family), folds)
     return dataclasses.replace(tuned, solution=whole.solution(tuned.solution))
 
 
@@ -264,7 +277,8 @@ def refit(
     final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
     sol = solve_on_host(final, params, obs, terms, init, "final")
     if not sol.converged:
-        warn(f"The refit stopped at a gap of {sol.gap:.1e}. {sol.message}")
+        where = "" if np.isnan(sol.gap) else f" at a gap of {sol.gap:.1e}"
+        warn(f"The refit stopped{where}. {sol.message}")
     return sol
 
 

@@ -18,6 +18,7 @@ from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, check_single
 from jaxmc._problems.solution import Solution
+from jaxmc._solvers.choice import Choice, Chosen, resolved
 from jaxmc._solvers.stages import cold_start
 from jaxmc._terms.features import checked_features
 from jaxmc._tuning.callbacks import as_pytree, with_callers_promotion
@@ -98,7 +99,7 @@ class Tuner:
     max_rank: int | None = None
     terms: Terms | None = None
     shrinkage: float = 0.0
-    solver: str | None = None
+    solver: Choice = None
 
     def __post_init__(self) -> None:
         fixed = (self.fixed,) if isinstance(self.fixed, str) else tuple(self.fixed)
@@ -143,6 +144,7 @@ class SolveLimits(NamedTuple):
 
     tol: Array
     max_steps: Array
+    solver: Chosen | None
 
 
 def parted(tuner: Tuner, train: Observations) -> tuple[Tuner, SolveLimits]:
@@ -157,10 +159,10 @@ def parted(tuner: Tuner, train: Observations) -> tuple[Tuner, SolveLimits]:
         optimizer=tuner.optimizer,
         loss=with_callers_promotion(tuner.loss),
         max_rank=tuner.max_rank,
-        solver=tuner.solver,
     )
     tol = on_device(tuner.tol, train.values.dtype)
-    return static, SolveLimits(tol, on_device(tuner.max_steps, jnp.int32))
+    steps = on_device(tuner.max_steps, jnp.int32)
+    return static, SolveLimits(tol, steps, resolved(tuner.solver))
 
 
 @core_settings

@@ -10,11 +10,11 @@ from jaxmc._numerics.arrays import divide, dot, norm, root
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations, checked_observations
+from jaxmc._problems.making import Ridge, checked_problem
 from jaxmc._problems.objectives import Penalized, Scaled
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
 from jaxmc._solvers.api import solve_penalized, solve_scaled
-from jaxmc._solvers.calls import Ridge, checked_problem
 from jaxmc._solvers.scales import sigma_update
 from jaxmc._terms.datafits import DataFit
 from jaxmc._tuning.callbacks import with_callers_promotion
@@ -149,8 +149,9 @@ def validation_loss(
             other than squares the default is that fit's own loss or, for Huber's, the
             absolute error.
         terms: ``terms(params, train)`` gives a dict with any of the solver's
-            ``features``, ``cell_weights``, ``datafit`` and ``weights``, and of
-            ``held_out_weights``, which weigh the cells of the loss. It must be pure.
+            ``features``, ``cell_weights``, ``datafit``, ``penalty`` and ``weights``,
+            and of ``held_out_weights``, which weigh the cells of the loss. It must be
+            pure.
         options: Other keywords of `solve_penalized`, such as ``tol``, ``init`` or fixed
             ``features``.
 
@@ -165,7 +166,8 @@ def validation_loss(
     check_held_out(train, held_out)
     values = as_values(params, terms)
     constants = {
-        k: options.pop(k, None) for k in ("features", "cell_weights", "datafit")
+        k: options.pop(k, None)
+        for k in ("features", "cell_weights", "datafit", "penalty")
     }
     terms = with_constants(terms, **constants)
     arguments, weights = solver_arguments(values, train, terms)

@@ -11,14 +11,19 @@ from jaxmc.sampling._bernoulli import (
     stage_one,
     two_stage,
 )
+from jaxmc.sampling._blocks import blocks
 from jaxmc.sampling._draws import draw_counts, with_replacement
+from jaxmc.sampling._gaussian import Measurements, gaussian
 from jaxmc.sampling._leveraged import leveraged, next_cells
 
 __all__ = [
+    "Measurements",
     "Sample",
     "bernoulli",
     "bernoulli_probabilities",
+    "blocks",
     "draw_counts",
+    "gaussian",
     "leveraged",
     "next_cells",
     "planted",

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxmc._numerics.arrays import as_float, norm, standard_normal
 from jaxmc._numerics.checks import check_number, concrete, static_count, static_rank
 from jaxmc._numerics.settings import core_settings
+from jaxmc._observations import Observations, observe
 from jaxmc._observations.weights import Marginals, marginals, normalised
 
 Distribution = Marginals | ArrayLike
@@ -27,6 +28,10 @@ class Sample(NamedTuple):
     observed: Array
     true: Marginals
     empirical: Marginals
+
+    def observe(self, matrix: ArrayLike) -> Observations:
+        """The revealed cells of a matrix."""
+        return observe(matrix, self.observed)
 
 
 @core_settings

@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 
 from jaxmc import features
 from jaxmc._methods.convex.encoding import Encoded, Part
-from jaxmc._methods.losses import Loss
+from jaxmc._methods.losses import Loss, loss_of
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern import pattern_basis
 from jaxmc._numerics.arrays import as_float, divide, root
@@ -24,12 +24,15 @@ from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.features import Encoding, fit_encoding, positions_in
 from jaxmc._terms.blocks import Block, DenseBlock
+from jaxmc._terms.concave import Log
 from jaxmc._terms.datafits import Huber
 from jaxmc._terms.features import Features
+from jaxmc._tuning.shapes import SCALE, scale_around
 from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values
 
 SIDES = ("row", "col")
+IN_DATA_UNITS = ("lam", "delta", SCALE)
 # Up to this many cells for each that is not zero, features are held as a dense matrix,
 # which takes more memory, but compiles and multiplies faster.
 _MAX_CELLS_PER_ENTRY = 32
@@ -90,7 +93,7 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
         pattern_basis(standard, axis) if uses_pattern else None for axis in (0, 1)
     )
     return Design(
-        Loss(options.loss), uses_pattern, bases, (row, col), options.ordered_axis
+        loss_of(options.loss), uses_pattern, bases, (row, col), options.ordered_axis
     )
 
 
@@ -170,12 +173,16 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
             # Midway, in ratio, between one line and all of them.
             start[f"{side}_order_length"] = positive(size**0.5, 0.3, 10.0 * size, 1.0)
             start[f"{side}_order_smoothness"] = positive(1.4, 0.7, 4.0, 0.35)
-    if design.loss.name == "huber":
+    if design.loss == Loss("huber"):  # and so δ is not given
         deviations = np.abs(data.entries.values - np.median(data.entries.values))
         spread = float(np.median(deviations) or deviations.mean() or 1) / data.unit
         start["delta"] = positive(spread / 2, spread / 100, 100 * spread, 1.0)
+    if design.loss.limit is not None:
+        # Censored cells cannot resist the nuclear norm's shrinkage, which biases them.
+        spread = float(data.entries.values.std()) / data.unit or 1.0
+        start[SCALE] = scale_around(spread * np.prod(data.entries.shape) ** 0.5 / 2)
     for name, value in fixed.items():
-        value /= data.unit if name == "delta" else 1
+        value /= data.unit if name in IN_DATA_UNITS else 1
         start[name] = positive(value, value, value, 1.0)
     return start
 
@@ -195,6 +202,7 @@ def _terms(
         for named, side, size in zip(blocks, SIDES, train.shape, strict=True)
     )
     terms = constants | {"features": Features(*sides)}
+    terms = terms | ({"penalty": Log(values[SCALE])} if SCALE in values else {})
     return terms | ({"datafit": Huber(values["delta"])} if "delta" in values else {})
 
 

@@ -82,10 +82,10 @@ def precision_for(entries: Entries) -> contextlib.AbstractContextManager[object]
     return float64() if is_few else contextlib.nullcontext()
 
 
-def in_quicker_library(entries: Entries, fit: Callable[[], T]) -> T:
+def in_quicker_library(entries: Entries, fit: Callable[[], T], suits_numpy: bool) -> T:
     """Return ``fit()``, from NumPy unless its entries or its steps are too many."""
     most = uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
-    if len(entries.values) <= most:
+    if suits_numpy and len(entries.values) <= most:
         with contextlib.suppress(uncompiled.Outgrown), in_numpy():
             return fit()
     return fit()

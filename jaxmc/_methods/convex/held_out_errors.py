@@ -17,6 +17,8 @@ from jaxmc._tables.scaling import ColumnScaling, find_scaling
 # The least scale of a column's known cells, over that of all. A lower limit would be
 # truer for columns of three or four values, but let one wild cell decide the tuning.
 _MIN_SCALE = 1 / 3
+# Fewer held-out cells well above a detection limit are too few to calibrate on.
+_MIN_CLEAR_CELLS = 20
 
 
 class Split(NamedTuple):
@@ -89,7 +91,10 @@ def held_out_errors(
     fit, scales, null_errors, rows, cols = np.concatenate(columns, axis=1)
     held_out, means = HeldOutErrors(parts, fit, scales**-2), loss.mean(fit)
     scores = (means - held_out.values) / (scales * np.sqrt(loss.variance(means)))
-    return held_out, calibrate(scores, null_errors, rows, cols)
+    # Near a detection limit the data hide the errors.
+    is_clear = fit > (-np.inf if loss.limit is None else loss.limit + (loss.sigma or 0))
+    kept = is_clear if is_clear.sum() >= _MIN_CLEAR_CELLS else slice(None)
+    return held_out, calibrate(*(x[kept] for x in (scores, null_errors, rows, cols)))
 
 
 def entry_losses(fits: Iterable[Scored], unit: float, loss: Loss) -> np.ndarray:
@@ -97,7 +102,7 @@ def entry_losses(fits: Iterable[Scored], unit: float, loss: Loss) -> np.ndarray:
     parts = []
     for split, sol in fits:
         wanted = split.wanted
-        errors = loss.mean(split.estimates(sol, unit)) - wanted.values
+        errors = loss.recorded(loss.mean(split.estimates(sol, unit))) - wanted.values
         errors /= unit * split.scaling.scale[wanted.cols]
         weights = 1 if wanted.weights is None else wanted.weights
         parts.append(weights * (np.abs(errors) if loss.name == "huber" else errors**2))

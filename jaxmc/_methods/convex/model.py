@@ -135,7 +135,7 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
 
     estimates = at_means = products(means) + cols.offsets[entries.cols]
     given, x = 1 if entries.weights is None else entries.weights, means
-    unit = 1 if loss.has_link else loss.delta
+    unit = loss.unit_of_steps(entries.values)
     for _ in range(_MAX_STEPS):
         weights, targets = loss.linearised(estimates, entries.values)
         working = entries._replace(values=targets - at_means, weights=given * weights)

@@ -11,7 +11,12 @@ from jaxmc._host import memory
 from jaxmc._host.threads import one_thread
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
 from jaxmc._methods.base import Fit, Rows
-from jaxmc._methods.convex.design import Design, make_design, search_start
+from jaxmc._methods.convex.design import (
+    IN_DATA_UNITS,
+    Design,
+    make_design,
+    search_start,
+)
 from jaxmc._methods.convex.encoding import (
     Encoded,
     encode,
@@ -26,8 +31,9 @@ from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities
 from jaxmc._methods.convex.selection import has_offsets, select_fit
 from jaxmc._methods.convex.short_rows import fit_short_rows
-from jaxmc._methods.losses import Loss
+from jaxmc._methods.losses import Loss, loss_of
 from jaxmc._methods.options import FitOptions
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number
 from jaxmc._numerics.settings import core_settings
 from jaxmc._tables.domains import Domain
@@ -36,6 +42,8 @@ from jaxmc._tables.extremes import trusted
 from jaxmc._tables.ranges import is_auto
 from jaxmc._tables.scaling import ColumnScaling, find_scaling
 from jaxmc._tables.table import Table
+from jaxmc._terms.concave import Log
+from jaxmc._tuning.shapes import SCALE
 from jaxmc._tuning.tune import Tuned
 from jaxmc._tuning.validation import Params
 
@@ -55,7 +63,7 @@ def fit_convex(
 
     ``fixed`` holds ``hyperparameters`` of an earlier fit's report, to be kept.
     """
-    entries, loss = table.entries, Loss(options.loss)
+    entries, loss = table.entries, loss_of(options.loss)
     job = f"Fitting {len(entries.values):,} entries"
     memory.require(_BYTES_PER_ENTRY * len(entries.values), job, "Fit a sample of rows.")
     if options.lam is not None:
@@ -66,13 +74,21 @@ def fit_convex(
         )
     for part in filter(None, (entries, validation)):
         loss.check(part)
+    if loss.limit is not None and entries.values.max() <= loss.limit:
+        raise ValueError(
+            f"Every value is at or below the limit {loss.limit:g}, so nothing can be "
+            "estimated. Check the limit and its unit."
+        )
+    entries = entries._replace(values=loss.recorded(entries.values))
+    if validation is not None:
+        validation = validation._replace(values=loss.recorded(validation.values))
     entries, full_weights = _weighted(entries, options)
     domain = _domain(table, entries, loss, options)
     centred = has_offsets(options)
     scaling, is_scaled = find_scaling(
         trusted(entries, loss.name == "huber"),
         bool(options.scale),
-        centred and not loss.has_link,
+        centred and not loss.is_in_data_units,
     )
     standard = scaling.standardised(entries)
     options = dataclasses.replace(options, scale=is_scaled)
@@ -88,12 +104,16 @@ def fit_convex(
 
     with precision_for(standard), one_thread():
         design = make_design(standard, options)
-        data, held_out = encode(standard, standard, loss.has_link), None
+        data, held_out = encode(standard, standard, loss.is_in_data_units), None
         if validation is not None:
-            held_out = encode(scaling.standardised(validation), standard, loss.has_link)
+            held_out = encode(
+                scaling.standardised(validation), standard, loss.is_in_data_units
+            )
         start = search_start(design, data, fixed or {})
         inputs = data, held_out, design, start, options, full_weights
-        tuned, fits = in_quicker_library(standard, lambda: select_fit(*inputs))
+        tuned, fits = in_quicker_library(
+            standard, lambda: select_fit(*inputs), loss.own is None
+        )
         errors, calibration = held_out_errors(fits, data.unit, loss)
 
     values, blocks = _values(tuned, data.unit), find_blocks(entries)
@@ -179,9 +199,9 @@ def _domain(table: Table, entries: Entries, loss: Loss, options: FitOptions) -> 
     assert table.domain is not None
     positions = np.arange(entries.shape[1] + 1)
     domain = table.domain.take(np.minimum(positions, table.entries.shape[1]))
-    if not loss.has_link:
+    if not (loss.has_link or loss.limit is not None):
         return domain
-    # The link keeps the estimates within its limits, and needs no guess.
+    # A link keeps the estimates within its limits, and censored data show no domain.
     ends = np.array(domain[:2]) if not is_auto(options.bounds) else None
     if ends is None:
         ends = np.outer([-np.inf, np.inf], np.ones(len(positions)))
@@ -210,7 +230,7 @@ def _values(tuned: Tuned, unit: float) -> dict[str, Any]:
     return {
         name: x
         if name == "offsets"
-        else float(x) * (unit if name in ("lam", "delta") else 1)
+        else float(x) * (unit if name in IN_DATA_UNITS else 1)
         for name, x in tuned.params.items()
     }
 
@@ -229,12 +249,21 @@ def _fitted_axis(
     """
     sol, unit = tuned.solution, data.unit
     rank = np.count_nonzero(sol.singular_values)
+    # A concave penalty's slopes move into the factors, so that new rows need no others.
+    slopes = np.ones(rank)
+    if SCALE in tuned.params:
+        with in_numpy():
+            penalty = Log(float(tuned.params[SCALE]))
+            slopes = np.asarray(penalty.slope(sol.singular_values[:rank]), float)
 
     def side_by_side(parts: tuple) -> np.ndarray:
         factors, offsets = parts[axis], parts[2 + axis]
         if factors is None:
             return np.zeros((0, rank + 1))
-        factors, offsets = factors[:, :rank].astype(float), offsets.astype(float)
+        factors, offsets = (
+            factors[:, :rank] * slopes ** (0.5 - axis),
+            offsets.astype(float),
+        )
         return np.column_stack([factors * math.sqrt(unit), offsets * unit])
 
     values, coefficients = _values(tuned, unit), side_by_side(sol.coefficients)

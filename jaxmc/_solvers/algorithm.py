@@ -1,14 +1,17 @@
 """What a solver owes the driver: ``init``, ``step`` and a primal-dual pair."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 from jax import Array
 
 from jaxmc._numerics.arrays import cross, squared
 from jaxmc._numerics.backend import xp
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
+from jaxmc._problems.units import Units
 
 
 class Pair(NamedTuple):
@@ -40,7 +43,9 @@ class Progress(NamedTuple):
         return self.movement <= 256 * xp.finfo(self.size.dtype).eps * self.size
 
 
-class Solver(NamedTuple):
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
     """Functions of a standardised problem, whose columns are its short side.
 
     Attributes:
@@ -53,6 +58,7 @@ class Solver(NamedTuple):
             which costs three products.
         suits_numpy: Whether it is written in `xp`, and so runs within `in_numpy` too.
         widens_in_numpy: Whether, in there, it adds columns as it needs them.
+        may_stall: Whether it may have fixed points other than the optimum.
     """
 
     init: Callable[[Problem, Solution | None, int], Any]
@@ -61,6 +67,19 @@ class Solver(NamedTuple):
     max_unchecked_rounds: int = 1
     suits_numpy: bool = False
     widens_in_numpy: bool = False
+    may_stall: bool = False
+
+    # Whether its steps are cheaper under a lower rank cap.
+    gains_from_caps: ClassVar[bool] = True
+
+    def transposed(self) -> Self:
+        return self
+
+    def bound(
+        self, problem: Problem, start: Solution, units: Units, max_rank: int
+    ) -> Self:
+        """It needs nothing of the problem as it was before it was standardised."""
+        return self
 
 
 def primal_distance(old: Pair, new: Pair) -> Array:

@@ -1,0 +1,5 @@
+"""What a solver of your own is made of. Pass it as ``solver=``."""
+
+from jaxmc._solvers.own import Pair, Solver
+
+__all__ = ["Pair", "Solver"]
