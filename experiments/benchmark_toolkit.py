@@ -71,13 +71,13 @@ def textbook_robust(data, truth):
     return time.perf_counter() - start
 
 
-def at_equal_error(solve, reference):
+def at_equal_error(solve, obs, reference):
     """Time the solve at the loosest tolerance that reaches the error."""
-    solve = jax.jit(solve)
-    compiling = warm_seconds(functools.partial(solve, 1e-3), 1)[1]
-    for tol in 10.0 ** -np.arange(3, 10, 0.5):
-        if relative_error(solve(tol).to_dense(), reference) <= ERROR:
-            took, _, sol = warm_seconds(functools.partial(solve, tol))
+    solve = functools.partial(jax.jit(solve), obs)
+    compiling = warm_seconds(functools.partial(solve, tol=1e-3), 1)[1]
+    for tol in (10.0 ** -np.arange(3, 10, 0.5)).tolist():
+        if relative_error(solve(tol=tol).to_dense(), reference) <= ERROR:
+            took, _, sol = warm_seconds(functools.partial(solve, tol=tol))
             return took, compiling, sol
     raise AssertionError("No tolerance reaches the error.")
 
@@ -87,10 +87,8 @@ def robust():
     for rank in (10, 50):
         truth = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, n)) / n
         data = truth + (rng.random((n, n)) < 0.1) * rng.choice([-1, 1], (n, n))
-        solve = functools.partial(
-            jaxmc.solve_robust, jaxmc.observe(data), max_rank=rank + 2
-        )
-        ours = at_equal_error(lambda tol, solve=solve: solve(tol=tol), truth)
+        solve = functools.partial(jaxmc.solve_robust, max_rank=rank + 2)
+        ours = at_equal_error(solve, jaxmc.observe(data), truth)
         yield row(
             f"robust, rank {rank}", ours, "full SVD", textbook_robust(data, truth)
         )
@@ -108,10 +106,10 @@ def scs_seconds(make, reference):
     raise AssertionError("No tolerance reaches the error.")
 
 
-def against_scs(work, solve, make):
-    reference = np.asarray(solve(1e-12).to_dense())
+def against_scs(work, solve, obs, make):
+    reference = np.asarray(solve(obs, tol=1e-12, max_steps=3000).to_dense())
     whole, inside = scs_seconds(make, reference)
-    found = row(work, at_equal_error(solve, reference), "cvxpy with SCS", whole)
+    found = row(work, at_equal_error(solve, obs, reference), "cvxpy with SCS", whole)
     return found | {"in SCS itself": inside}
 
 
@@ -129,10 +127,8 @@ def semidefinite():
         goal = cp.sum_squares((data - x)[seen]) / 2 + 2 * cp.trace(x)
         return x, cp.Problem(cp.Minimize(goal))
 
-    def solve(tol):
-        return jaxmc.solve_penalized(obs, 2.0, tol=tol, **options)
-
-    yield against_scs("semidefinite", solve, make)
+    solve = functools.partial(jaxmc.solve_penalized, lam=2.0, **options)
+    yield against_scs("semidefinite", solve, obs, make)
 
 
 def sensing():
@@ -146,10 +142,8 @@ def sensing():
         fits = rows @ cp.vec(x, order="C") == values
         return x, cp.Problem(cp.Minimize(cp.normNuc(x)), [fits])
 
-    def solve(tol):
-        return jaxmc.solve_exact(obs, tol=tol, max_rank=12)
-
-    yield against_scs("sensing", solve, make)
+    solve = functools.partial(jaxmc.solve_exact, max_rank=12)
+    yield against_scs("sensing", solve, obs, make)
 
 
 def main():

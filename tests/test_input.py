@@ -50,7 +50,7 @@ FAULTS = {
     "at least 1": lambda: solve_penalized(OBS, 1.0, max_rank=0),
     "integer, but is the float 2.5": lambda: solve_penalized(OBS, 1.0, max_rank=2.5),
     "static argument": lambda: jax.jit(lambda k: jaxmc.solve_rank(OBS, k))(2),
-    "init must be a Solution": lambda: solve_penalized(OBS, 1.0, init=np.ones(TALL)),
+    "init must be a Solution": lambda: solve_penalized(OBS, 1.0, init=np.ones(3)),
     "mix must be at most 1": lambda: jaxmc.smoothed_weights(jaxmc.marginals(OBS), 2),
     "z must be finite": lambda: jaxmc.svt([[np.inf]], 1.0),
     "integer type, not None": lambda: solve_penalized(OBS, None),

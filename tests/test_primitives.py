@@ -9,6 +9,7 @@ from cases import LAYOUTS, TALL, WIDE, case, relative_error
 
 import jaxmc
 from jaxmc import theory
+from jaxmc._numerics.settings import core_settings
 from jaxmc._terms import spectral
 
 C = case(skew=10)
@@ -143,7 +144,13 @@ def test_split_partitions_the_cells(layout):
 @pytest.mark.parametrize("rigorous_size", [0, 1000])
 def test_spectral_bound_survives_a_poor_basis(rigorous_size, monkeypatch):
     monkeypatch.setattr(spectral, "RIGOROUS_SIZE", rigorous_size)
-    bound = jax.jit(lambda *arguments: spectral.upper_bound(*arguments))
+
+    @jax.jit
+    @core_settings
+    def bound(obs, cells, *arguments):
+        products = jaxmc.problems.exact(obs).dual_matrix(cells).products
+        return spectral.upper_bound(products, cells, *arguments)
+
     for seed in range(10):
         data = np.random.default_rng(seed).standard_normal((150, 100))
         _, values, vt = np.linalg.svd(data)

@@ -290,7 +290,7 @@ def test_each_solver_goes_on_from_the_other():
 
 @pytest.mark.parametrize("solver", ["ADMM", "als", 1, ["admm"]])
 def test_an_unknown_solver_is_refused(solver):
-    with pytest.raises(ValueError, match="one of 'admm', 'factored' or None"):
+    with pytest.raises(ValueError, match="one of 'admm', 'factored', None, or"):
         jaxmc.solve_scaled(case().obs(), 1.0, solver=solver)
 
 

@@ -187,11 +187,6 @@ def test_a_concrete_solve_that_does_not_converge_warns(recwarn):
     assert jaxmc.solve_penalized(CASE.obs(), 1.0).converged and not recwarn
 
 
-def test_a_matrix_is_refused_as_a_start():
-    with pytest.raises(TypeError, match="init must be a Solution"):
-        jaxmc.solve_rank(CASE.obs(), 2, init=CASE.truth)
-
-
 @pytest.mark.parametrize(
     ("kind", "layout", "solver"),
     [

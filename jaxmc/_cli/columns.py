@@ -72,7 +72,7 @@ def codes_by_column(
 
 def entry_markers(args: argparse.Namespace) -> list[str]:
     """Return the markers of ``--missing`` for entries, whose values are one column."""
-    name, markers = args.entries[2], []
+    name, markers = args.entries[-1], []
     for marker in args.missing:
         found = _CODE_OF_COLUMN.fullmatch(marker)
         if found and found[1].strip().casefold() != name.strip().casefold():

@@ -56,10 +56,8 @@ class LinearObservations(Observations):
         return f"measurement {index[-1]}"
 
     def transpose(self) -> Self:
-        changes = {"_coverage": self._coverage.mT}
-        return dataclasses.replace(
-            self, _is_transposed=not self._is_transposed, **changes
-        )
+        flipped, coverage = not self._is_transposed, self._coverage.mT
+        return dataclasses.replace(self, _is_transposed=flipped, _coverage=coverage)
 
     def gather(self, matrix: Array) -> Array:
         matrix = matrix.astype(self._coverage.dtype)
@@ -105,6 +103,7 @@ class LinearObservations(Observations):
     def contraction(
         self, row: Array, col: Array, norm: Array | None
     ) -> tuple[Self, Array]:
+        assert norm is not None
         w = divide(1, jnp.sqrt(self._squared_lengths) * norm).astype(row.dtype)
         operator = Partial(_between, self, w, divide(1, row[:, None] * col))
         return dataclasses.replace(self, _operator=operator, _is_transposed=False), w
@@ -177,8 +176,10 @@ def observe_linear(
             f"The values must be a vector that is not empty, but have shape "
             f"{values.shape}. Use jax.vmap for a stack of them."
         )
-    make = _of_function if callable(operator) else _of_array
-    function, lengths, coverage = make(operator, values, shape)
+    if callable(operator):
+        function, lengths, coverage = _of_function(operator, values, shape)
+    else:
+        function, lengths, coverage = _of_array(operator, values, shape)
     observed = jax.device_put(np.ones(values.shape, bool))
     obs = LinearObservations(values, observed, function, lengths, coverage)
     known = concrete(lengths)

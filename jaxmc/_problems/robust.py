@@ -24,9 +24,9 @@ from jaxmc._problems.objectives import (
 
 # A multiplier within this many rounding errors of κ is at its limit.
 _ROUNDINGS = 8
-# The first residual is held to this multiple of its median size. A higher limit would
+# The first residual is held to this multiple of its typical size. A higher limit would
 # let gross outliers set the first step size.
-_FIRST_LIMIT = 3
+_FIRST_LIMIT = 4
 
 
 @pytree
@@ -76,8 +76,12 @@ class Robust(Objective):
         return xp.clip(y, -self.kappa / unit, self.kappa / unit)
 
     def first_residual(self, residual: Array) -> Array:
-        sizes = xp.where(residual == 0, xp.nan, abs(residual))
-        limit = _FIRST_LIMIT * xp.nan_to_num(xp.nanmedian(sizes))
+        """Geometric means stand in for the median, which XLA is slow to sort for."""
+        is_set = residual != 0
+        logs = xp.log(xp.where(is_set, abs(residual), 1))
+        shares = divide(is_set.astype(logs.dtype), is_set.sum(dtype=logs.dtype))
+        typical = xp.sum(shares * xp.minimum(logs, xp.sum(shares * logs) + 1))
+        limit = _FIRST_LIMIT * xp.exp(typical)
         return xp.clip(residual, -limit, limit)
 
     def cleaned(

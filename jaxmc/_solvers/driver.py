@@ -261,9 +261,9 @@ def _run_to_target(
         state, progress = solver.step(seen, run.state, budget, max_rank)
         progress = progress._replace(steps=xp.asarray(progress.steps, xp.int32))
         steps, bend = run.steps + progress.steps, run.bend
-        if bend is not None:
+        if run.bend is not None:
             is_settled = progress.movement <= _SETTLED_SHARE * progress.size
-            bend = xp.where(is_settled | (steps >= _MAX_CONVEX_STEPS), 1, bend)
+            bend = xp.where(is_settled | (steps >= _MAX_CONVEX_STEPS), 1, run.bend)
             # The convex steps' last movement says nothing of the way that is left.
             movement, size = (xp.where(bend > run.bend, 1, x) for x in progress[1:3])
             progress = progress._replace(movement=movement, size=size)

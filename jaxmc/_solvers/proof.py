@@ -66,7 +66,8 @@ def certify(
     dual, best = best.dual, best._replace(dual=None)
     if isinstance(x, Solution):
         x = x._for_features(problem.weighting.features)
-    return Proof(*_gap_and_objective(problem, best, x), dual)
+    gap, objective = _gap_and_objective(problem, best, x)
+    return Proof(gap, objective, dual)
 
 
 @program(is_small=True)

@@ -138,7 +138,9 @@ def _checked_sample(sample: object, shape: tuple[int, int]) -> Sample | Measurem
         return Sample._make([masks, shares, shares])
     if not isinstance(sample, Sample | Measurements):
         raise TypeError("A sampler must return a mask, or a jaxmc.sampling.Sample.")
-    return sample._make([_checked_masks(np.asarray(sample[0]), shape), *sample[1:]])
+    return type(sample)._make(
+        [_checked_masks(np.asarray(sample[0]), shape), *sample[1:]]
+    )
 
 
 def _checked_masks(masks: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -187,7 +187,9 @@ def _path(
     """Solve along the λs. With ``held_out``, keep only the errors and statuses."""
     solve = solve_scaled if method.scaled else solve_penalized
     features = checked_features(options["features"], obs)
-    settings = options | {"max_rank": method.max_rank, "features": features}
+    settings: dict[str, Any] = dict(
+        options, max_rank=method.max_rank, features=features
+    )
     cold = cold_start(obs, method.max_rank, features)
 
     def advance(init: Solution, lam: Array) -> tuple[Solution, Solution | tuple]:

@@ -160,7 +160,7 @@ def _replicate(
     """Refit at the tuned hyperparameters, under a Bayesian bootstrap's weights."""
     entries = table.entries
     weights = rng.exponential(size=len(entries.values))
-    weights *= 1 if entries.weights is None else entries.weights
+    weights = weights * (1 if entries.weights is None else entries.weights)
     options = dataclasses.replace(
         options,
         cell_weights=None,
