@@ -79,8 +79,11 @@ def test_the_other_calls_take_measurements():
     assert jaxmc.lambda_max(OBS) == pytest.approx(largest, rel=1e-9)
     operator = RNG.normal(size=(120, *SHAPE))
     values = np.tensordot(operator, C.truth) + RNG.normal(size=120)
-    tuned = jaxmc.tune(jax.random.key(0), jaxmc.observe_linear(operator, values))
-    assert relative_error(tuned.solution.to_dense(), C.truth) < 0.1
+    obs = jaxmc.observe_linear(operator, values)
+    tuned = jaxmc.tune(jax.random.key(0), obs).solution
+    grid = [jaxmc.solve_penalized(obs, lam) for lam in np.geomspace(5, 200, 9)]
+    errors = [relative_error(x.to_dense(), C.truth) for x in (tuned, *grid)]
+    assert errors[0] < 1.15 * min(errors[1:]) < max(errors[1:]) / 2
 
 
 @pytest.mark.parametrize(
