@@ -8,6 +8,7 @@ if typing.TYPE_CHECKING:
     from jaxmc._components.principal import Components
     from jaxmc._derivative.status import DerivativeStatus
     from jaxmc._host.cache import enable_compilation_cache
+    from jaxmc._inference.api import debias, standard_error
     from jaxmc._model.fitting import complete, fit, fit_entries, impute
     from jaxmc._model.model import Factors, Model, load
     from jaxmc._model.report import Report
@@ -90,6 +91,7 @@ __all__ = [
     "complete",
     "cross_validate",
     "datafits",
+    "debias",
     "enable_compilation_cache",
     "estimate_risk",
     "features",
@@ -125,6 +127,7 @@ __all__ = [
     "solvers",
     "spectral_map",
     "split",
+    "standard_error",
     "svt",
     "theory",
     "tune",
@@ -149,6 +152,7 @@ _MODULES = (
 _NAMES = {
     "_host.cache": ("enable_compilation_cache",),
     "_components.principal": ("Components",),
+    "_inference.api": ("debias", "standard_error"),
     "_model.fitting": ("complete", "fit", "fit_entries", "impute"),
     "_model.model": ("Factors", "Model", "load"),
     "_model.report": ("Report",),

@@ -129,6 +129,16 @@ def stepped():
     return jax.jit(tuner.update)(state, *halves())
 
 
+def debiased():
+    @jax.jit
+    def errors(obs, shrunk):
+        sol = jaxmc.debias(obs, shrunk)
+        mean = jaxmc.standard_error(obs, sol, form=np.ones(TALL))
+        return sol.to_dense(), jaxmc.standard_error(obs, sol, 0, 1), mean
+
+    return errors(obs(), jaxmc.solve_penalized(obs(), 2.0, max_rank=3))
+
+
 def risk():
     def solve(obs):
         return jaxmc.solve_penalized(obs, TWO, offsets=HALF)
@@ -176,6 +186,7 @@ SLOW = {
         loss=huber,
         terms=lambda params, train: {"held_out_weights": np.ones(TALL)},
     ),
+    "debias": debiased,
     "lambda_path": lambda: jaxmc.lambda_path(obs(), [1, 2], offsets=TWO),
     "cross_validate": lambda: jaxmc.cross_validate(KEY, obs(), [1, 2], mix=HALF),
     "estimate_risk": risk,

@@ -16,7 +16,13 @@ from jaxmc._problems.objectives import FixedRank
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.robust import Robust
 from jaxmc._problems.solution import Solution
-from jaxmc._solvers.calls import MAX_STEPS, Start, solve_fixed_rank, solve_problem
+from jaxmc._solvers.calls import (
+    MAX_STEPS,
+    Start,
+    no_gap,
+    solve_fixed_rank,
+    solve_problem,
+)
 from jaxmc._solvers.choice import Choice, choose_solver
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
@@ -49,12 +55,7 @@ def solve(
     sol = solve_problem(problem, choose_solver(problem, solver), *options)
     if problem.penalty.is_linear or not jax.debug_nans.value:
         return sol
-    return sol._replace(gap=jnp.full_like(sol.objective, _no_gap()))
-
-
-def _no_gap() -> float:
-    """`jax.debug_nans` would take NaN for a fault, once it leaves a program."""
-    return math.inf if jax.debug_nans.value else math.nan
+    return sol._replace(gap=jnp.full_like(sol.objective, no_gap()))
 
 
 def solve_exact(
@@ -356,4 +357,4 @@ def solve_rank(
     """
     problem = checked_problem(obs, FixedRank, 0)
     options = tol, max_steps, init, derivative_steps, check_derivative
-    return solve_fixed_rank(problem, rank, *options, _no_gap())
+    return solve_fixed_rank(problem, rank, *options, no_gap())

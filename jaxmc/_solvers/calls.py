@@ -1,5 +1,6 @@
 """From a solver's arguments to its loop: the checks, and the derivative."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -99,6 +100,11 @@ def solve_fixed_rank(
         (start, accuracy.tol, _steps("max_steps", max_steps)),
         check_derivative,
     )
+
+
+def no_gap() -> float:
+    """`jax.debug_nans` would take NaN for a fault, once it leaves a program."""
+    return math.inf if jax.debug_nans.value else math.nan
 
 
 def _with_derivative(

@@ -114,7 +114,7 @@ def solve(
     )
     factors = weighting.expand(end.at.a[:, :rank], end.at.b[:, :rank])
     residual, count = cells.residual(cells.sample(*factors)), problem.n_observed
-    (left, right, _), values = _balanced(*factors)
+    (left, right, _), values = balanced(*factors)
     keep = values > tol * values[0]
     sol = init._resized(rank)._replace(
         left=left * keep * (row > 0) * xp.sqrt(unit),
@@ -131,7 +131,7 @@ def solve(
     )
 
 
-def _balanced(a: Array, b: Array) -> tuple[Point, Array]:
+def balanced(a: Array, b: Array) -> tuple[Point, Array]:
     """U√Σ and V√Σ for the product UΣVᵀ, and its singular values."""
     (qa, ra), (qb, rb) = qr(a), qr(b)
     u, values, vt = thin_svd(ra @ rb.T)
@@ -147,7 +147,7 @@ def _first_state(problem: Problem, a: Array, b: Array) -> _State:
     new = xp.roll(basis, is_active.sum(), axis=1)
     a = xp.where(is_active, a, problem.dual_matrix(residual).times(new))
     search, damping = shrinkage.initial(b.dtype), xp.asarray(_DAMPING, b.dtype)
-    at, values = _balanced(a, xp.where(is_active, b, new))
+    at, values = balanced(a, xp.where(is_active, b, new))
     steps, status = xp.int32(0), xp.int32(Status.MAX_STEPS)
     return _State(at, values, basis, search, damping, steps, status)
 
@@ -220,7 +220,7 @@ def _step(problem: Problem, state: _State, tol: Array, rank: int) -> _State:
     gain = xp.vdot(residual, change) - squared(change) / 2
     is_convex = xp.isfinite(gain)
     is_taken = ~is_test & xp.where(is_search, is_convex, gain > 0)
-    at, values = _balanced(*select(is_taken, moved, point)[:2])
+    at, values = balanced(*select(is_taken, moved, point)[:2])
     damping = state.damping * xp.where(gain > inner(downhill, x) / 4, 1 / 3, 4)
 
     search = shrinkage.advance(state.search, squared(residual), goal, state.steps)

@@ -1,0 +1,1 @@
+"""Least-squares refits without shrinkage, and their standard errors."""
