@@ -12,7 +12,7 @@ from jaxmc._cli import main
 from jaxmc._methods.convex import training
 from jaxmc._methods.pattern_evidence import pattern_helps
 from jaxmc._tables.entries import number_entries
-from jaxmc._tables.times import in_order
+from jaxmc._tables.timelines import in_order
 
 
 def rmse(estimates, truth):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis
 from jaxmc._methods.calibration import Calibration
@@ -66,9 +67,24 @@ class Fitted(abc.ABC):
 
     @abc.abstractmethod
     def interval(
-        self, rows: Rows, i: np.ndarray, j: np.ndarray, middle: np.ndarray, level: float
+        self,
+        rows: Rows,
+        i: np.ndarray,
+        j: np.ndarray,
+        middle: np.ndarray,
+        level: float,
+        observed: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ends of an interval around each estimate, whatever its domain."""
+        """Return the ends of an interval around each estimate, whatever its domain.
+
+        ``observed`` holds the rows' seen cells, as row · columns + column.
+        """
+
+    def with_times(
+        self, rows: Rows, row_ids: pd.Index, col_ids: pd.Index
+    ) -> tuple[Self, Rows]:
+        """Add, after the others, the lines of an ordered side at any new times."""
+        return self, rows
 
     def levels(self, new: NewRows) -> np.ndarray:
         """Return the code of each row's likeliest level of each of the categories."""
@@ -134,14 +150,18 @@ class Fitted(abc.ABC):
         i: np.ndarray,
         j: np.ndarray,
         means: np.ndarray,
-        rng: np.random.Generator,
+        noise: np.ndarray,
+        widening: np.ndarray | float = 1.0,
     ) -> np.ndarray:
-        """Return draws around these means, from the held-out errors, in the domain."""
+        """Return draws around these means, from the held-out errors, in the domain.
+
+        ``noise`` is standard normal, and picks each cell's error.
+        """
         counts = rows.axis.counts[i], self.cols.counts[j]
         is_undetermined = ~self.is_determined(rows, i, j)
         errors, spreads = (
             self.scaling.scale[j] * x
-            for x in self.calibration.draw(counts, is_undetermined, rng)
+            for x in self.calibration.draw(counts, is_undetermined, noise, widening)
         )
         return self.domain.for_drawing().drawn(means, spreads, means + errors, j)
 

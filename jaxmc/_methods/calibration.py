@@ -5,8 +5,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
 from jaxmc._host.warnings import warn
+from jaxmc._methods.gaps import Widening, fit_widening, misfit, neighbour_correlation
 
 # More scores give steadier extreme quantiles, but a slower fit and a larger file.
 _MAX_SCORES = 50_000
@@ -19,6 +21,7 @@ class Calibration(NamedTuple):
     scores: np.ndarray  # |error| / difficulty, ascending
     null_errors: np.ndarray  # |error| of the overall mean, ascending
     covers_empty: bool = False  # whether whole rows or columns were held out
+    widening: Widening | None = None  # a further factor, within runs of holes
 
     def half_width(
         self,
@@ -31,7 +34,7 @@ class Calibration(NamedTuple):
 
         Undetermined cells get at least the width that the overall mean needs.
         So do those of empty lines, unless such lines were held out. ``spread`` is the
-        factor that the loss gives to each cell's standard deviation.
+        factor that the loss and the widening give to each cell's standard deviation.
         """
         check_level(level)
         order = math.ceil((len(self.scores) + 1) * level) - 1
@@ -52,16 +55,22 @@ class Calibration(NamedTuple):
         self,
         counts: tuple[np.ndarray, np.ndarray],
         is_undetermined: np.ndarray,
-        rng: np.random.Generator,
+        noise: np.ndarray,
+        widening: np.ndarray | float,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a held-out error of either sign for each cell, and its `spread`."""
-        order = rng.integers(len(self.scores), size=is_undetermined.shape)
-        sizes = self.scores[order] * _difficulty(self.coefficients, *counts)
+        """Return a held-out error for each cell, and its `spread`.
+
+        Each has the sign and the quantile of the cell's standard normal ``noise``.
+        """
+        shares = scipy.special.erf(np.abs(noise) / math.sqrt(2))
+        order = np.minimum(shares * len(self.scores), len(self.scores) - 1).astype(int)
+        sizes = widening * self.scores[order] * _difficulty(self.coefficients, *counts)
         sizes = np.maximum(sizes, is_undetermined * self.null_errors[order])
         spreads = np.maximum(
-            self.spread(counts), is_undetermined * _root_mean_square(self.null_errors)
+            widening * self.spread(counts),
+            is_undetermined * _root_mean_square(self.null_errors),
         )
-        return sizes * rng.choice([-1, 1], sizes.shape), spreads
+        return np.copysign(sizes, noise), spreads
 
     def spread(self, counts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         """Return the standard deviation of the errors in lines with these counts."""
@@ -84,25 +93,46 @@ def check_level(level: float) -> None:
         raise ValueError(f"The level must be between 0 and 1, like 0.9, not {level}.")
 
 
+class Located(NamedTuple):
+    """Where held-out cells lie along an axis. No two splits have a line in common."""
+
+    axis: int
+    lines: np.ndarray
+    places: np.ndarray
+    distances: np.ndarray
+
+
 def calibrate(
     errors: np.ndarray,
     null_errors: np.ndarray,
     row_counts: np.ndarray,
     col_counts: np.ndarray,
+    cells: Located | None,
 ) -> Calibration:
-    """Calibrate on held-out errors, given their rows' and columns' training counts."""
+    """Calibrate on held-out errors, given their rows' and columns' training counts.
+
+    If their ``cells`` are given, their distances from the training cells count too.
+    """
     sample = np.random.default_rng(0).permutation(len(errors))[:_MAX_SCORES]
     sizes, counts = np.abs(errors[sample]), (row_counts[sample], col_counts[sample])
+    null_sizes, widening = np.abs(null_errors[sample]), None
 
-    def misfit(coefficients: tuple[float, ...]) -> float:
-        """Falls as the likelihood of Laplace errors of these scales rises."""
-        scales = _difficulty(coefficients, *counts)
-        return float(np.mean(sizes / scales) * np.exp(np.log(scales).mean()))
+    def coefficients(sizes: np.ndarray) -> tuple[float, ...]:
+        candidates = itertools.product(_COEFFICIENT_GRID, _COEFFICIENT_GRID)
+        return min(candidates, key=lambda x: misfit(sizes, _difficulty(x, *counts)))
 
-    best = min(itertools.product(_COEFFICIENT_GRID, _COEFFICIENT_GRID), key=misfit)
+    if cells is not None:
+        scales, far = _difficulty(coefficients(sizes), *counts), cells.distances
+        widening = fit_widening(
+            cells.axis, far[sample], sizes / scales, null_sizes / scales
+        )
+        sizes = sizes / widening.of(far[sample])
+        alike = neighbour_correlation(*cells[1:3], errors / widening.of(far))
+        widening = widening._replace(correlation=alike)
+    best = coefficients(sizes)
     scores = np.sort(sizes / _difficulty(best, *counts))
-    null_errors = coarsened(np.sort(np.abs(null_errors[sample])))
-    return Calibration(np.array(best), scores, null_errors)
+    null_errors = coarsened(np.sort(null_sizes))
+    return Calibration(np.array(best), scores, null_errors, widening=widening)
 
 
 def _difficulty(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._methods.base import Fit
+from jaxmc._methods.gaps import find_runs, persistence
 from jaxmc._methods.gaussian.shared_unit import shares_unit
 from jaxmc._methods.gaussian.training import fit_gaussian
 from jaxmc._methods.losses import loss_of
@@ -25,6 +26,12 @@ _MIN_DENSITY = 0.15
 # limit would test more tables, whose holes tell little, and compile for those that
 # pass.
 _MAX_PATTERN_DENSITY = 0.5
+# A panel has at most this many rows for each column, and at least this many columns. In
+# a longer or narrower table, the Gaussian method is the more accurate in runs too.
+_MAX_PANEL_RATIO, _MIN_PANEL_WIDTH = 3, 10
+# A short random walk has more, and a wide table that is merely sorted has less.
+_MIN_PERSISTENCE = 0.6
+_PANEL = "the table is a panel in one unit, whose holes lie in runs"
 # Options that mean something only to the convex methods.
 _CONVEX_OPTIONS = (
     *("lam", "mix", "max_rank", "offsets", "tol", "validation", "loss", "ordered"),
@@ -71,8 +78,11 @@ def choose(table: Table, options: FitOptions) -> Choice:
         weighted = chosen("weighted", f"{reason}, and the pattern does not help")
         if weighted.scale:
             return weighted._replace(reason=f"{reason}, and the columns are scaled")
-        if pattern_helps(entries, options.seed):
+        # Runs of holes tell their lines apart, but say nothing of the values in them.
+        if not find_runs(entries) and pattern_helps(entries, options.seed):
             return Choice("pattern", False, f"{reason}, and the pattern helps")
+        return weighted
+    if _is_panel(entries) and not (weighted := chosen("weighted", _PANEL)).scale:
         return weighted
     are_sparse_ratings = density < _MAX_PATTERN_DENSITY and are_on_one_scale(entries)
     if are_sparse_ratings and pattern_helps(entries, options.seed):
@@ -87,6 +97,18 @@ def fit_by_method(table: Table, options: FitOptions) -> Fit:
     from jaxmc._methods.convex.training import fit_convex  # here, since it loads JAX
 
     return fit_convex(table, options)
+
+
+def _is_panel(entries: Entries) -> bool:
+    """Return whether the rows are a short stretch of time, with runs of holes in it.
+
+    The Gaussian method takes rows for independent, so it would be too sure there.
+    """
+    count, width = (np.count_nonzero(x) for x in entries.counts())
+    if count > _MAX_PANEL_RATIO * width or width < _MIN_PANEL_WIDTH:
+        return False
+    runs = find_runs(entries)
+    return bool(runs and runs.axis == 0 and persistence(entries, 0) > _MIN_PERSISTENCE)
 
 
 def _is_given(name: str, options: FitOptions) -> bool:
@@ -134,4 +156,4 @@ def _is_scaled(
         if method == "gaussian"
         else wants_scaling(entries)
     )
-    return differ and not shares_unit(entries, options.seed)
+    return differ and not shares_unit(entries, options.seed, _is_panel(entries))

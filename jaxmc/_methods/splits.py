@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxmc._methods.gaps import Runs
 from jaxmc._tables.entries import Entries
 
 # The share that one split hides. More give a steadier measure, of a fit that is less
@@ -42,12 +43,17 @@ def deal_entries(
     rng: np.random.Generator,
     whole_axes: list[int],
     ordered_axis: int | None,
+    runs: Runs | None = None,
 ) -> np.ndarray:
     """Return a fold for each entry. Half of the lines of ``whole_axes`` stay whole.
 
     Along ``ordered_axis`` those lines go in stretches as long as the typical empty one.
+    The other entries go one by one, or in pieces like the ``runs``.
     """
     labels = deal(len(entries.values), folds, rng)
+    if runs is not None:
+        pieces = runs.deal(entries, folds, rng)
+        labels = pieces if len(np.unique(pieces)) == folds else labels
     for axis in whole_axes:
         counts = entries.counts()[axis]
         length = _stretch(counts, folds) if ordered_axis == axis else 1

@@ -39,7 +39,7 @@ from jaxmc._tables.table import (
     table_of_entries,
     warn_of_holes,
 )
-from jaxmc._tables.times import in_order
+from jaxmc._tables.timelines import in_order
 
 Replicates = Callable[[np.random.Generator], Replicate]
 

@@ -17,7 +17,7 @@ from jaxmc._tables.columns import CATEGORY, LABEL
 from jaxmc._tables.features import as_feature_table
 from jaxmc._tables.ids import as_ids, text_id
 from jaxmc._tables.table import Hints, Table, read_new_rows, require_dense
-from jaxmc._tables.times import in_order
+from jaxmc._tables.timelines import in_order
 
 
 class Factors(NamedTuple):
@@ -52,7 +52,8 @@ class Model:
     A cell is *undetermined* if its row or column is unknown, is empty or has fewer
     than ``min_count`` observations, or if the two lie in disconnected blocks. With
     ``min_count=0`` it is filled from means and offsets, with a warning; else it is NaN.
-    Features and an order determine empty lines too, and connect all blocks.
+    Features and an order determine empty lines too, and connect all blocks. On an
+    ordered side, the ``predict`` methods also take times that the fit did not have.
 
     Attributes:
         report: The `Report` of the fit.
@@ -106,19 +107,19 @@ class Model:
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
         """Return the estimate for each pair, also where it was observed."""
-        return self._state.estimate(*self._pairs(row_ids, col_ids), min_count)
+        return State.estimate(*self._pairs(row_ids, col_ids), min_count)
 
     def predict_interval(
         self, row_ids: Any, col_ids: Any, level: float = 0.9, *, min_count: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return ``low, high``, which cover a share ``level`` of held-out cells."""
-        return self._state.interval(*self._pairs(row_ids, col_ids), level, min_count)
+        return State.interval(*self._pairs(row_ids, col_ids), level, min_count)
 
     def predict_status(
         self, row_ids: Any, col_ids: Any, *, min_count: int = 0
     ) -> np.ndarray:
         """Return each pair's status: "observed", "filled" or "undetermined"."""
-        return self._state.status(*self._pairs(row_ids, col_ids), min_count)
+        return State.status(*self._pairs(row_ids, col_ids), min_count)
 
     def transform(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
@@ -221,13 +222,11 @@ class Model:
         state = self._state._replace(fitted=fitted.with_ids(text_id), rows=rows)
         return Model(self.report, state)
 
-    def _pairs(self, row_ids: Any, col_ids: Any) -> tuple[np.ndarray, np.ndarray]:
-        i = self._state.rows.axis.positions("row", row_ids)
-        j = self._state.fitted.cols.positions("column", col_ids)
-        if len(i) != len(j) and 1 not in (len(i), len(j)):
-            raise ValueError(f"There are {len(i)} row ids, but {len(j)} column ids.")
-        i, j = np.broadcast_arrays(i, j)
-        return i, j
+    def _pairs(
+        self, row_ids: Any, col_ids: Any
+    ) -> tuple[State, np.ndarray, np.ndarray]:
+        ids = as_ids("The row ids", row_ids), as_ids("The column ids", col_ids)
+        return self._state.at_pairs(*ids)
 
     def _new_rows(self, source: Any, is_bare: bool = False) -> Table:
         """Read rows whose columns have the roles that they had in the fit."""

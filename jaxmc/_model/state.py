@@ -6,6 +6,7 @@ Cells are given by position, as in `_methods.base`.
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import FittedAxis, joined
@@ -87,13 +88,30 @@ class State(NamedTuple):
         self, i: np.ndarray, j: np.ndarray, level: float, min_count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         fitted, middle = self.fitted, self.continuous(i, j, min_count)
-        low, high = fitted.interval(self.rows, i, j, middle, level)
+        low, high = fitted.interval(self.rows, i, j, middle, level, self.observed)
         # A column without spread is its own calibration set, if it is long enough.
         counts, is_constant = fitted.cols.counts[j], fitted.scaling.scale[j] == 0
         width = np.where(counts >= level * (counts + 1), 0, np.inf)
         low = np.where(is_constant, middle - width, low)
         high = np.where(is_constant, middle + width, high)
         return fitted.domain.valid_interval(low, middle, high, j)
+
+    def at_pairs(
+        self, row_ids: pd.Index, col_ids: pd.Index
+    ) -> tuple["State", np.ndarray, np.ndarray]:
+        """Return a state that knows any new times among the ids, and the positions."""
+        fitted, rows = self.fitted.with_times(self.rows, row_ids, col_ids)
+        state = self._replace(fitted=fitted, rows=rows)
+        if (width := len(self.fitted.cols.ids)) != len(fitted.cols.ids):
+            state = state._replace(
+                observed=state.keys(*np.divmod(self.observed, width))
+            )
+        i = rows.axis.positions("row", row_ids)
+        j = fitted.cols.positions("column", col_ids)
+        if len(i) != len(j) and 1 not in (len(i), len(j)):
+            raise ValueError(f"There are {len(i)} row ids, but {len(j)} column ids.")
+        i, j = np.broadcast_arrays(i, j)
+        return state, i, j
 
     def solved(self, table: Table, row_features: Any = None) -> "Solved":
         """Return a table's rows as this model makes them out."""

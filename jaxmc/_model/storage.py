@@ -21,6 +21,7 @@ from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.convex.model import Convex, RowPenalty
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._methods.convex.short_rows import ShortRows
+from jaxmc._methods.gaps import Widening
 from jaxmc._methods.gaussian.ensemble import Ensemble
 from jaxmc._methods.gaussian.leverage import Leverage
 from jaxmc._methods.gaussian.model import Gaussian
@@ -64,6 +65,8 @@ _PARTS: dict[str, tuple[Any, str]] = {
     "prior": (RowPrior, ""),
     "table": (TablePrior, "features."),
     "order": (OrderPrior, "order."),
+    "col_order": (OrderPrior, "col_order."),
+    "widening": (Widening, "widening."),
     "units": (WorkingUnits, "working."),
     "warps": (Warps, "warps."),
     "ensemble": (Ensemble, "ensemble."),

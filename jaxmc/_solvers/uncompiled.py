@@ -25,6 +25,8 @@ MAX_SEARCH_SIZE = 2**21
 # that Python takes most of their time. Fewer steps would compile for searches that are
 # about to end, and more delay the others.
 MAX_SEARCH_STEPS, MAX_RESTARTED_LINES = 8000, 300
+# A search with features takes this many times as long to compile.
+COMPILING_FEATURES = 4
 
 
 class Outgrown(Exception):

@@ -1,14 +1,8 @@
-"""Dates written as text, and the order of ids that are numbers or dates."""
+"""Dates written as text."""
 
 import numpy as np
 import pandas as pd
 
-from jaxmc._tables.entries import Entries
-from jaxmc._tables.ids import as_ids
-
-# Ids that a regular series skips become empty lines, if it then has at most this many
-# times its lines. A higher ratio would fill sparser series, at more memory.
-_MAX_GROWTH = 10
 # A day, and perhaps a time of day.
 _DATE = (
     r"(?P<day>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -20,6 +14,7 @@ _DAY_FORMATS = (
     *("%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
     *("%b %d, %Y", "%B %d, %Y"),
 )
+_MONTH_FORMATS = ("%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m", "%YM%m")
 # The cells that tell whether text is dates. More take longer and seldom tell otherwise.
 _SAMPLE = 1000
 
@@ -65,48 +60,10 @@ def spelled_values(ids: pd.Index) -> pd.Series:
     if (numbers := pd.to_numeric(text, errors="coerce")).notna().all():
         return numbers
     times, is_unclear = read_dates(text)
+    if times.count() < len(text):
+        parts = text.str.extract(r"^(\d{4})[- ]?[Qq]([1-4])$")
+        first_months = {"1": "/1", "2": "/4", "3": "/7", "4": "/10"}
+        months = parts[0] + parts[1].replace(first_months)
+        readings = (_parsed(months.fillna(text), x) for x in _MONTH_FORMATS)
+        times = max(times, *readings, key=pd.Series.count)
     return numbers if numbers.count() > times.count() else times.mask(is_unclear)
-
-
-def in_order(entries: Entries, axis: int) -> Entries:
-    """Sort the ids of one side of the entries, and put in those that they skip."""
-    ids = entries.col_ids if axis else entries.row_ids
-    if ids.empty:
-        return entries
-    ordered = _with_skipped(ids[np.argsort(_sort_keys(ids), kind="stable")])
-    cells = [entries.rows, entries.cols]
-    cells[axis] = ordered.get_indexer(ids)[cells[axis]]
-    order = np.lexsort(cells[::-1])
-    return Entries(
-        cells[0][order],
-        cells[1][order],
-        entries.values[order],
-        entries.row_ids if axis else ordered,
-        ordered if axis else entries.col_ids,
-        None if entries.weights is None else entries.weights[order],
-    )
-
-
-def _sort_keys(ids: pd.Index) -> np.ndarray:
-    """Return keys that sort text by what it spells, so that 10 comes after 2."""
-    if pd.api.types.infer_dtype(ids) != "string":
-        return np.asarray(ids)
-    keys = spelled_values(ids)
-    if keys.isna().any():
-        raise ValueError(
-            "The ids of an ordered side must be numbers or dates such as 2024-01-31, "
-            f"but one is {ids[int(keys.isna().argmax())]!r}. Convert them, or pass a "
-            "table whose lines are in order."
-        )
-    return keys.rank().to_numpy()
-
-
-def _with_skipped(ids: pd.Index) -> pd.Index:
-    """Fill the gaps in ascending integers or times, if those lie on an even grid."""
-    if ids.dtype.kind not in "iM" or len(ids) < 2:
-        return ids
-    step = (ids[1:] - ids[:-1]).min()
-    places = np.asarray((ids - ids[0]) / step, float)
-    if (places % 1).any() or places[-1] >= _MAX_GROWTH * len(ids):
-        return ids
-    return as_ids("ids", ids[0] + step * pd.Index(np.arange(int(places[-1]) + 1)))

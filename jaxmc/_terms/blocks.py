@@ -212,6 +212,41 @@ class CosineBlock(Block):
         return (self.amplitudes * as_complex)[:, None]
 
 
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlacedBlock(Block):
+    """Some rows of a block without a sketch, each at most once and in any order."""
+
+    block: Block
+    places: Array  # of these rows in the block
+    owners: Array  # the inverse; for the block's other rows, one past the last
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.places), self.block.shape[1]
+
+    def matmul(self, thin: Array) -> Array:
+        return self.block.matmul(thin)[self.places]
+
+    def rmatmul(self, thin: Array) -> Array:
+        return self.block.rmatmul(self._spread(thin))
+
+    def diagonal(self, thin: Array) -> Array:
+        return self.block.diagonal(self._spread(thin))
+
+    def scaled(self, factor: Array) -> Block:
+        return PlacedBlock(self.block.scaled(factor), self.places, self.owners)
+
+    def sketch(self) -> None:
+        return None
+
+    def norm_bound(self, ones: Array) -> Array:
+        return self.block.norm_bound(xp.ones_like(self._spread(ones)))
+
+    def _spread(self, thin: Array) -> Array:
+        return xp.pad(thin, ((0, 1), (0, 0)))[self.owners]
+
+
 def cosine_amplitudes(size: int, length: Any, scale: Any, smoothness: Any) -> Any:
     """See `features.smooth`. They are in NumPy if the arguments are plain numbers."""
     steps = 2 * np.sin(np.pi / 2 * np.arange(size) / size)

@@ -102,7 +102,8 @@ def search_on_host(
         )
         status = max(np.asarray(fit.status) for fit in fits)
         steps = sum(int(fit.steps) for fit in fits)
-        spent = spent + steps
+        has_features = bool(jax.tree.leaves(fits[0].coefficients))
+        spent = spent + steps // (uncompiled.COMPILING_FEATURES if has_features else 1)
         if is_small and spent > uncompiled.MAX_SEARCH_STEPS and not search.done:
             raise uncompiled.Outgrown
         scores = {

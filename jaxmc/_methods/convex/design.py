@@ -18,18 +18,21 @@ from jaxmc._methods.convex.encoding import Encoded, Part
 from jaxmc._methods.losses import Loss, loss_of
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern import pattern_basis
-from jaxmc._numerics.arrays import as_float, divide, root
+from jaxmc._numerics.arrays import as_float, divide, on_device, root
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.features import Encoding, fit_encoding, positions_in
-from jaxmc._terms.blocks import Block, DenseBlock
+from jaxmc._tables.timelines import Timeline, find_timeline
+from jaxmc._terms.blocks import Block, DenseBlock, PlacedBlock
 from jaxmc._terms.concave import Log
 from jaxmc._terms.datafits import Huber
 from jaxmc._terms.features import Features
 from jaxmc._tuning.shapes import SCALE, scale_around
 from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values
+
+Grid = tuple[Array, Array] | None
 
 SIDES = ("row", "col")
 IN_DATA_UNITS = ("lam", "delta", SCALE)
@@ -62,12 +65,29 @@ class Description(NamedTuple):
         )
 
 
+class Order(NamedTuple):
+    """Where the lines of the ordered side lie on an even grid."""
+
+    axis: int
+    timeline: Timeline
+    places: np.ndarray
+    fills_grid: bool  # whether places without a line are holes too, as for entries
+
+    @property
+    def size(self) -> int:
+        return int(self.places.max()) + 1
+
+
 class Design(NamedTuple):
     loss: Loss
     uses_pattern: bool
     pattern_bases: tuple[np.ndarray | None, np.ndarray | None]
     descriptions: tuple[Description | None, Description | None]
-    ordered_axis: int | None
+    order: Order | None
+
+    @property
+    def ordered_axis(self) -> int | None:
+        return None if self.order is None else self.order.axis
 
     @property
     def has_features(self) -> bool:
@@ -84,7 +104,7 @@ class Design(NamedTuple):
         return side.positions >= 0
 
 
-def make_design(standard: Entries, options: FitOptions) -> Design:
+def make_design(standard: Entries, options: FitOptions, is_table: bool) -> Design:
     """Gather the loss and the features, whose tables have been checked."""
     row = _description("row_features", options.row_features, standard.row_ids)
     col = _description("col_features", options.col_features, standard.col_ids)
@@ -92,9 +112,11 @@ def make_design(standard: Entries, options: FitOptions) -> Design:
     bases: Any = tuple(
         pattern_basis(standard, axis) if uses_pattern else None for axis in (0, 1)
     )
-    return Design(
-        loss_of(options.loss), uses_pattern, bases, (row, col), options.ordered_axis
-    )
+    order = None
+    if (axis := options.ordered_axis) is not None:
+        timeline = find_timeline(ids := (standard.row_ids, standard.col_ids)[axis])
+        order = Order(axis, timeline, timeline.places(ids), not is_table)
+    return Design(loss_of(options.loss), uses_pattern, bases, (row, col), order)
 
 
 def tuning_terms(
@@ -111,9 +133,17 @@ def tuning_terms(
         return None
     tables = [None if x is None else _block(x.matrix) for x in design.descriptions]
     bases = jax.tree.map(as_float, design.pattern_bases)
-    return Partial(
-        _terms, constants, _blocks(train.obs, tables, bases, design.uses_pattern)
-    )
+    blocks = _blocks(train.obs, tables, bases, design.uses_pattern)
+    return Partial(_terms, constants, blocks, _grid(design.order))
+
+
+def _grid(order: Order | None) -> Grid:
+    """Return the indices of a `PlacedBlock`, unless the lines are the grid itself."""
+    if order is None or np.array_equal(order.places, np.arange(order.size)):
+        return None
+    owners = np.full(order.size, len(order.places), np.int32)
+    owners[order.places] = np.arange(len(order.places))
+    return on_device(order.places, np.int32), on_device(owners, np.int32)
 
 
 @program("uses_pattern", is_small=True)
@@ -161,14 +191,15 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
         return Hyperparameter(start, True, low, high, step)
 
     start: Values = {"mix": _PATTERN_MIX} if design.uses_pattern else {}
-    for axis, (side, size) in enumerate(zip(SIDES, data.entries.shape, strict=True)):
+    for axis, side in enumerate(SIDES):
         if design.descriptions[axis]:
             start[f"{side}_features"] = positive(1.0, _MIN_SCALE, _MAX_SCALE, 1.0)
         if design.uses_pattern:
             start[f"{side}_pattern"] = positive(
                 _PATTERN_SCALE, _MIN_SCALE, _MAX_SCALE, 0.7
             )
-        if design.ordered_axis == axis:
+        if design.order and design.order.axis == axis:
+            size = design.order.size
             start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_SCALE, 1.0)
             # Midway, in ratio, between one line and all of them.
             start[f"{side}_order_length"] = positive(size**0.5, 0.3, 10.0 * size, 1.0)
@@ -190,6 +221,7 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
 def _terms(
     constants: dict[str, object],
     blocks: list[dict[str, Block]],
+    grid: Grid,
     values: Values,
     train: Observations,
 ) -> dict[str, object]:
@@ -197,7 +229,7 @@ def _terms(
     sides = (
         (
             *(x.scaled(values[name]) for name, x in sorted(named.items())),
-            _order(values, side, size),
+            _order(values, side, size, grid),
         )
         for named, side, size in zip(blocks, SIDES, train.shape, strict=True)
     )
@@ -215,11 +247,13 @@ def _pattern(obs: Observations, basis: Array | None) -> Block:
     return DenseBlock(divide(sums, root(obs.line_counts()[0])[:, None]))
 
 
-def _order(values: Values, side: str, size: int) -> Block | None:
+def _order(values: Values, side: str, size: int, grid: Grid) -> Block | None:
     if f"{side}_order" not in values:
         return None
     scale, length, smoothness = order_of(values, side)
-    return features.smooth(size, length, scale, smoothness)
+    if grid is None:
+        return features.smooth(size, length, scale, smoothness)
+    return PlacedBlock(features.smooth(len(grid[1]), length, scale, smoothness), *grid)
 
 
 def order_of(values: Values, side: str) -> list[Any]:

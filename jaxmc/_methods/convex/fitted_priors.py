@@ -48,7 +48,8 @@ def side_prior(
         own = own if basis is None else basis @ own
         prior = prior._replace(pattern=own)
         means += pattern_features(standard, axis) @ own
-    if design.ordered_axis == axis:
-        order = map(float, (*order_of(values, side), values["lam"]))
-        prior = prior._replace(order=OrderPrior(*order))
+    if design.order and design.order.axis == axis:
+        scale, length, smoothness = map(float, order_of(values, side))
+        numbers = scale, length, smoothness, float(values["lam"])
+        prior = prior._replace(order=OrderPrior(*numbers, *design.order.timeline))
     return prior, np.vstack([means, 0 * means[0]]) - counts @ means / counts.sum()

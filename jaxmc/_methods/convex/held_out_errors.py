@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmc._methods.calibration import Calibration, calibrate
+from jaxmc._methods.calibration import Calibration, Located, calibrate
+from jaxmc._methods.gaps import distances
 from jaxmc._methods.losses import Loss
 from jaxmc._methods.scoring import HeldOutErrors
 from jaxmc._numerics.cells import Cells
@@ -70,9 +71,13 @@ def with_own_scaling(split: Split, loss: Loss, is_centred: bool) -> Split:
 
 
 def held_out_errors(
-    fits: list[Scored], unit: float, loss: Loss
+    fits: list[Scored], unit: float, loss: Loss, along: tuple[int, np.ndarray] | None
 ) -> tuple[HeldOutErrors, Calibration]:
-    """Score each fit on its split's wanted cells, in the scales that it knew."""
+    """Score each fit on its split's wanted cells, in the scales that it knew.
+
+    Errors may grow with the distance from known cells ``along`` an axis, whose lines
+    have these places.
+    """
     parts, columns = [], []
     for split, sol in fits:
         known, wanted, scaling = split.known, split.wanted, split.scaling
@@ -88,13 +93,26 @@ def held_out_errors(
                 cols[wanted.cols],
             ]
         )
-    fit, scales, null_errors, rows, cols = np.concatenate(columns, axis=1)
+    fit, scales, *others = np.concatenate(columns, axis=1)
     held_out, means = HeldOutErrors(parts, fit, scales**-2), loss.mean(fit)
     scores = (means - held_out.values) / (scales * np.sqrt(loss.variance(means)))
     # Near a detection limit the data hide the errors.
     is_clear = fit > (-np.inf if loss.limit is None else loss.limit + (loss.sigma or 0))
     kept = is_clear if is_clear.sum() >= _MIN_CLEAR_CELLS else slice(None)
-    return held_out, calibrate(*(x[kept] for x in (scores, null_errors, rows, cols)))
+    scores, null_errors, rows, cols = (x[kept] for x in (scores, *others))
+    cells = along and Located(along[0], *_located(parts, *along)[:, kept])
+    return held_out, calibrate(scores, null_errors, rows, cols, cells)
+
+
+def _located(
+    parts: list[tuple[Entries, Entries]], axis: int, places: np.ndarray
+) -> np.ndarray:
+    """Return the arrays of `Located`, given each split's known and wanted entries."""
+    found = []
+    for k, part in enumerate(parts):
+        seen, cells = ((x[:2][1 - axis], places[x[axis]]) for x in part)
+        found.append([cells[0] * len(parts) + k, cells[1], distances(seen, cells)])
+    return np.concatenate(found, axis=1)
 
 
 def entry_losses(fits: Iterable[Scored], unit: float, loss: Loss) -> np.ndarray:

@@ -10,16 +10,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import NO_BLOCK, make_axis
 from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
-from jaxmc._methods.convex.priors import RowPrior
+from jaxmc._methods.convex import forecast
+from jaxmc._methods.convex.priors import OrderPrior, RowPrior
 from jaxmc._methods.convex.regression import Regression
 from jaxmc._methods.convex.short_rows import ShortRows
+from jaxmc._methods.gaps import distances
 from jaxmc._methods.pattern import pattern_features
 from jaxmc._tables.entries import Entries
+from jaxmc._tables.scaling import ColumnScaling
 
 # Reweighting ends at a smaller move, in logits, log rates or Huber's δ. That loss gains
 # a digit in a few steps, and the others converge quadratically.
@@ -44,6 +48,7 @@ class Convex(Fitted):
     penalty: RowPenalty
     prior: RowPrior = RowPrior()
     short_rows: ShortRows | None = None  # ordered rows have their neighbours instead
+    col_order: OrderPrior | None = None
 
     @one_thread()
     def solve(self, new: NewRows, known: Rows) -> Rows:
@@ -77,11 +82,51 @@ class Convex(Fitted):
         return self.domain.bent(means, self.scaling.scale[j] * spreads, j)
 
     def interval(
-        self, rows: Rows, i: np.ndarray, j: np.ndarray, middle: np.ndarray, level: float
+        self,
+        rows: Rows,
+        i: np.ndarray,
+        j: np.ndarray,
+        middle: np.ndarray,
+        level: float,
+        observed: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        width = self.half_width(rows, i, j, level, np.sqrt(self.loss.variance(middle)))
+        seen = np.divmod(observed, len(self.cols.ids))
+        spread = np.sqrt(self.loss.variance(middle)) * self.widening(rows, seen, i, j)
+        width = self.half_width(rows, i, j, level, spread)
         width = width * np.where(self.scaling.scale[j] > 0, self.scaling.scale[j], 1)
         return middle - width, middle + width
+
+    def widening(
+        self,
+        rows: Rows,
+        seen: tuple[np.ndarray, np.ndarray],
+        i: np.ndarray,
+        j: np.ndarray,
+    ) -> np.ndarray | float:
+        """Return the factor of each cell's error, for its distance from seen cells."""
+        if (widening := self.calibration.widening) is None:
+            return 1.0
+        axis = int(widening.along)
+        places = np.append(self.places(axis, (rows.axis, self.cols)[axis].ids), 0)
+        known, wanted = ((x[1 - axis], places[x[axis]]) for x in (seen, (i, j)))
+        return widening.of(distances(known, wanted))
+
+    def places(self, axis: int, ids: pd.Index) -> np.ndarray:
+        order = (self.prior.order, self.col_order)[axis]
+        return np.arange(len(ids)) if order is None else order.timeline.places(ids)
+
+    def with_times(
+        self, rows: Rows, row_ids: pd.Index, col_ids: pd.Index
+    ) -> tuple[Self, Rows]:
+        if self.prior.order is not None:
+            return self, Rows(forecast.with_times(rows.axis, self.prior.order, row_ids))
+        if self.col_order is None:
+            return self, rows
+        cols = forecast.with_times(self.cols, self.col_order, col_ids)
+        like = np.minimum(np.arange(len(cols.counts)), len(self.cols.ids))
+        scaling = ColumnScaling(*(x[like] for x in self.scaling))
+        changes = {"cols": cols, "scaling": scaling, "domain": self.domain.take(like)}
+        return dataclasses.replace(self, **changes), rows  # type: ignore[arg-type]
 
     @property
     def orders_rows(self) -> bool:
@@ -119,7 +164,14 @@ class ConvexReplicate(NamedTuple):
             return (rng.random(means.shape) < means).astype(float), no_levels
         if model.loss.name == "poisson":
             return rng.poisson(means).astype(float), no_levels
-        return model.with_held_out_errors(rows, i, j, means, rng), no_levels
+        if (widening := model.calibration.widening) is None:
+            noise = rng.standard_normal(means.shape)
+        else:
+            axis = int(widening.along)
+            places = model.places(axis, (rows.axis, model.cols)[axis].ids)
+            noise = widening.noise(places, means.shape, rng)
+        factors = model.widening(rows, new.entries[:2], i, j)
+        return model.with_held_out_errors(rows, i, j, means, noise, factors), no_levels
 
 
 def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarray:
@@ -135,11 +187,11 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
 
     estimates = at_means = products(means) + cols.offsets[entries.cols]
     given, x = 1 if entries.weights is None else entries.weights, means
-    unit = loss.unit_of_steps(entries.values)
+    unit, places = loss.unit_of_steps(entries.values), model.places(0, entries.row_ids)
     for _ in range(_MAX_STEPS):
         weights, targets = loss.linearised(estimates, entries.values)
         working = entries._replace(values=targets - at_means, weights=given * weights)
-        step = means + _regressed(working, design, model) - x
+        step = means + _regressed(working, design, model, places) - x
         if loss.name == "squared":
             return x + step
         moves, largest = products(step), np.zeros(len(x))
@@ -156,7 +208,9 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
     return x
 
 
-def _regressed(entries: Entries, design: np.ndarray, model: Convex) -> np.ndarray:
+def _regressed(
+    entries: Entries, design: np.ndarray, model: Convex, places: np.ndarray
+) -> np.ndarray:
     """Return each row's departure from its prior mean, by weighted ridge regression."""
     penalty, order, counts = model.penalty, model.prior.order, entries.counts()[0]
     ridges = np.where(counts > 0, penalty.intercept + penalty.slope * counts, np.inf)
@@ -164,13 +218,10 @@ def _regressed(entries: Entries, design: np.ndarray, model: Convex) -> np.ndarra
     variances = np.where(is_factor, 1 / ridges[:, None], penalty.offset_variance)
     if (short := model.short_rows) is not None:
         variances[:, -1] /= 1 + short.share(counts) * short.excess
-    regression = Regression(entries, design, np.sqrt(variances))
     if order is None:
-        return regression.row_by_row()
-    from jaxmc._terms.blocks import cosine_amplitudes  # here, since it loads JAX
-
-    amplitudes = cosine_amplitudes(
-        len(counts), order.length, order.scale, order.smoothness
-    )
+        return Regression(entries, design, np.sqrt(variances)).row_by_row()
+    own = np.zeros((places.max() + 1, design.shape[1]))
+    own[places] = np.sqrt(variances)
+    regression = Regression(entries._replace(rows=places[entries.rows]), design, own)
     std = np.sqrt(np.where(is_factor, 1 / order.lam, penalty.offset_variance))
-    return regression.jointly(amplitudes[:, None] * std)
+    return regression.jointly(order.amplitudes(len(own))[:, None] * std)[places]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxmc._host.warnings import warn
 from jaxmc._tables.features import Encoding, labelled_features, positions_in
+from jaxmc._tables.timelines import Timeline
 
 
 class TablePrior(NamedTuple):
@@ -59,6 +60,17 @@ class OrderPrior(NamedTuple):
     length: float
     smoothness: float
     lam: float
+    calendar: str = Timeline().calendar
+    step: float = Timeline().step
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.calendar, self.step)
+
+    def amplitudes(self, size: int) -> np.ndarray:
+        from jaxmc._terms.blocks import cosine_amplitudes  # here, since it loads JAX
+
+        return cosine_amplitudes(size, self.length, self.scale, self.smoothness)
 
 
 class RowPrior(NamedTuple):

@@ -25,7 +25,7 @@ from jaxmc._methods.convex.encoding import (
 )
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
-from jaxmc._methods.convex.holdout import empty_axes
+from jaxmc._methods.convex.holdout import axis_of_gaps, empty_axes
 from jaxmc._methods.convex.model import Convex, ConvexReplicate, RowPenalty
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities
@@ -103,7 +103,7 @@ def fit_convex(
         )
 
     with precision_for(standard), one_thread():
-        design = make_design(standard, options)
+        design = make_design(standard, options, table.is_dense)
         data, held_out = encode(standard, standard, loss.is_in_data_units), None
         if validation is not None:
             held_out = encode(
@@ -114,10 +114,12 @@ def fit_convex(
         tuned, fits = in_quicker_library(
             standard, lambda: select_fit(*inputs), loss.own is None
         )
-        errors, calibration = held_out_errors(fits, data.unit, loss)
+        errors, calibration = held_out_errors(
+            fits, data.unit, loss, axis_of_gaps(design, data)
+        )
 
     values, blocks = _values(tuned, data.unit), find_blocks(entries)
-    (rows, prior, own), (cols, _, _) = (
+    (rows, prior, own), (cols, col_prior, _) = (
         _fitted_axis(axis, entries, blocks[axis], data, design, tuned)
         for axis in (0, 1)
     )
@@ -141,6 +143,7 @@ def fit_convex(
         penalty=penalty,
         prior=prior,
         short_rows=short_rows,
+        col_order=col_prior.order,
     )
     figures = _figures(tuned, data.unit, rows.factors.shape[1])
     weighted = table._replace(entries=table.entries._replace(weights=entries.weights))

@@ -51,7 +51,8 @@ class GaussianReplicate(NamedTuple):
         standard[:, model.units.columns] = self._numbers(working, components, rng)
         values, empty = model.on_data_scale(standard, j), j[model.cols.counts == 0]
         means = np.nan_to_num(values[:, empty])
-        values[:, empty] = model.with_held_out_errors(rows, i, empty, means, rng)
+        noise = rng.standard_normal(means.shape)
+        values[:, empty] = model.with_held_out_errors(rows, i, empty, means, noise)
         return values, codes
 
     def _numbers(

@@ -125,7 +125,13 @@ class Gaussian(Fitted):
         return self.domain.clip(self.on_data_scale(self.standardised(rows, i, j), j), j)
 
     def interval(
-        self, rows: Rows, i: np.ndarray, j: np.ndarray, middle: np.ndarray, level: float
+        self,
+        rows: Rows,
+        i: np.ndarray,
+        j: np.ndarray,
+        middle: np.ndarray,
+        level: float,
+        observed: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """An interval is symmetric after its column's warp."""
         assert rows.spreads is not None

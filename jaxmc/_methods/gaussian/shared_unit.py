@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmc._host.threads import one_thread
+from jaxmc._methods.gaps import find_runs
 from jaxmc._methods.gaussian import soft_impute
 from jaxmc._methods.gaussian.em import Prior
 from jaxmc._methods.gaussian.factors import first_factors
@@ -27,6 +28,8 @@ _MAX_TESTED_RATIO = 1000
 _THRESHOLD = 3.0
 # The cells of the test. More give it more power, in more time.
 _MAX_CELLS = 60_000
+# Errors within a run are alike, so it hides each of this many folds of them in turn.
+_FOLDS = 5
 # Its λ falls while the error does by this share. Less finds a better one, in more time.
 _MIN_FALL = 0.02
 # The rows and columns in which noise levels are compared. More would give steadier
@@ -57,11 +60,11 @@ def _additive(table: np.ndarray) -> _Additive:
 
 
 @one_thread()
-def shares_unit(entries: Entries, seed: int) -> bool:
+def shares_unit(entries: Entries, seed: int, is_panel: bool = False) -> bool:
     """Return whether the columns are in one unit, and so should not be scaled.
 
     They are if their spreads or their noise levels are alike, or if scaling them
-    predicts held-out cells worse.
+    predicts held-out cells worse: clearly so, unless they are the series of a panel.
     """
     rng = np.random.default_rng(seed % 2**32)
     table = entries.to_matrix()
@@ -78,13 +81,28 @@ def shares_unit(entries: Entries, seed: int) -> bool:
     has_few = counts < _MIN_COUNT_FOR_SPREAD
     few, rest = table[:, has_few], table[:, ~has_few]
     is_apart = np.any((few < np.nanmin(rest)) | (few > np.nanmax(rest)))
+    folds = _folds_of_runs(entries, rng)
     table, spreads = table[:, varies], spreads[varies]
     size = max(_MAX_CELLS // min(table.shape), min(table.shape))
     rows, columns = (rng.permutation(n)[:size] for n in table.shape)
     table, spreads = table[np.ix_(rows, columns)], spreads[columns]
-    return _scaling_loses(table, spreads, rng) or (
-        not is_apart and _share_noise(table, spreads, rng)
-    )
+    if folds is None:
+        masks = [hide(table.shape, rng)]
+    else:
+        masks = [folds[:, varies][np.ix_(rows, columns)] == k for k in range(_FOLDS)]
+    gains = np.concatenate([_gains_unscaled(table, spreads, x) for x in masks])
+    threshold = 0 if is_panel else _THRESHOLD
+    if len(gains) and gains.mean() * len(gains) ** 0.5 > threshold * gains.std():
+        return True
+    return not is_apart and _share_noise(table, spreads, rng)
+
+
+def _folds_of_runs(entries: Entries, rng: np.random.Generator) -> np.ndarray | None:
+    """Return a fold for each cell of the columns with values, if holes lie in runs."""
+    if (runs := find_runs(entries)) is None:
+        return None
+    folds = entries._replace(values=runs.deal(entries, _FOLDS, rng)).to_matrix()
+    return folds[:, entries.counts()[1] > 0]
 
 
 def exchangeable_prior(table: np.ndarray, levels: np.ndarray) -> Prior:
@@ -152,19 +170,19 @@ def _are_similar(logs: np.ndarray, counts: np.ndarray) -> bool:
     return bool(np.all(np.abs(logs - np.median(logs)) <= limits))
 
 
-def _scaling_loses(
-    table: np.ndarray, spreads: np.ndarray, rng: np.random.Generator
-) -> bool:
-    """Return whether scaled columns predict hidden cells clearly worse.
+def _gains_unscaled(
+    table: np.ndarray, spreads: np.ndarray, is_hidden: np.ndarray
+) -> np.ndarray:
+    """Return by how much more each hidden cell is missed if the columns are scaled.
 
     Errors are measured in the columns' spreads, which favours scaling.
     """
-    is_hidden = ~np.isnan(table) & hide(table.shape, rng)
+    is_hidden = ~np.isnan(table) & is_hidden
     is_known = ~np.isnan(table) & ~is_hidden
     is_used = is_known.sum(0) >= 2
     table, is_hidden, is_known = (x[:, is_used] for x in (table, is_hidden, is_known))
     if is_hidden.sum() < 2 or is_used.sum() < 2:
-        return False
+        return np.zeros(0)
     train, spreads = np.where(is_known, table, np.nan), spreads[is_used]
     centres, own = np.nanmean(train, 0), np.nanstd(train, axis=0)
 
@@ -177,5 +195,4 @@ def _scaling_loses(
             best = new
         return best
 
-    gains = errors(np.where(own > 0, own, spreads)) - errors(float(spreads.mean()))
-    return bool(gains.mean() * len(gains) ** 0.5 > _THRESHOLD * gains.std())
+    return errors(np.where(own > 0, own, spreads)) - errors(float(spreads.mean()))
