@@ -20,9 +20,8 @@ from jaxmc._observations.compressed import compressed
 from jaxmc._terms.blocks import (
     Block,
     CentredBlock,
-    CosineBlock,
-    cosine_amplitudes,
     sparse_block,
+    waves,
 )
 from jaxmc._terms.features import Features, checked_features
 
@@ -83,7 +82,7 @@ def smooth(
     """
     arguments = {"length": length, "scale": scale, "smoothness": smoothness}
     checked = (_scale(name, x) for name, x in arguments.items())
-    return CosineBlock(cosine_amplitudes(static_count("size", size), *checked))
+    return waves(static_count("size", size), *checked)
 
 
 @core_settings

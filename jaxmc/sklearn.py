@@ -1,5 +1,6 @@
 """A scikit-learn imputer. It needs scikit-learn 1.6, from ``jaxmc[all]``."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -65,6 +66,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         method: str = "auto",
         loss: str = "squared",
         ordered: str | None = None,
+        season: float | Sequence[float] | str | None = "auto",
         discrete: bool = False,
         categories: Any = True,
         columns: Any = None,
@@ -86,6 +88,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.method = method
         self.loss = loss
         self.ordered = ordered
+        self.season = season
         self.discrete = discrete
         self.categories = categories
         self.columns = columns

@@ -125,7 +125,7 @@ def test_the_signature_and_the_help_show_every_option(function, scale):
     unset |= dict.fromkeys(["row_features", "col_features", "ordered", "cell_weights"])
     unset |= dict.fromkeys(["tol", "columns"])
     others = {"offsets": True, "bounds": "auto", "missing_values": (), "seed": 0}
-    others |= {"method": "auto", "loss": "squared"}
+    others |= {"method": "auto", "loss": "squared", "season": "auto"}
     others |= {"discrete": False, "categories": True}
     assert shown == unset | others | {"scale": scale, "progress": False}
     lines = [line.strip().partition(": ")[0] for line in function.__doc__.splitlines()]

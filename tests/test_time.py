@@ -8,9 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxmc
 from jaxmc._cli import main
 from jaxmc._methods import gaps
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._tables.entries import number_entries
 from jaxmc._tables.ids import as_ids
+from jaxmc._tables.seasons import find_seasons
 from jaxmc._tables.timelines import find_timeline
+from jaxmc._terms import blocks
 
 MONTHS = pd.date_range("2020-01-01", periods=36, freq="MS")
 KEPT = np.delete(np.arange(36), [5, 12, 13])
@@ -181,7 +184,7 @@ def test_intervals_hold_in_a_missing_block_and_widen_along_it():
         low, high = model.predict_interval(rows, cols)
         covered.append((low <= truth[rows, cols]) & (truth[rows, cols] <= high))
         assert (high - low)[-1] > 1.4 * (high - low)[14]
-    assert 0.83 < np.mean(covered) < 0.97
+    assert 0.85 < np.mean(covered) < 0.95
 
 
 @pytest.mark.slow
@@ -199,8 +202,8 @@ def test_a_panel_in_one_unit_is_filled_as_its_transpose_is():
     table.iloc[20:, :4] = np.nan
     model = jaxmc.fit(table)
     assert model.report.method == "weighted" and not model.report.scaled
-    filled, turned = model.transform(table), jaxmc.complete(table.T).T
-    assert rmse(filled, turned) < 0.5 * rmse(turned, truth)
+    filled, turned = model.transform(table), jaxmc.complete(table.T, method="weighted")
+    assert rmse(filled, turned.T) < 0.2 * rmse(filled, truth)
     # Independent errors would average out over the block's ten years.
     draws = np.array(jaxmc.impute(table, draws=4))[:, 20:, :4]
     assert draws.mean(1).var(0).mean() > 0.4 * draws.var(0).mean()
@@ -218,3 +221,76 @@ def test_drawn_noise_is_correlated_along_the_places():
     noise = widening.noise(places, (20_000, 3), np.random.default_rng(0))
     expected = 0.8 ** np.abs(places - places[:, None])
     assert_allclose(np.cov(noise.T), expected, atol=0.03)
+
+
+def seasonal(size, seasons, noise=0.3, width=4, seed=0):
+    """Each season has a rough pattern of its own, on top of a random walk."""
+    rng = np.random.default_rng(seed)
+    truth = 0.05 * rng.normal(size=(size, width)).cumsum(0)
+    for k, season in enumerate(seasons):
+        truth += 0.5**k * rng.normal(size=(season, width))[np.arange(size) % season]
+    return truth, truth + noise * rng.normal(size=truth.shape)
+
+
+@pytest.mark.parametrize(
+    "size, seasons, frequency",
+    [
+        (400, (), None),
+        (400, (13,), None),
+        (1500, (20, 140), None),
+        (700, (24, 168), "h"),
+        (60, (12,), "MS"),
+        (100, (5,), "B"),
+        (300, (9,), "D"),
+    ],
+)
+def test_seasons_are_found_from_the_dates_or_the_values(size, seasons, frequency):
+    data = seasonal(size, seasons)[1]
+    data[np.random.default_rng(0).random(data.shape) < 0.3] = np.nan
+    ids = pd.RangeIndex(size)
+    entries = number_entries(*entries_of(data), (ids, None))
+    ids = (
+        pd.date_range("2020-01-01", periods=size, freq=frequency) if frequency else ids
+    )
+    assert find_seasons(entries, 0, np.arange(size), find_timeline(ids)) == seasons
+
+
+@pytest.mark.parametrize("size", [7, 8])
+def test_the_periodic_waves_are_stationary_and_their_products_adjoint(size):
+    with in_numpy():
+        block = blocks.waves(size, 2.0, 1.5, 1.0, np.array([[3.5, 1.0, 2.0]]))
+        matrix, transposed = block.matmul(np.eye(size)), block.rmatmul(np.eye(size))
+    covariance = matrix @ matrix.T
+    assert_allclose(matrix.T, transposed, atol=1e-12)
+    assert_allclose(covariance, np.roll(covariance, (1, 1), (0, 1)), atol=1e-12)
+    assert_allclose(covariance.diagonal(), 1.5**2)
+
+
+@pytest.mark.slow
+def test_a_season_fills_outages_and_forecasts(tmp_path):
+    truth, data = seasonal(252, (12,), noise=0.5)
+    table = data[:240].copy()
+    table[100:120] = table[170:185] = np.nan
+    model = jaxmc.fit(table, ordered="rows")
+    model.save(tmp_path / "model", rows=True)
+    model, is_hole = jaxmc.load(tmp_path / "model"), np.isnan(table)
+    assert "row_season_12" in model.report.hyperparameters
+    assert rmse(model.transform(table)[is_hole], truth[:240][is_hole]) < 0.35
+    assert rmse(model.predict(range(240, 252), 0), truth[240:, 0]) < 0.45
+    plain = jaxmc.complete(table, ordered="rows", season=None)
+    assert rmse(plain[is_hole], truth[:240][is_hole]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"season": 12}, "season needs ordered"),
+        ({"ordered": "rows", "season": 1}, "numbers of steps"),
+        ({"ordered": "rows", "season": "daily"}, "numbers of steps"),
+        ({"ordered": "rows", "season": (2, 3, 4, 5)}, "up to 3"),
+        ({"ordered": "rows", "season": 365}, "longer than the series"),
+    ],
+)
+def test_a_season_that_cannot_be_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        jaxmc.fit(waves()[1], **options)

@@ -147,6 +147,13 @@ def add_to(commands: Any) -> None:
         help="neighbours along that side are alike, as in time",
     )
     add(
+        "--season",
+        type=_seasons,
+        metavar="STEPS",
+        help="with --ordered, after how many steps the series repeat, such as 24,168, "
+        "or 'none'; by default that is found",
+    )
+    add(
         "--cell-weights",
         type=_cell_weights,
         metavar="propensity|COLUMN",
@@ -192,6 +199,15 @@ def add_to(commands: Any) -> None:
     )
     add("--no-totals", action="store_true", help="a row of sums is data too")
     add("--sheet", metavar="NAME", help="of an .xlsx FILE (default: the first)")
+
+
+def _seasons(text: str) -> list[float] | None:
+    if text.lower() in ("auto", "none"):
+        return None if text.lower() == "auto" else []
+    try:
+        return [float(x) for x in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("give numbers of steps, or none") from None
 
 
 def _names(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from jaxmc._methods import losses
 from jaxmc._tables.codes import as_codes
 from jaxmc._tables.columns import CATEGORY
 from jaxmc._tables.ranges import Bounds
+from jaxmc._tables.seasons import MAX_SEASONS
 from jaxmc._tables.table import Hints
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class FitOptions:
             and no observation is estimated from them.
         ordered: "rows" or "columns", if neighbours along that side are alike, as in
             time. Whole missing stretches are then filled.
+        season: With ``ordered``, the number of steps after which the series repeat
+            themselves, or up to three such; or None. With "auto" they are found.
         loss: "squared"; "huber" for gross outliers; "logistic" for values from 0 to 1;
             or "poisson" for counts. Predictions are on the scale of the data. Or any of
             `jaxmc.datafits`, such as ``Censored(limit, sigma)``, or your own. Its
@@ -90,6 +93,7 @@ class FitOptions:
     row_features: Any = None
     col_features: Any = None
     ordered: Literal["rows", "columns"] | None = None
+    season: float | Sequence[float] | Literal["auto"] | None = "auto"
     loss: "str | DataFit" = "squared"
     cell_weights: Any = None
     discrete: bool = False
@@ -106,6 +110,8 @@ class FitOptions:
             if not (isinstance(given, str | None) and given in allowed):
                 listed = ", ".join(map(repr, allowed))
                 raise ValueError(f"{name} must be one of {listed}, but is {given!r}.")
+        if self.seasons and self.ordered is None:
+            raise ValueError('season needs ordered="rows" or "columns" (--ordered).')
         if not isinstance(self.discrete, bool | np.bool_):
             raise ValueError(
                 f"discrete must be True or False, but is {self.discrete!r}."
@@ -157,6 +163,20 @@ class FitOptions:
     @property
     def ordered_axis(self) -> int | None:
         return None if self.ordered is None else ("rows", "columns").index(self.ordered)
+
+    @property
+    def seasons(self) -> tuple[float, ...] | None:
+        """The lengths that were named, from the shortest; None for "auto"."""
+        if isinstance(self.season, str) and self.season == "auto":
+            return None
+        given = np.ravel(() if self.season is None else self.season)
+        is_valid = given.dtype.kind in "fiu" and len(given) <= MAX_SEASONS
+        if not (is_valid and np.all((given >= 2) & (given < np.inf))):
+            raise ValueError(
+                f'season must be "auto", None, or up to {MAX_SEASONS} numbers of steps '
+                f"from 2, such as (24, 168) for hours, but is {self.season!r}."
+            )
+        return tuple(np.unique(given).astype(float).tolist())
 
     def updated(self, caller: str, keywords: dict[str, Any]) -> "FitOptions":
         """Return these options with the keywords that a user gave to ``caller``."""

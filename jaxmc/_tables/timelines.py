@@ -19,6 +19,13 @@ _FIRST_YEAR, _LAST_YEAR = 1700, 2200
 # A daily series without weekends is one of business days once it has this many lines.
 _MIN_BUSINESS_DAYS = 10
 _DAY = 86_400
+_CYCLES = {
+    "business day": (5, 365.25 * 5 / 7),
+    "time": (_DAY, 7 * _DAY, 365.25 * _DAY),
+    "quarter": (4,),
+    "month": (12,),
+    "week": (365.25 / 7,),
+}
 
 
 class Timeline(NamedTuple):
@@ -26,6 +33,15 @@ class Timeline(NamedTuple):
 
     calendar: str = "position"  # then the lines are taken as they stand
     step: float = 1.0
+
+    @property
+    def cycles(self) -> list[float]:
+        """Those of a day, a week and a year that this calendar has, in steps."""
+        lengths = np.array(_CYCLES.get(self.calendar, ())) / self.step
+        # The mean month of a short series is not quite a twelfth of a year.
+        return np.where(
+            abs(lengths - lengths.round()) < 0.1, lengths.round(), lengths
+        ).tolist()
 
     def times(self, ids: pd.Index) -> np.ndarray:
         """Return each id's time in steps; NaN if it is none of this calendar."""

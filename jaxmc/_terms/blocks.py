@@ -6,7 +6,7 @@ Only products with them are needed, so none of them has to be formed.
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -199,7 +199,7 @@ class CosineBlock(Block):
         return self.amplitudes[:, None] ** 2 * thin.mean(axis=0)
 
     def scaled(self, factor: Array) -> Block:
-        return CosineBlock(factor * self.amplitudes)
+        return type(self)(factor * self.amplitudes)
 
     def sketch(self) -> None:
         return None
@@ -210,6 +210,24 @@ class CosineBlock(Block):
         phasors = np.sqrt(np.where(k, 2, 1) / n) * np.exp(0.5j * np.pi * k / n)
         as_complex = xp.asarray(phasors, xp.promote_types(dtype, xp.complex64))
         return (self.amplitudes * as_complex)[:, None]
+
+
+@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
+class PeriodicBlock(CosineBlock):
+    """Likewise for the Hartley transform, whose waves have either phase and wrap."""
+
+    def matmul(self, thin: Array) -> Array:
+        return _hartley(self.amplitudes[:, None] * thin)
+
+    def rmatmul(self, thin: Array) -> Array:
+        return self.amplitudes[:, None] * _hartley(thin)
+
+
+def _hartley(thin: Array) -> Array:
+    half = xp.fft.rfft(thin, axis=0, norm="ortho")
+    mirrored = half[(len(thin) - 1) // 2 : 0 : -1]
+    return xp.concatenate([half.real - half.imag, mirrored.real + mirrored.imag])
 
 
 @pytree
@@ -247,11 +265,30 @@ class PlacedBlock(Block):
         return xp.pad(thin, ((0, 1), (0, 0)))[self.owners]
 
 
-def cosine_amplitudes(size: int, length: Any, scale: Any, smoothness: Any) -> Any:
-    """See `features.smooth`. They are in NumPy if the arguments are plain numbers."""
-    steps = 2 * np.sin(np.pi / 2 * np.arange(size) / size)
-    amplitudes = (1 + (length * steps) ** 2) ** (-smoothness / 2)
-    return scale * amplitudes / (amplitudes**2).mean() ** 0.5
+def waves(
+    size: int,
+    length: Array,
+    scale: Array,
+    smoothness: Array,
+    seasons: Array | None = None,
+) -> CosineBlock:
+    """See `features.smooth`. A row of ``seasons`` is a period, strength and memory.
+
+    A season adds equal power at all its harmonics, in peaks that narrow with its
+    memory. Its strength is its variance over that of the smooth part.
+    """
+    grid = np.pi * np.arange(size) / size / (2 if seasons is None else 1)
+    halves = xp.asarray(grid, xp.result_type(length, scale, smoothness))
+    amplitudes = (1 + (2 * length * xp.sin(halves)) ** 2) ** (-smoothness / 2)
+    if seasons is not None:
+        periods, strengths, memories = seasons.T[:, :, None]
+        angles = xp.minimum(halves, np.pi - halves) * periods
+        peaks = 1 / (1 + (2 * memories * xp.sin(angles)) ** 2)
+        power = amplitudes**2
+        peaks = strengths * peaks / peaks.mean(axis=1, keepdims=True)
+        amplitudes = xp.sqrt(power / power.mean() + peaks.sum(axis=0))
+    kind = CosineBlock if seasons is None else PeriodicBlock
+    return kind(scale * amplitudes / (amplitudes**2).mean() ** 0.5)
 
 
 def _sketch(

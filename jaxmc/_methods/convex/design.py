@@ -19,20 +19,20 @@ from jaxmc._methods.losses import Loss, loss_of
 from jaxmc._methods.options import FitOptions
 from jaxmc._methods.pattern import pattern_basis
 from jaxmc._numerics.arrays import as_float, divide, on_device, root
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.features import Encoding, fit_encoding, positions_in
+from jaxmc._tables.seasons import find_seasons, grid_size
 from jaxmc._tables.timelines import Timeline, find_timeline
-from jaxmc._terms.blocks import Block, DenseBlock, PlacedBlock
+from jaxmc._terms.blocks import Block, DenseBlock, PlacedBlock, waves
 from jaxmc._terms.concave import Log
 from jaxmc._terms.datafits import Huber
 from jaxmc._terms.features import Features
 from jaxmc._tuning.shapes import SCALE, scale_around
 from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values
-
-Grid = tuple[Array, Array] | None
 
 SIDES = ("row", "col")
 IN_DATA_UNITS = ("lam", "delta", SCALE)
@@ -72,10 +72,15 @@ class Order(NamedTuple):
     timeline: Timeline
     places: np.ndarray
     fills_grid: bool  # whether places without a line are holes too, as for entries
+    seasons: tuple[float, ...]
 
-    @property
-    def size(self) -> int:
-        return int(self.places.max()) + 1
+
+class Grid(NamedTuple):
+    """The indices of a `PlacedBlock`, and the seasons by hyperparameter."""
+
+    places: Array
+    owners: Array
+    seasons: dict[str, float]
 
 
 class Design(NamedTuple):
@@ -115,7 +120,15 @@ def make_design(standard: Entries, options: FitOptions, is_table: bool) -> Desig
     order = None
     if (axis := options.ordered_axis) is not None:
         timeline = find_timeline(ids := (standard.row_ids, standard.col_ids)[axis])
-        order = Order(axis, timeline, timeline.places(ids), not is_table)
+        places, seasons = timeline.places(ids), options.seasons
+        if seasons is None:
+            seasons = find_seasons(standard, axis, places, timeline)
+        elif max(seasons, default=0) > places.max():
+            raise ValueError(
+                f"The season {max(seasons):g} is longer than the series, which spans "
+                f"{places.max():,} steps. Give its length in steps, or leave it out."
+            )
+        order = Order(axis, timeline, places, not is_table, seasons)
     return Design(loss_of(options.loss), uses_pattern, bases, (row, col), order)
 
 
@@ -137,13 +150,21 @@ def tuning_terms(
     return Partial(_terms, constants, blocks, _grid(design.order))
 
 
-def _grid(order: Order | None) -> Grid:
-    """Return the indices of a `PlacedBlock`, unless the lines are the grid itself."""
-    if order is None or np.array_equal(order.places, np.arange(order.size)):
+def _grid(order: Order | None) -> Grid | None:
+    """Return None if the lines are the grid itself."""
+    if order is None:
         return None
-    owners = np.full(order.size, len(order.places), np.int32)
-    owners[order.places] = np.arange(len(order.places))
-    return on_device(order.places, np.int32), on_device(owners, np.int32)
+    places, size = order.places, grid_size(order.places, order.seasons)
+    if np.array_equal(places, np.arange(size)):
+        return None
+    owners = np.full(size, len(places), np.int32)
+    owners[places] = np.arange(len(places))
+    indices = on_device(places, np.int32), on_device(owners, np.int32)
+    return Grid(*indices, named_seasons(order))
+
+
+def named_seasons(order: Order) -> dict[str, float]:
+    return {f"{SIDES[order.axis]}_season_{x:g}": x for x in order.seasons}
 
 
 @program("uses_pattern", is_small=True)
@@ -199,11 +220,14 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
                 _PATTERN_SCALE, _MIN_SCALE, _MAX_SCALE, 0.7
             )
         if design.order and design.order.axis == axis:
-            size = design.order.size
+            size = int(design.order.places.max()) + 1
             start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_SCALE, 1.0)
             # Midway, in ratio, between one line and all of them.
             start[f"{side}_order_length"] = positive(size**0.5, 0.3, 10.0 * size, 1.0)
             start[f"{side}_order_smoothness"] = positive(1.4, 0.7, 4.0, 0.35)
+            for name in named_seasons(design.order):
+                start[name] = positive(1.0, 0.001, 1000.0, 0.7)
+                start[f"{name}_memory"] = positive(10.0, 0.5, 1000.0, 0.7)
     if design.loss == Loss("huber"):  # and so δ is not given
         deviations = np.abs(data.entries.values - np.median(data.entries.values))
         spread = float(np.median(deviations) or deviations.mean() or 1) / data.unit
@@ -221,7 +245,7 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
 def _terms(
     constants: dict[str, object],
     blocks: list[dict[str, Block]],
-    grid: Grid,
+    grid: Grid | None,
     values: Values,
     train: Observations,
 ) -> dict[str, object]:
@@ -247,13 +271,21 @@ def _pattern(obs: Observations, basis: Array | None) -> Block:
     return DenseBlock(divide(sums, root(obs.line_counts()[0])[:, None]))
 
 
-def _order(values: Values, side: str, size: int, grid: Grid) -> Block | None:
+def _order(values: Values, side: str, size: int, grid: Grid | None) -> Block | None:
     if f"{side}_order" not in values:
         return None
     scale, length, smoothness = order_of(values, side)
     if grid is None:
         return features.smooth(size, length, scale, smoothness)
-    return PlacedBlock(features.smooth(len(grid[1]), length, scale, smoothness), *grid)
+    seasons = seasons_of(values, grid.seasons)
+    block = waves(len(grid.owners), length, scale, smoothness, seasons)
+    return PlacedBlock(block, grid.places, grid.owners)
+
+
+def seasons_of(values: Values, named: dict[str, float]) -> Array | None:
+    """Return a row for each season, as `waves` takes them."""
+    rows = [(x, values[name], values[f"{name}_memory"]) for name, x in named.items()]
+    return xp.asarray(rows, xp.result_type(rows[0][1])) if rows else None
 
 
 def order_of(values: Values, side: str) -> list[Any]:

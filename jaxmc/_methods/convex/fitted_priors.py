@@ -1,10 +1,13 @@
 """The priors that a solution's coefficients give to the rows and to the columns."""
 
+from typing import cast
+
 import numpy as np
 
-from jaxmc._methods.convex.design import Design, order_of
+from jaxmc._methods.convex.design import Design, named_seasons, order_of, seasons_of
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior, TablePrior
 from jaxmc._methods.pattern import pattern_features
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.ids import as_ids
 from jaxmc._tuning.terms import Values
@@ -51,5 +54,10 @@ def side_prior(
     if design.order and design.order.axis == axis:
         scale, length, smoothness = map(float, order_of(values, side))
         numbers = scale, length, smoothness, float(values["lam"])
-        prior = prior._replace(order=OrderPrior(*numbers, *design.order.timeline))
+        with in_numpy():
+            seasons = seasons_of(values, named_seasons(design.order))
+        order = OrderPrior(
+            *numbers, *design.order.timeline, cast(np.ndarray | None, seasons)
+        )
+        prior = prior._replace(order=order)
     return prior, np.vstack([means, 0 * means[0]]) - counts @ means / counts.sum()

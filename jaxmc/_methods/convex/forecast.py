@@ -6,10 +6,11 @@ import pandas as pd
 from jaxmc._methods.axes import FittedAxis, joined, make_axis
 from jaxmc._methods.convex.priors import OrderPrior
 
-# The known lines that a new one is kriged from. More matter only under much noise.
-_NEIGHBOURS = 48
-# New lines that are solved at once: memory, for fewer Python calls.
-_CHUNK = 1024
+# New lines are kriged from a window of this many known ones, which moves by quarters.
+# A wider one would see more seasons, at the cube of its width.
+_WINDOW = 1024
+# New lines whose covariances are held at once: memory, for fewer Python calls.
+_CHUNK = 4096
 
 
 def with_times(side: FittedAxis, order: OrderPrior, wanted: pd.Index) -> FittedAxis:
@@ -31,27 +32,30 @@ def with_times(side: FittedAxis, order: OrderPrior, wanted: pd.Index) -> FittedA
     new_places = (np.interp(times, known_times, places) + outside).round()
     all_lines = np.column_stack([side.factors, side.offsets])
     lines, unknown = all_lines[known] - all_lines[-1], all_lines[-1]
-    size = int(places.max()) + 1
-    covariances = np.fft.irfft(order.amplitudes(size) ** 2, 2 * size)
+    # The grid has room for lags beyond the known lines, also if it wraps.
+    power = order.waves(4 * places).amplitudes ** 2
+    if order.seasons is None:
+        covariances = np.fft.irfft(power, 2 * len(power))[: len(power)]
+    else:
+        covariances = np.fft.ifft(power).real[: len(power) // 2 + 1]
 
     def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return covariances[np.minimum(np.abs(a - b), size).astype(int)]
+        lags = np.minimum(np.abs(a[:, None] - b), len(covariances) - 1)
+        return covariances[lags.astype(int)]
 
-    def kriged(at: np.ndarray) -> np.ndarray:
-        count = min(_NEIGHBOURS, len(known))
-        first = np.clip(np.searchsorted(places, at) - count // 2, 0, len(known) - count)
-        near = first[:, None] + np.arange(count)
-        among = covariance(places[near][:, None], places[near][..., None])
-        across = covariance(places[near], at[:, None])[..., None]
-        weights = np.linalg.solve(among + np.eye(count), across)
-        return (weights.mT @ lines[near])[:, 0]
-
-    parts = np.array_split(new_places, len(ids) // _CHUNK + 1)
-    found = np.concatenate([*map(kriged, parts)])
+    count, found = min(_WINDOW, len(known)), np.zeros((len(ids), len(unknown)))
+    firsts = np.searchsorted(places, new_places) - 3 * _WINDOW // 8
+    firsts = np.clip(firsts - firsts % (_WINDOW // 4), 0, len(known) - count)
+    for first in np.unique(firsts):
+        near, new = slice(first, first + count), np.flatnonzero(firsts == first)
+        among = covariance(places[near], places[near]) + np.eye(count)
+        weights = np.linalg.solve(among, lines[near])
+        for part in np.array_split(new, len(new) // _CHUNK + 1):
+            found[part] = covariance(new_places[part], places[near]) @ weights
     # Another spelling of a known time is that line.
     same = np.minimum(np.searchsorted(known_times, times), len(known) - 1)
     is_same = known_times[same] == times
     found = np.vstack([np.where(is_same[:, None], lines[same], found), 0 * unknown])
     counts = is_same * side.counts[known][same]
-    new = make_axis(ids, found + unknown, counts, np.zeros(len(ids), int))
-    return joined(side, np.arange(len(side.ids)), new)
+    added = make_axis(ids, found + unknown, counts, np.zeros(len(ids), int))
+    return joined(side, np.arange(len(side.ids)), added)

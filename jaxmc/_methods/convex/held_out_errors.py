@@ -20,6 +20,8 @@ from jaxmc._tables.scaling import ColumnScaling, find_scaling
 _MIN_SCALE = 1 / 3
 # Fewer held-out cells well above a detection limit are too few to calibrate on.
 _MIN_CLEAR_CELLS = 20
+# The same for cells beside holes, whose errors are alike within a run.
+_MIN_LIKE_CELLS = 200
 
 
 class Split(NamedTuple):
@@ -98,10 +100,20 @@ def held_out_errors(
     scores = (means - held_out.values) / (scales * np.sqrt(loss.variance(means)))
     # Near a detection limit the data hide the errors.
     is_clear = fit > (-np.inf if loss.limit is None else loss.limit + (loss.sigma or 0))
-    kept = is_clear if is_clear.sum() >= _MIN_CLEAR_CELLS else slice(None)
+    kept = is_clear | (is_clear.sum() < _MIN_CLEAR_CELLS)
+    if along is not None:
+        # Errors can differ along the axis, so they are taken from where the holes are.
+        is_like = kept & np.concatenate([_beside_holes(x, along[0]) for x, _ in fits])
+        kept = is_like if is_like.sum() >= _MIN_LIKE_CELLS else kept
     scores, null_errors, rows, cols = (x[kept] for x in (scores, *others))
     cells = along and Located(along[0], *_located(parts, *along)[:, kept])
     return held_out, calibrate(scores, null_errors, rows, cols, cells)
+
+
+def _beside_holes(split: Split, axis: int) -> np.ndarray:
+    """Return whether some line has a hole at each wanted cell's place on the axis."""
+    counts = split.entries.counts()
+    return (counts[axis] < np.count_nonzero(counts[1 - axis]))[split.wanted[axis]]
 
 
 def _located(

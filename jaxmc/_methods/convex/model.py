@@ -220,8 +220,9 @@ def _regressed(
         variances[:, -1] /= 1 + short.share(counts) * short.excess
     if order is None:
         return Regression(entries, design, np.sqrt(variances)).row_by_row()
-    own = np.zeros((places.max() + 1, design.shape[1]))
+    waves = order.waves(places)
+    own = np.zeros((len(waves.amplitudes), design.shape[1]))
     own[places] = np.sqrt(variances)
     regression = Regression(entries._replace(rows=places[entries.rows]), design, own)
     std = np.sqrt(np.where(is_factor, 1 / order.lam, penalty.offset_variance))
-    return regression.jointly(order.amplitudes(len(own))[:, None] * std)[places]
+    return regression.jointly(waves, std)[places]

@@ -3,13 +3,15 @@
 Each matrix here has a column for each factor, and a last one for the offset.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from jaxmc._host.warnings import warn
+from jaxmc._methods.convex.regression import Waves
 from jaxmc._tables.features import Encoding, labelled_features, positions_in
+from jaxmc._tables.seasons import grid_size
 from jaxmc._tables.timelines import Timeline
 
 
@@ -62,15 +64,24 @@ class OrderPrior(NamedTuple):
     lam: float
     calendar: str = Timeline().calendar
     step: float = Timeline().step
+    seasons: np.ndarray | None = None
 
     @property
     def timeline(self) -> Timeline:
         return Timeline(self.calendar, self.step)
 
-    def amplitudes(self, size: int) -> np.ndarray:
-        from jaxmc._terms.blocks import cosine_amplitudes  # here, since it loads JAX
+    def waves(self, places: np.ndarray) -> Waves:
+        """Return the features on a grid that holds these places."""
+        # Here, since they load JAX.
+        from jaxmc._numerics.backend import in_numpy
+        from jaxmc._terms.blocks import waves
 
-        return cosine_amplitudes(size, self.length, self.scale, self.smoothness)
+        periods = () if self.seasons is None else self.seasons[:, 0].tolist()
+        numbers: Any = self.length, self.scale, self.smoothness, self.seasons
+        with in_numpy():
+            block = waves(grid_size(places, periods), *numbers)
+        products = (in_numpy()(x) for x in (block.matmul, block.rmatmul))
+        return Waves(np.asarray(block.amplitudes), *cast(Any, products))
 
 
 class RowPrior(NamedTuple):

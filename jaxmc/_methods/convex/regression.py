@@ -1,9 +1,9 @@
 """The weighted ridge regressions of new rows on the columns' factors."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -15,6 +15,14 @@ from jaxmc._tables.entries import Entries
 _CHUNK = 2**22
 # Of the joint solve of ordered rows. A smaller one gives more digits in more steps.
 _TOL = 1e-9
+
+
+class Waves(NamedTuple):
+    """Orthogonal features of ordered rows: their lengths, and products with them."""
+
+    amplitudes: np.ndarray
+    matmul: Callable[[np.ndarray], np.ndarray]
+    rmatmul: Callable[[np.ndarray], np.ndarray]
 
 
 class Regression(NamedTuple):
@@ -39,10 +47,10 @@ class Regression(NamedTuple):
                 solved[rows] = std * _ridge(design, target)[..., 0]
         return solved
 
-    def jointly(self, amplitudes: np.ndarray) -> np.ndarray:
-        """Solve all rows at once, with shared cosines of these prior amplitudes in x.
+    def jointly(self, features: Waves, std: np.ndarray) -> np.ndarray:
+        """Solve all rows at once, with shared waves in x, times ``std`` by column.
 
-        Each row's own part is eliminated, and conjugate gradients find the cosines'.
+        Each row's own part is eliminated, and conjugate gradients find the waves'.
         """
         entries, (n, width) = self.entries, self.std.shape
         job, size = (
@@ -66,17 +74,16 @@ class Regression(NamedTuple):
         reduced = gram - gram @ covariance @ gram
 
         def waves(coefficients: np.ndarray) -> np.ndarray:
-            return scipy.fft.idct(
-                amplitudes * coefficients.reshape(n, width), axis=0, norm="ortho"
-            )
+            return features.matmul(std * coefficients.reshape(n, width))
 
         def adjoint(x: np.ndarray) -> np.ndarray:
-            return (amplitudes * scipy.fft.dct(x, axis=0, norm="ortho")).ravel()
+            return (std * features.rmatmul(x)).ravel()
 
         shape = n * width, n * width
         hessian = LinearOperator(
             shape, lambda p: p + adjoint(_times(reduced, waves(p))), dtype=float
         )
+        amplitudes = features.amplitudes[:, None] * std
         diagonal = 1 + amplitudes**2 * reduced.mean(axis=0).diagonal()
         rhs = adjoint(moments - _times(gram, _times(covariance, moments)))
         inverse = scipy.sparse.diags_array(1 / diagonal.ravel())
