@@ -31,7 +31,7 @@ _MAX_PATTERN_DENSITY = 0.5
 _MAX_PANEL_RATIO, _MIN_PANEL_WIDTH = 3, 10
 # A short random walk has more, and a wide table that is merely sorted has less.
 _MIN_PERSISTENCE = 0.6
-_PANEL = "the table is a panel in one unit, whose holes lie in runs"
+_PANEL = 'the table is a panel with runs of holes, which ordered="rows" may fill better'
 # Options that mean something only to the convex methods.
 _CONVEX_OPTIONS = (
     *("lam", "mix", "max_rank", "offsets", "tol", "validation", "loss", "ordered"),

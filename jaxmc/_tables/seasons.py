@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.fft
 
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.timelines import Timeline
@@ -91,8 +90,7 @@ def _variogram(entries: Entries, axis: int, places: np.ndarray) -> np.ndarray:
     seen[at], x[at] = 1, entries.values / (np.abs(entries.values).max() or 1)
     x -= seen * (x.sum(1) / seen.sum(1))[:, None]
     x /= np.maximum(np.sqrt(np.sum(x**2, 1) / seen.sum(1)), 1e-12)[:, None]
-    length = scipy.fft.next_fast_len(2 * size)
-    ones, values, squares = scipy.fft.rfft([seen, x, x**2], length)
+    ones, values, squares = np.fft.rfft([seen, x, x**2], 2 * size)
     products = abs(ones) ** 2, 2 * (ones.conj() * squares).real - 2 * abs(values) ** 2
-    pairs, sums = scipy.fft.irfft(np.sum(products, 1), length)[:, :size]
+    pairs, sums = np.fft.irfft(np.sum(products, 1), 2 * size)[:, :size]
     return np.maximum(sums, 0) / np.where(pairs.round() >= _MIN_PAIRS, pairs, np.nan)
