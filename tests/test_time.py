@@ -30,6 +30,7 @@ CALENDARS = {
     "business days": pd.bdate_range("2020-01-01", periods=36),
     "days with a change of the clocks": DAYS.tz_localize("Europe/Paris"),
     "dates": DAYS.date,
+    "old dates": np.datetime64("1659-01-01") + np.arange(36),
     "20210310": DAYS.strftime("%Y%m%d").astype(int),
     "10.03.2021": DAYS.strftime("%d.%m.%Y"),
     "202001": MONTHS.strftime("%Y%m").astype(int),
@@ -154,14 +155,14 @@ def test_scattered_holes_lie_in_no_runs(shape, share):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         is_hole = rng.random(shape) < share * rng.uniform(0.2, 1.8, shape[1])
-        table = np.where(is_hole, np.nan, 1.0)
+        table = np.where(is_hole, np.nan, walks(seed, *shape))
         ids = pd.RangeIndex(shape[0]), pd.RangeIndex(shape[1])
         assert gaps.find_runs(number_entries(*entries_of(table), ids)) is None
 
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_each_fold_hides_runs_like_the_holes(axis):
-    table = np.ones((30, 20))
+    table = walks(0, 30, 20)
     table[-12:, 3] = np.nan
     table = table.T if axis else table
     ids = pd.RangeIndex(len(table)), pd.RangeIndex(table.shape[1])
@@ -214,6 +215,13 @@ def test_independent_rows_or_unlike_units_make_no_panel():
     for table in (rng.permutation(panel), panel * np.geomspace(1, 500, 40)):
         table[20:, :4] = np.nan
         assert jaxmc.fit(table).report.method == "gaussian"
+
+
+def test_a_block_among_unlike_neighbours_is_no_run():
+    table = np.random.default_rng(0).normal(size=(30, 40))
+    table[20:, :10] = np.nan
+    entries = number_entries(*entries_of(table))
+    assert gaps.find_runs(entries) is None and gaps.find_runs(entries, 0)
 
 
 def test_drawn_noise_is_correlated_along_the_places():
@@ -277,6 +285,8 @@ def test_a_season_fills_outages_and_forecasts(tmp_path):
     assert "row_season_12" in model.report.hyperparameters
     assert rmse(model.transform(table)[is_hole], truth[:240][is_hole]) < 0.35
     assert rmse(model.predict(range(240, 252), 0), truth[240:, 0]) < 0.45
+    low, high = model.predict_interval([400, 241], 0)
+    assert (high - low)[0] > (high - low)[1]
     plain = jaxmc.complete(table, ordered="rows", season=None)
     assert rmse(plain[is_hole], truth[:240][is_hole]) > 0.7
 

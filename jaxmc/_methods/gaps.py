@@ -17,6 +17,8 @@ from jaxmc._tables.entries import Entries
 _RUN_FACTOR, _RUN_MARGIN = 2.0, 2.0
 # In sparser data without an order, neighbours are so only by how the ids were listed.
 _MIN_DENSITY = 0.5
+# Where neighbours correlate less, as ratings do, a run is no harder than single holes.
+_MIN_PERSISTENCE = 0.3
 # The candidates for a `Widening`. A finer grid would gain little likelihood.
 _POWERS, _LENGTHS = np.arange(0, 1.01, 0.125), 2.0 ** np.arange(1, 12)
 # The share of held-out cells within the reach. More would trust the few furthest ones.
@@ -53,15 +55,17 @@ class Runs(NamedTuple):
 def find_runs(entries: Entries, ordered_axis: int | None = None) -> Runs | None:
     """Return the runs along the ordered axis, or else either, unless by chance.
 
-    A block lies along both. It counts for the axis along which values are more alike.
+    Without an order, they count only along an axis on which neighbours are alike.
     """
     if ordered_axis is not None:
         return _runs_along(entries, ordered_axis)
     cells = np.prod([np.count_nonzero(x) for x in entries.counts()])
     if not len(entries.values) or len(entries.values) < _MIN_DENSITY * cells:
         return None
-    found = [x for axis in (0, 1) if (x := _runs_along(entries, axis))]
-    return max(found, key=lambda x: persistence(entries, x.axis), default=None)
+    found = {
+        persistence(entries, k): x for k in (0, 1) if (x := _runs_along(entries, k))
+    }
+    return found[most] if (most := max(found, default=0)) > _MIN_PERSISTENCE else None
 
 
 def persistence(entries: Entries, axis: int) -> float:

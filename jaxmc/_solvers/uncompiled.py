@@ -25,12 +25,21 @@ MAX_SEARCH_SIZE = 2**21
 # that Python takes most of their time. Fewer steps would compile for searches that are
 # about to end, and more delay the others.
 MAX_SEARCH_STEPS, MAX_RESTARTED_LINES = 8000, 300
-# A search with features takes this many times as long to compile.
-COMPILING_FEATURES = 4
+# A search with features takes this many times as long to compile. But solves of over so
+# many steps come as λ falls towards interpolation, where later ones take yet more.
+_COMPILING_FEATURES, _LONG_SOLVE = 4, 500
 
 
 class Outgrown(Exception):
     """Raised by a search in NumPy that needs JAX, or has outlasted the compiling."""
+
+
+def counted_steps(sol: Solution) -> int:
+    """What a solve counts towards `MAX_SEARCH_STEPS`."""
+    steps, has_features = int(sol.steps), jax.tree.leaves(sol.coefficients)
+    return (
+        steps // _COMPILING_FEATURES if has_features and steps < _LONG_SOLVE else steps
+    )
 
 
 def suits_numpy(max_size: int, data: object, *others: object) -> bool:

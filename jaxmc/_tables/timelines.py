@@ -119,7 +119,7 @@ def _seconds(values: pd.Series) -> np.ndarray:
         fits = (numbers // 1e4 >= _FIRST_YEAR) & (numbers // 1e4 <= _LAST_YEAR)
         text = pd.Series(np.where(fits & (numbers % 1 == 0), numbers, 0).astype(int))
         values = pd.to_datetime(text.astype(str), format="%Y%m%d", errors="coerce")
-    return (values - pd.Timestamp(0)).dt.total_seconds().to_numpy(float)
+    return (values - np.datetime64(0, "s")).dt.total_seconds().to_numpy(float)
 
 
 def _business_days(values: pd.Series) -> np.ndarray:

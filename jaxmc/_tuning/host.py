@@ -102,8 +102,7 @@ def search_on_host(
         )
         status = max(np.asarray(fit.status) for fit in fits)
         steps = sum(int(fit.steps) for fit in fits)
-        has_features = bool(jax.tree.leaves(fits[0].coefficients))
-        spent = spent + steps // (uncompiled.COMPILING_FEATURES if has_features else 1)
+        spent = spent + sum(map(uncompiled.counted_steps, fits))
         if is_small and spent > uncompiled.MAX_SEARCH_STEPS and not search.done:
             raise uncompiled.Outgrown
         scores = {

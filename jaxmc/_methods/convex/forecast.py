@@ -11,25 +11,32 @@ from jaxmc._methods.convex.priors import OrderPrior
 _WINDOW = 1024
 # New lines whose covariances are held at once: memory, for fewer Python calls.
 _CHUNK = 4096
+# In steps. All times that are further off get the same estimate and interval.
+_FAR = 10**9
 
 
-def with_times(side: FittedAxis, order: OrderPrior, wanted: pd.Index) -> FittedAxis:
-    """Return the side with a line at its end for each new id that is a time.
+def with_times(
+    side: FittedAxis, order: OrderPrior, wanted: pd.Index
+) -> tuple[FittedAxis, np.ndarray] | None:
+    """Return the side with a last line for each new time, and all lines' places.
 
     A line's factors are its own part, of variance 1, plus a smooth one that neighbours
-    share. A new line gets the expectation of the second.
+    share. A new line gets the expectation of the second. Without any, this is None.
     """
     ids, timeline = wanted[~wanted.isin(side.ids)].unique(), order.timeline
-    if ids.empty or len(known := np.flatnonzero(side.counts > 0)) < 2:
-        return side
-    times, known_times = timeline.times(ids), timeline.times(side.ids)[known]
+    if ids.empty or np.count_nonzero(side.counts) < 2:
+        return None
+    times, all_times = timeline.times(ids), timeline.times(side.ids)
     ids, times = ids[np.isfinite(times)], times[np.isfinite(times)]
-    if ids.empty or not np.isfinite(known_times).all():
-        return side
-    known, known_times = known[np.argsort(known_times)], np.sort(known_times)
-    places = timeline.places(side.ids)[known]
+    if ids.empty or not np.isfinite(all_times).all():
+        return None
+    by_time = np.argsort(all_times)
+    all_places = timeline.places(side.ids[by_time])[np.argsort(by_time)]
+    known = by_time[side.counts[by_time] > 0]
+    known_times, places = all_times[known], all_places[known]
     outside = times - np.clip(times, known_times[0], known_times[-1])
-    new_places = (np.interp(times, known_times, places) + outside).round()
+    new_places = np.interp(times, known_times, places) + outside.clip(-_FAR, _FAR)
+    new_places = new_places.round().astype(int)
     all_lines = np.column_stack([side.factors, side.offsets])
     lines, unknown = all_lines[known] - all_lines[-1], all_lines[-1]
     # The grid has room for lags beyond the known lines, also if it wraps.
@@ -41,7 +48,7 @@ def with_times(side: FittedAxis, order: OrderPrior, wanted: pd.Index) -> FittedA
 
     def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         lags = np.minimum(np.abs(a[:, None] - b), len(covariances) - 1)
-        return covariances[lags.astype(int)]
+        return covariances[lags]
 
     count, found = min(_WINDOW, len(known)), np.zeros((len(ids), len(unknown)))
     firsts = np.searchsorted(places, new_places) - 3 * _WINDOW // 8
@@ -58,4 +65,5 @@ def with_times(side: FittedAxis, order: OrderPrior, wanted: pd.Index) -> FittedA
     found = np.vstack([np.where(is_same[:, None], lines[same], found), 0 * unknown])
     counts = is_same * side.counts[known][same]
     added = make_axis(ids, found + unknown, counts, np.zeros(len(ids), int))
-    return joined(side, np.arange(len(side.ids)), added)
+    all_places = np.concatenate([all_places, new_places])
+    return joined(side, np.arange(len(side.ids)), added), all_places - all_places.min()

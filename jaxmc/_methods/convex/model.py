@@ -49,6 +49,7 @@ class Convex(Fitted):
     prior: RowPrior = RowPrior()
     short_rows: ShortRows | None = None  # ordered rows have their neighbours instead
     col_order: OrderPrior | None = None
+    new_places: np.ndarray | None = None  # of the ordered lines, after `with_times`
 
     @one_thread()
     def solve(self, new: NewRows, known: Rows) -> Rows:
@@ -112,21 +113,29 @@ class Convex(Fitted):
         return widening.of(distances(known, wanted))
 
     def places(self, axis: int, ids: pd.Index) -> np.ndarray:
-        order = (self.prior.order, self.col_order)[axis]
-        return np.arange(len(ids)) if order is None else order.timeline.places(ids)
+        if (order := (self.prior.order, self.col_order)[axis]) is None:
+            return np.arange(len(ids))
+        return (
+            order.timeline.places(ids) if self.new_places is None else self.new_places
+        )
 
     def with_times(
         self, rows: Rows, row_ids: pd.Index, col_ids: pd.Index
     ) -> tuple[Self, Rows]:
-        if self.prior.order is not None:
-            return self, Rows(forecast.with_times(rows.axis, self.prior.order, row_ids))
-        if self.col_order is None:
+        order = self.prior.order
+        if order and (found := forecast.with_times(rows.axis, order, row_ids)):
+            return dataclasses.replace(self, new_places=found[1]), Rows(found[0])
+        order = self.col_order
+        if not (order and (found := forecast.with_times(self.cols, order, col_ids))):
             return self, rows
-        cols = forecast.with_times(self.cols, self.col_order, col_ids)
-        like = np.minimum(np.arange(len(cols.counts)), len(self.cols.ids))
-        scaling = ColumnScaling(*(x[like] for x in self.scaling))
-        changes = {"cols": cols, "scaling": scaling, "domain": self.domain.take(like)}
-        return dataclasses.replace(self, **changes), rows  # type: ignore[arg-type]
+        like = np.minimum(np.arange(len(found[0].counts)), len(self.cols.ids))
+        return dataclasses.replace(
+            self,
+            cols=found[0],
+            new_places=found[1],
+            scaling=ColumnScaling(*(x[like] for x in self.scaling)),
+            domain=self.domain.take(like),
+        ), rows
 
     @property
     def orders_rows(self) -> bool:
