@@ -30,7 +30,7 @@ CALENDARS = {
     "business days": pd.bdate_range("2020-01-01", periods=36),
     "days with a change of the clocks": DAYS.tz_localize("Europe/Paris"),
     "dates": DAYS.date,
-    "old dates": np.datetime64("1659-01-01") + np.arange(36),
+    "old dates": np.arange("1659-01-01", "1659-02-06", dtype="datetime64[D]"),
     "20210310": DAYS.strftime("%Y%m%d").astype(int),
     "10.03.2021": DAYS.strftime("%d.%m.%Y"),
     "202001": MONTHS.strftime("%Y%m").astype(int),

@@ -14,6 +14,7 @@ _DAY_FORMATS = (
     *("%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
     *("%b %d, %Y", "%B %d, %Y"),
 )
+_QUARTER = r"^(\d{4})[- ]?[Qq]([1-4])$"
 _MONTH_FORMATS = ("%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m", "%YM%m")
 # The cells that tell whether text is dates. More take longer and seldom tell otherwise.
 _SAMPLE = 1000
@@ -61,9 +62,9 @@ def spelled_values(ids: pd.Index) -> pd.Series:
         return numbers
     times, is_unclear = read_dates(text)
     if times.count() < len(text):
-        parts = text.str.extract(r"^(\d{4})[- ]?[Qq]([1-4])$")
-        first_months = {"1": "/1", "2": "/4", "3": "/7", "4": "/10"}
-        months = parts[0] + parts[1].replace(first_months)
-        readings = (_parsed(months.fillna(text), x) for x in _MONTH_FORMATS)
+        months = text.str.replace(
+            _QUARTER, lambda x: f"{x[1]}/{3 * int(x[2]) - 2}", regex=True
+        )
+        readings = (_parsed(months, x) for x in _MONTH_FORMATS)
         times = max(times, *readings, key=pd.Series.count)
     return numbers if numbers.count() > times.count() else times.mask(is_unclear)
