@@ -237,7 +237,7 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
         spread = float(data.entries.values.std()) / data.unit or 1.0
         start[SCALE] = scale_around(spread * np.prod(data.entries.shape) ** 0.5 / 2)
     for name, value in fixed.items():
-        value /= data.unit if name in IN_DATA_UNITS else 1
+        value = value / (data.unit if name in IN_DATA_UNITS else 1)
         start[name] = positive(value, value, value, 1.0)
     return start
 

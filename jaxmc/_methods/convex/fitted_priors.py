@@ -43,14 +43,14 @@ def side_prior(
         prior = prior._replace(
             table=TablePrior(described.encoding, own, all_ids, stacked)
         )
-        means += np.nan_to_num(fitted)
+        means = means + np.nan_to_num(fitted)
     if design.uses_pattern:
         basis = design.pattern_bases[axis]
         width = standard.shape[1 - axis] if basis is None else basis.shape[1]
         own = coefficients[:width] * values[f"{side}_pattern"]
         own = own if basis is None else basis @ own
         prior = prior._replace(pattern=own)
-        means += pattern_features(standard, axis) @ own
+        means = means + pattern_features(standard, axis) @ own
     if design.order and design.order.axis == axis:
         scale, length, smoothness = map(float, order_of(values, side))
         numbers = scale, length, smoothness, float(values["lam"])
