@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from jaxmc._numerics.arrays import divide, squared
+from jaxmc._numerics.arrays import divide, magnitude, squared
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add, conjugate_gradients, inner
 from jaxmc._numerics.loops import fori_loop
@@ -73,7 +73,7 @@ class Linearised(NamedTuple):
 
     @property
     def variance(self) -> Array:
-        """The noise's, if it were the same at every cell."""
+        """The noise's variance, if it were the same at every cell."""
         return squared(self.residual) / xp.maximum(self.freedom, 1)
 
     def is_settled(self, share: Array | float, slack: float = 1.0) -> Array:
@@ -113,6 +113,12 @@ class Linearised(NamedTuple):
         col = levels(obs.col_sums, kept * obs.broadcast(row, ones)[0])
         pooled = obs.restrict(overall * obs.sample(row[:, None], col[:, None]))
         return (squares + leverage * pooled) * (1 + leverage / 2), pooled
+
+
+def near_size_one(problem: Problem) -> tuple[Problem, Array]:
+    """The problem with its values packed and divided by a unit, and that unit."""
+    cells, unit = problem.obs.packed(), magnitude(problem.obs.values)
+    return problem._replace(obs=cells.replace(values=cells.values / unit)), unit
 
 
 def as_point(sol: Solution, unit: Array) -> tuple[Point, Array]:

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
-from jaxmc._inference.linearised import Linearised, as_point, linearised
+from jaxmc._inference.linearised import Linearised, as_point, linearised, near_size_one
 from jaxmc._numerics.arrays import (
     divide,
     first_that_holds,
     is_float,
-    magnitude,
     root,
     select,
     squared,
@@ -46,13 +45,12 @@ class _Fit(NamedTuple):
 @program()
 def refit(problem: Problem, sol: Solution, rank: Array) -> Solution:
     """Fit the leading ``rank`` components; if it is negative, those above the noise."""
-    cells, unit = problem.obs.packed(), magnitude(problem.obs.values)
-    start, has_offsets = as_point(sol, unit)
+    problem, unit = near_size_one(problem)
+    cells, (start, has_offsets) = problem.obs, as_point(sol, unit)
     is_valid = cells.observed.any() & xp.isfinite(cells.values).all()
     is_valid = is_valid & xp.isfinite(start.a).all() & xp.isfinite(start.b).all()
-    problem = problem._replace(obs=cells.replace(values=cells.values / unit))
     width = sol.left.shape[1]
-    available = (sol.singular_values > 0).sum().astype(rank.dtype)
+    available = sol.rank.astype(rank.dtype)
 
     def fitted(count: Array, gain: float, max_steps: int) -> _Fit:
         places = xp.arange(width + 1)
@@ -100,7 +98,6 @@ def refit(problem: Problem, sol: Solution, rank: Array) -> Solution:
         singular_values=values * keep * unit,
         row_offsets=end.at.a[:, -1] * unit - sol.mean,
         col_offsets=end.at.b[:, -1] * unit,
-        dual=xp.zeros_like(sol.dual),
         objective=squared(end.local.residual) / 2 * unit**2,
         sigma=root(end.local.variance) * unit,
         steps=end.steps,

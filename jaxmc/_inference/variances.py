@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from jax import Array
 
-from jaxmc._inference.linearised import Linearised, as_point, linearised
+from jaxmc._inference.linearised import Linearised, as_point, linearised, near_size_one
 from jaxmc._numerics.arrays import divide, fixed_noise, magnitude, root
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add, inner
@@ -82,8 +82,7 @@ def of_form(problem: Problem, sol: Solution, form: Array) -> tuple[Array, Array]
 
 
 def _at(problem: Problem, sol: Solution) -> tuple[Linearised, Array]:
-    cells, unit = problem.obs.packed(), magnitude(problem.obs.values)
-    problem = problem._replace(obs=cells.replace(values=cells.values / unit))
+    problem, unit = near_size_one(problem)
     return linearised(problem, *as_point(sol, unit)), unit
 
 
@@ -99,7 +98,7 @@ def _close_tol(like: Array) -> float:
 
 
 def _is_undetermined(local: Linearised, change: Callable[[Point], Array]) -> Array:
-    """Whether it changes along the part of a random move that no observed cell sees.
+    """Whether a function changes along the part of a move that no cell sees.
 
     That part can be small. So the rest is taken out twice, to the tolerance squared.
     """

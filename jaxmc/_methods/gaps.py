@@ -162,7 +162,7 @@ def neighbour_correlation(
 def fit_widening(
     axis: int, distances: np.ndarray, sizes: np.ndarray, null_sizes: np.ndarray
 ) -> Widening:
-    """Fit it to held-out errors. Its ceiling makes them as large as the null ones."""
+    """Fit a widening to held-out errors, with the mean's errors as its ceiling."""
     reach = float(np.quantile(distances, _REACH_SHARE))
     candidates = (
         Widening(axis, power, length, reach)
