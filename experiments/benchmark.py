@@ -11,6 +11,7 @@ import jax
 IN_FLOAT64 = ("solvers", "rank", "choice", "tuning", "studies", "features", "sweeps")
 IN_FLOAT64 += ("toolkit", "scale")
 PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "ranking", "losses")
+PARTS += ("panels",)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

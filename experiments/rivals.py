@@ -15,6 +15,7 @@ COMMANDS = {
     "softImpute": [PEERS / "r/bin/Rscript", HERE / "peers/softimpute.R"],
     "cmfrec": [PEERS / "python/bin/python", HERE / "peers/cmfrec_fit.py"],
     "ratings": [PEERS / "ratings/bin/python", HERE / "peers/ratings_fit.py"],
+    "panels": [PEERS / "panels/bin/python", HERE / "peers/panels_fit.py"],
     "fancyimpute": [
         PEERS / "fancyimpute/bin/python",
         HERE / "peers/fancyimpute_fit.py",

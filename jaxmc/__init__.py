@@ -27,6 +27,8 @@ if typing.TYPE_CHECKING:
         smoothed_weights,
         uniform_weights,
     )
+    from jaxmc._panels.api import effects
+    from jaxmc._panels.result import Effects
     from jaxmc._problems.solution import Solution, Status
     from jaxmc._recovery.certify import Verdict, certify_recovery
     from jaxmc._recovery.margin import recovery_margin
@@ -67,6 +69,7 @@ __all__ = [
     "Components",
     "CrossValidation",
     "DerivativeStatus",
+    "Effects",
     "Evidence",
     "Factors",
     "Features",
@@ -92,6 +95,7 @@ __all__ = [
     "cross_validate",
     "datafits",
     "debias",
+    "effects",
     "enable_compilation_cache",
     "estimate_risk",
     "features",
@@ -171,6 +175,8 @@ _NAMES = {
         "smoothed_weights",
         "uniform_weights",
     ),
+    "_panels.api": ("effects",),
+    "_panels.result": ("Effects",),
     "_recovery.certify": ("Verdict", "certify_recovery"),
     "_recovery.margin": ("recovery_margin",),
     "_recovery.stages": ("Evidence",),

@@ -8,10 +8,12 @@ import importlib.util
 if importlib.util.find_spec("matplotlib") is None:
     raise ImportError("jaxmc.plots needs matplotlib: pip install matplotlib")
 
+from jaxmc._plots.effects import effects
 from jaxmc._plots.sweeps import error_curves, phase_diagram, recovery_curves
 from jaxmc._plots.tuning import tuning_history, validation_surface
 
 __all__ = [
+    "effects",
     "error_curves",
     "phase_diagram",
     "recovery_curves",

@@ -37,3 +37,6 @@ fi
 "${PYTHON:-python3}" -m venv .peers/ratings
 .peers/ratings/bin/python -m pip install --quiet \
     "setuptools<81" pandas myfm==0.4.0 scikit-surprise==1.1.5
+
+"${PYTHON:-python3}" -m venv .peers/panels
+.peers/panels/bin/python -m pip install --quiet diff-diff==3.13.0

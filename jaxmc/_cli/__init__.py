@@ -39,8 +39,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     complete_flags.add_to(commands)
     if list(sys.argv[1:] if argv is None else argv)[:1] != ["complete"]:
-        from jaxmc._cli import sweep  # here, since it loads JAX
+        from jaxmc._cli import effects, sweep  # here, since they load JAX
 
+        effects.add_to(commands)
         sweep.add_to(commands)
     for command in commands.choices.values():
         command.add_argument(

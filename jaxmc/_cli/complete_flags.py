@@ -1,11 +1,10 @@
 """The flags of ``jaxmc complete``."""
 
 import argparse
-import io
 from pathlib import Path
 from typing import Any
 
-from jaxmc._cli import complete
+from jaxmc._cli import complete, reading
 from jaxmc._files.entries import PROPENSITY
 from jaxmc._methods.options import DEFAULT_TOL
 from jaxmc._tables.columns import NUMBER, ROLES
@@ -57,14 +56,14 @@ def add_to(commands: Any) -> None:
     )
     add(
         "--labels",
-        type=_names,
+        type=reading.names,
         default=[],
         metavar="COLUMNS",
         help="short for --column NAME=label, for each of these",
     )
     add(
         "--categories",
-        type=_names,
+        type=reading.names,
         default=[],
         metavar="COLUMNS",
         help="likewise for categories; with features, it names columns of those; "
@@ -185,20 +184,11 @@ def add_to(commands: Any) -> None:
     )
     add("--col-features", type=Path, metavar="FILE", help="the same for column ids")
 
-    add = parser.add_argument_group("reading").add_argument
-    add("--separator", type=_separator, help="such as ';', '::', 'tab' or 'space'")
-    add("--no-quotes", action="store_true", help="quotation marks are part of the text")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--encoding", type=_encoding, help="default: UTF-8")
-    add("--skip-rows", type=int, default=0, metavar="N", help="at the top of FILE")
-    add(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether FILE has one and, with --entries, the files of pairs "
-        "and of validation",
+    of_header = (
+        "whether FILE has one and, with --entries, the files of pairs and of validation"
     )
+    add = reading.add_flags(parser, of_header).add_argument
     add("--no-totals", action="store_true", help="a row of sums is data too")
-    add("--sheet", metavar="NAME", help="of an .xlsx FILE (default: the first)")
 
 
 def _seasons(text: str) -> list[float] | None:
@@ -210,12 +200,8 @@ def _seasons(text: str) -> list[float] | None:
         raise argparse.ArgumentTypeError("give numbers of steps, or none") from None
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
 def _entry_names(text: str) -> list[str]:
-    names = _names(text)
+    names = reading.names(text)
     if len(names) not in (2, 3) or len(set(names)) != len(names):
         raise argparse.ArgumentTypeError("give three columns, such as user,item,rating")
     return names
@@ -263,19 +249,3 @@ def _bounds(text: str) -> tuple[str | None, str | Range]:
             "give LOW,HIGH or NAME=LOW,HIGH, such as 1,5 or age=0,"
         ) from None
     return name, (low, high)
-
-
-def _separator(text: str) -> str:
-    separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(text.lower(), text)
-    is_word = len(separator) > 1 and any(map(str.isalnum, separator))
-    if not separator or is_word or set(separator) & set('"\r\n'):
-        raise argparse.ArgumentTypeError("give marks such as ; or ::, tab or space")
-    return separator
-
-
-def _encoding(text: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), text)
-    except LookupError:
-        raise argparse.ArgumentTypeError("give one such as cp1252 or utf-16") from None
-    return text

@@ -7,6 +7,7 @@ factors, then all that is left to differentiate is an explicit formula: the loss
 
 from collections.abc import Callable
 
+import numpy as np
 from jax import Array
 
 from jaxmc._derivative.conditions import Unknowns, conditions
@@ -49,3 +50,18 @@ def first_order_changes(
     z = optimum.solve(Unknowns(force._replace(offsets=offsets)))
     before = terms(problem)
     return lambda nearby: inner((slope, z), add(terms(nearby), -1, before))
+
+
+def slopes_along(
+    change: Callable[[Array], Array], point: Array, steps: Array, is_free: Array
+) -> Array:
+    """Return the slopes of a function that is zero at the point, in its last axis.
+
+    ``steps`` are typical moves in each coordinate, and their signs give the side.
+    """
+    # Longer steps would measure the curvature too, and shorter ones the rounding.
+    moves = np.diag(np.finfo(point.dtype).eps ** 0.4 * steps)
+    found = {k: change(point + moves[k]) / moves[k, k] for k in np.flatnonzero(is_free)}
+    nothing = xp.zeros_like(next(iter(found.values())))
+    slopes = [found.get(k, nothing) for k in np.arange(len(point))]
+    return xp.stack(slopes, axis=-1).astype(point.dtype)

@@ -58,7 +58,7 @@ def read_entries(
             raise ValueError(f"{path} has no column {weights} for --cell-weights.")
         return _market_entries(path, dialect)
     with naming_sheets(path, dialect):
-        sheet, chosen = _read(path, names, dialect)
+        sheet, chosen = named_columns(path, names, dialect)
         advice = "If this is a header, pass --header." * (sheet.header is None)
         values, missing_values, _ = numbers(sheet, chosen[2:], advice)
     is_called_so = dialect.totals and is_called_total(sheet.cells.iloc[-1])
@@ -87,7 +87,7 @@ def read_pairs(
     known: EntryFile,
 ) -> PairFile:
     """Read the pairs to predict. The ``known`` entries tell a pair from a header."""
-    sheet, chosen = _read(path, names[:2], dialect._replace(has_bare_rows=True))
+    sheet, chosen = named_columns(path, names[:2], dialect._replace(has_bare_rows=True))
     if dialect.header and sheet.header:
         sides = zip(chosen, (known.rows, known.cols), strict=True)
         if all(sheet.name(k) in pd.Index(ids) for k, ids in sides):
@@ -109,10 +109,10 @@ def _market_entries(path: Path, dialect: Dialect) -> EntryFile:
     return EntryFile(rows, cols, values[:, 0], missing_values)
 
 
-def _read(
+def named_columns(
     path: Path, names: Sequence[str], dialect: Dialect
 ) -> tuple[Sheet, list[int]]:
-    """Return a file, and the positions of the columns that ``--entries`` names."""
+    """Return a file, and the positions of the columns with these names or numbers."""
     sheet = read_sheet(path, dialect._replace(names=tuple(names)))
     are_numbers = all(name.isdecimal() for name in names)
     if sheet.header is None and not sheet.has_types:
@@ -134,15 +134,23 @@ def _read(
 def _ids(
     sheet: Sheet, chosen: list[int], ordered: int | None
 ) -> tuple[pd.Series, pd.Series]:
-    """Return the row and column ids. Ordered dates get one spelling in every file."""
-    ids = [sheet.ids(chosen[0], "row id"), sheet.ids(chosen[1], "column id")]
-    if ordered is not None:
-        distinct = ids[ordered].drop_duplicates()
-        is_iso = distinct.str.match(r"\d{4}-\d\d-\d\d").all()
-        times = None if is_iso else dates(sheet, chosen[ordered], distinct, True)
-        if times is not None:
-            ids[ordered] = ids[ordered].map(times.astype(str).set_axis(distinct.array))
-    return ids[0], ids[1]
+    """Return the row and column ids."""
+    rows, cols = (
+        timed_ids(sheet, chosen[k], noun)
+        if k == ordered
+        else sheet.ids(chosen[k], noun)
+        for k, noun in enumerate(("row id", "column id"))
+    )
+    return rows, cols
+
+
+def timed_ids(sheet: Sheet, position: int, noun: str) -> pd.Series:
+    """Return ids that have an order. Dates get one spelling in every file."""
+    ids = sheet.ids(position, noun)
+    distinct = ids.drop_duplicates()
+    is_iso = distinct.str.match(r"\d{4}-\d\d-\d\d").all()
+    times = None if is_iso else dates(sheet, position, distinct, True)
+    return ids if times is None else ids.map(times.astype(str).set_axis(distinct.array))
 
 
 def _weights(

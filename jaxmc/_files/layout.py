@@ -134,7 +134,7 @@ def _find_header(
 
 def no_columns(path: Path, names: Sequence[str], instead: str) -> ValueError:
     return ValueError(
-        f"{path} has no columns {', '.join(names)}: {instead}. Give --entries the "
+        f"{path} has no columns {', '.join(names)}: {instead}. Give the "
         "names in the header or, if there is none, column numbers from 1. See also "
         "--separator, --skip-rows and --encoding."
     )

@@ -4,7 +4,7 @@ In Y = RXC the penalty is the plain nuclear norm, and the data term is cell-wise
 however skewed the weights. With E = R⁻¹yC⁻¹ on the observed cells, and λ the
 problem's plain_lam, a step is
 
-    E⁺ = (R(M − offsets)C − Y + τE) / (τ + λ · R²C²)      cell by cell
+    E⁺ = (R(M − offsets)C − Y + τE) / (τ + λ · R²C² / cell weight)      cell by cell
     Y⁺ = SVT_τ(Y + τ(2E⁺ − E))
 
 The argument of SVT is low rank plus sparse, and is only ever multiplied by a thin
@@ -61,10 +61,9 @@ class _State(NamedTuple):
 
 
 def _init(problem: Problem, start: Solution | None, width: int) -> _State:
-    if not problem.is_plain:
+    if not problem.datafit.is_squared or any(problem.weighting.features):
         raise ValueError(
-            "ADMM takes only the squared loss, without features or cell weights. Use "
-            'solver="factored".'
+            'ADMM takes only the squared loss, without features. Use solver="factored".'
         )
     of_operator = problem.obs.norm_under(*problem.weights)
     w = problem.obs.contraction(*problem.weights, of_operator)[1]
@@ -126,13 +125,20 @@ def _shift(problem: Problem, state: _State) -> Array | float:
     x, tau = state.iterate.pair, state.tau
     offsets = problem.offsets.at_cells(problem.obs, x.offsets)
     rhs = problem.obs.restrict(_rhs(view, w, x, tau) - w * offsets)
-    cells = tau * rhs / (tau + x.plain_lam * w**2)
+    cells = tau * rhs * _gain(problem, w, tau, x.plain_lam)
     return problem.penalty._dual_matrix(_as_matrix(view, cells), None).shift
 
 
 def _rhs(view: Layout, w: Array, x: Pair, tau: Array) -> Array:
     low_rank = view.sample(x.left, x.basis)
     return view.restrict(w * view.values - low_rank + tau * x.multiplier)
+
+
+def _gain(problem: Problem, w: Array, tau: Array, lam: Array) -> Array:
+    """The next multiplier over `_rhs`."""
+    if (weights := problem.cell_weights) is None:
+        return 1 / (tau + lam * w**2)
+    return divide(weights, tau * weights + lam * w**2)
 
 
 def _as_matrix(view: Layout, cells: Array) -> Matrix:
@@ -145,17 +151,18 @@ def _step(
     obs, x, tau, objective = problem.obs, last.pair, state.tau, problem.objective
     view, w = obs.contraction(*problem.weights, state.norm)
     rhs = _rhs(view, w, x, tau)
-    gain = w / (tau + x.plain_lam * w**2)
+    gain = w * _gain(problem, w, tau, x.plain_lam)
     offsets, square, decay = _refit_offsets(problem, x, gain * rhs, gain * w)
     rhs = obs.restrict(rhs - w * problem.offsets.at_cells(obs, offsets))
     y = objective.limited(gain * rhs)
-    square = square + squared(y)
-    decay = decay + xp.vdot(y, y * gain * w)
+    unweighted = problem.unweighted(y)
+    square = square + xp.vdot(y, unweighted)
+    decay = decay + xp.vdot(unweighted, unweighted * gain * w)
     sensitivity = Sensitivity(
         problem.n_observed, xp.sqrt(square), divide(decay, square)
     )
     plain_lam = objective.next_lam(x.plain_lam, sensitivity)
-    multiplier = objective.limited(rhs / (tau + plain_lam * w**2), w)
+    multiplier = objective.limited(rhs * _gain(problem, w, tau, plain_lam), w)
     sparse = _as_matrix(view, tau * (2 * multiplier - x.multiplier))
     sparse = problem.penalty._dual_matrix(sparse, shift)
     new = _threshold(problem.penalty, last, sparse, tau, max_rank)

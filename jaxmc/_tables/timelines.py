@@ -47,7 +47,7 @@ class Timeline(NamedTuple):
         """Return each id's time in steps; NaN if it is none of this calendar."""
         if self.calendar == "position":
             return np.full(len(ids), np.nan)
-        return _CALENDARS[self.calendar](_values(ids)) / self.step
+        return _CALENDARS[self.calendar](time_values(ids)) / self.step
 
     def places(self, ids: pd.Index) -> np.ndarray:
         """Return each line's own place on an even grid that starts at 0."""
@@ -62,7 +62,7 @@ class Timeline(NamedTuple):
 
 
 def find_timeline(ids: pd.Index) -> Timeline:
-    values = _values(ids)
+    values = time_values(ids)
     for calendar, read in _CALENDARS.items():
         if len(ids) < 2 or not _gives_order(calendar, times := read(values)):
             continue
@@ -87,7 +87,7 @@ def _gives_order(calendar: str, times: np.ndarray) -> bool:
     return bool(calendar != "number" or is_sorted or are_years.all())
 
 
-def _values(ids: pd.Index) -> pd.Series:
+def time_values(ids: pd.Index) -> pd.Series:
     """Return the numbers or the times in UTC that ids stand for; null for others."""
     if isinstance(ids, pd.PeriodIndex):
         ids = ids.to_timestamp()

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxmc._derivative.adjoint import first_order_changes
+from jaxmc._derivative.adjoint import first_order_changes, slopes_along
 from jaxmc._derivative.implicit import Method, differentiable
 from jaxmc._derivative.optimum import Accuracy
 from jaxmc._numerics.arrays import norm
@@ -106,13 +106,12 @@ def _by_adjoint(
     problem, weights = problem_with(space.values(point), train, scaled, terms)
     slope = held_out_slope(sol, held_out, problem.datafit, weights)
     change = first_order_changes(problem, sol, accuracy, held_out, slope)
-    # Longer steps would measure the curvature too, and shorter ones the rounding.
-    steps = np.finfo(point.dtype).eps ** 0.4 * box.step
-    steps = xp.where(point + steps > box.upper, -steps, steps)
+    penalty = _log_penalty(problem, sol)
 
-    slopes, penalty = np.zeros((2, len(point)), point.dtype), _log_penalty(problem, sol)
-    for k in np.flatnonzero(box.free):
-        values = space.values(point + steps * (np.arange(len(point)) == k))
-        nearby = problem_with(values, train, scaled, terms)[0]
-        slopes[:, k] = change(nearby), _log_penalty(nearby, sol) - penalty
-    return slopes[0] / steps, xp.nan_to_num(slopes[1] / steps, posinf=0, neginf=0)
+    def changes(x: Array) -> Array:
+        nearby = problem_with(space.values(x), train, scaled, terms)[0]
+        return xp.stack([change(nearby), _log_penalty(nearby, sol) - penalty])
+
+    steps = xp.where(point + box.step / 100 > box.upper, -box.step, box.step)
+    gradient, strength = slopes_along(changes, point, steps, box.free)
+    return gradient, xp.nan_to_num(strength, posinf=0, neginf=0)

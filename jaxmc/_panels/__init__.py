@@ -1,0 +1,1 @@
+"""Treatment effects on panels, whose treated cells are holes to fill."""
