@@ -95,7 +95,8 @@ def test_sdid_is_the_published_estimator():
     np.testing.assert_allclose(found.time_weights[:8], of_times, atol=1e-4)
 
 
-def test_the_tuners_gradient_is_that_of_its_loss():
+def test_the_tuners_gradient_is_that_of_its_loss(monkeypatch):
+    monkeypatch.setattr(tuning, "ROUGH", trop.PROVED)
     panel = read_panel(long(*planted()), Names(*NAMES.values()))
     with in_numpy():
         frame = trop.frame(panel, False)
@@ -113,7 +114,7 @@ def test_the_tuners_gradient_is_that_of_its_loss():
         np.testing.assert_allclose(
             tuning._gradient(fit, sol, target, point, box, kernel_at),
             slopes,
-            atol=0.05 * max(map(abs, slopes)),
+            rtol=1e-3,
         )
 
 

@@ -146,7 +146,8 @@ def _fit_and_draw(
     args: argparse.Namespace, table: Table, options: FitOptions
 ) -> tuple[Model | None, list[pd.DataFrame]]:
     """Return the model and its draws. A table without holes is fitted only to save."""
-    if is_whole(table, options, options.discrete or bool(args.draws)):
+    fills_categories = options.discrete or bool(args.draws)
+    if is_whole(table, options, fills_categories) and not args.noiseless:
         then = "It is fitted for --save." if args.save else "It is written with no fit."
         warn(
             f"{args.file} has no holes among its numbers. {then} If a value marks the "
@@ -207,7 +208,8 @@ def _results(
     keywords = {"min_count": args.min_count} | features
     results = [getattr(model, verb)(*cells, **keywords)]
     if args.interval:
-        results += getattr(model, f"{verb}_interval")(*cells, args.interval, **keywords)
+        interval = getattr(model, f"{verb}_interval")
+        results += interval(*cells, args.interval, noiseless=args.noiseless, **keywords)
     if args.status:
         results.append(getattr(model, f"{verb}_status")(*cells, **keywords))
     return results

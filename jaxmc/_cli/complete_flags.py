@@ -97,6 +97,9 @@ def add_to(commands: Any) -> None:
         "worked out from the file",
     )
     add("--interval", type=float, metavar="LEVEL", help="add intervals, such as 0.9")
+    add(
+        "--noiseless", action="store_true", help="make them for the value without noise"
+    )
     add("--status", action="store_true", help="add observed, filled or undetermined")
     add(
         "--min-count",

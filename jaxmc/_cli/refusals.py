@@ -29,6 +29,8 @@ def check_flags(args: argparse.Namespace) -> None:
     static_count("--skip-rows", args.skip_rows, least=0)
     if args.interval is not None:
         check_level(args.interval)
+    else:
+        _refuse("There is no --interval", noiseless=args.noiseless)
     if args.model:
         fitting = [name for name in given_options(args) if name != "row_features"]
         fitting += ["draws"] * (args.draws is not None)

@@ -29,6 +29,24 @@ class Signal(NamedTuple):
     is_cut: bool  # whether the search ended early, so that the noise is only a bound
     variances: np.ndarray | None = None  # of the scores, if those have been dropped
 
+    def noiseless_share(
+        self,
+        deviations: np.ndarray,
+        cols: np.ndarray,
+        counts: tuple[np.ndarray, np.ndarray],
+    ) -> np.ndarray:
+        """Return the share of cells' errors, in standard deviations, that is not noise.
+
+        The difference of two estimated variances is unsteady. So it counts as at least
+        the variance of least squares in a row and a column with these counts.
+        """
+        levels = np.append(self.column_noise, 0)
+        noise = (
+            np.nan_to_num(levels[np.minimum(cols, len(levels) - 1)] / deviations) ** 2
+        )
+        least = (self.loadings.shape[1] + 1) * sum(1 / (x + 1) for x in counts)
+        return np.sqrt(np.minimum(np.maximum(1 - noise, noise * least), 1))
+
     def without_rows(self) -> "Signal":
         """Drop the rows' ids and scores, and keep the scores' variances."""
         if self.variances is not None:

@@ -44,6 +44,7 @@ class Rows(NamedTuple):
     # and column.
     spreads: np.ndarray | None = None
     digest: bytes = b""  # of the rows' cells, so that the same ones are solved once
+    places: np.ndarray | None = None  # of an ordered side, if its ids do not give them
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

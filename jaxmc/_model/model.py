@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxmc._components.principal import Components, LazySignal, labelled
+from jaxmc._components.principal import Components, LazySignal, Signal, labelled
 from jaxmc._model import storage
 from jaxmc._model.report import Report
 from jaxmc._model.state import Solved, State
@@ -18,6 +18,11 @@ from jaxmc._tables.features import as_feature_table
 from jaxmc._tables.ids import as_ids, text_id
 from jaxmc._tables.table import Hints, Table, read_new_rows, require_dense
 from jaxmc._tables.timelines import in_order
+
+_NOISELESS = (
+    "Noiseless intervals",
+    "The plain ones, which are wider, hold that value too",
+)
 
 
 class Factors(NamedTuple):
@@ -98,11 +103,9 @@ class Model:
         They describe the data, whatever the method. For the parts that `predict` uses,
         see ``factors``. It is an error if the report's ``noise`` is undefined.
         """
-        if isinstance(signal := self.report._signal.get(), str):
-            raise ValueError(
-                f"The components need the noise level, which is undefined: {signal}. "
-                "Model.factors has the parts of the fit."
-            )
+        signal = self._signal(
+            "The components", "Model.factors has the parts of the fit"
+        )
         return labelled(signal, self._state.fitted.cols.ids, self._state.fitted.scaling)
 
     def predict(self, row_ids: Any, col_ids: Any, *, min_count: int = 0) -> np.ndarray:
@@ -110,10 +113,21 @@ class Model:
         return State.estimate(*self._pairs(row_ids, col_ids), min_count)
 
     def predict_interval(
-        self, row_ids: Any, col_ids: Any, level: float = 0.9, *, min_count: int = 0
+        self,
+        row_ids: Any,
+        col_ids: Any,
+        level: float = 0.9,
+        *,
+        min_count: int = 0,
+        noiseless: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return ``low, high``, which cover a share ``level`` of held-out cells."""
-        return State.interval(*self._pairs(row_ids, col_ids), level, min_count)
+        """Return ``low, high``, which cover a share ``level`` of held-out cells.
+
+        With ``noiseless=True`` they are for the cell's value without its noise, and
+        not for a new observation. That needs the report's ``noise``.
+        """
+        signal = self._signal(*_NOISELESS) if noiseless else None
+        return State.interval(*self._pairs(row_ids, col_ids), level, min_count, signal)
 
     def predict_status(
         self, row_ids: Any, col_ids: Any, *, min_count: int = 0
@@ -137,9 +151,14 @@ class Model:
         *,
         min_count: int = 0,
         row_features: Any = None,
+        noiseless: bool = False,
     ) -> tuple[Any, Any]:
-        """Return the intervals' ends as two tables. Observed cells stay as they are."""
-        return self._solved(new_rows, row_features).intervals(level, min_count)
+        """Return the intervals' ends as two tables. Observed cells stay as they are.
+
+        With ``noiseless=True``, as in `predict_interval`, they get intervals too.
+        """
+        signal = self._signal(*_NOISELESS) if noiseless else None
+        return self._solved(new_rows, row_features).intervals(level, min_count, signal)
 
     def transform_status(
         self, new_rows: Any, *, min_count: int = 0, row_features: Any = None
@@ -214,6 +233,14 @@ class Model:
             )
             state = state.without_rows()
         storage.write(Path(path), report, state)
+
+    def _signal(self, subject: str, remedy: str) -> Signal:
+        if isinstance(signal := self.report._signal.get(), str):
+            raise ValueError(
+                f"{subject} need the noise level, which is undefined: {signal}. "
+                f"{remedy}."
+            )
+        return signal
 
     def _with_text_ids(self) -> "Model":
         """Return the model with its ids spelled as those from a file are."""

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.special
 
+from jaxmc._components.principal import Signal
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import FittedAxis, joined
 from jaxmc._methods.base import Fitted, NewRows, Replicate, Rows
@@ -17,6 +19,7 @@ from jaxmc._tables.codes import Codes, refuse_new_codes
 from jaxmc._tables.table import (
     STATUSES,
     Table,
+    emptied,
     filled_like,
     statuses_like,
     warn_of_holes,
@@ -85,16 +88,30 @@ class State(NamedTuple):
         return estimates
 
     def interval(
-        self, i: np.ndarray, j: np.ndarray, level: float, min_count: int
+        self,
+        i: np.ndarray,
+        j: np.ndarray,
+        level: float,
+        min_count: int,
+        signal: Signal | None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Return intervals for new values or, given a ``signal``, noiseless ones."""
         fitted, middle = self.fitted, self.continuous(i, j, min_count)
         low, high = fitted.interval(self.rows, i, j, middle, level, self.observed)
+        domain = fitted.domain
+        if signal is not None:
+            counts = self.rows.axis.counts[i], fitted.cols.counts[j]
+            deviations = (high - low) / (2 * scipy.special.ndtri((1 + level) / 2))
+            with np.errstate(invalid="ignore"):
+                share = signal.noiseless_share(deviations, j, counts)
+            low, high = (middle + share * (x - middle) for x in (low, high))
+            domain = domain._replace(grid=None)
         # A column without spread is its own calibration set, if it is long enough.
-        counts, is_constant = fitted.cols.counts[j], fitted.scaling.scale[j] == 0
-        width = np.where(counts >= level * (counts + 1), 0, np.inf)
+        count, is_constant = fitted.cols.counts[j], fitted.scaling.scale[j] == 0
+        width = np.where(count >= level * (count + 1), 0, np.inf)
         low = np.where(is_constant, middle - width, low)
         high = np.where(is_constant, middle + width, high)
-        return fitted.domain.valid_interval(low, middle, high, j)
+        return domain.valid_interval(low, middle, high, j)
 
     def at_pairs(
         self, row_ids: pd.Index, col_ids: pd.Index
@@ -205,9 +222,12 @@ class Solved(NamedTuple):
         estimates = self.state.estimate(*self.cells, min_count)
         return self._with_all(estimates, self._levels(min_count))
 
-    def intervals(self, level: float, min_count: int) -> tuple[Any, Any]:
-        low, high = self.state.interval(*self.cells, level, min_count)
-        table = self.new.table
+    def intervals(
+        self, level: float, min_count: int, signal: Signal | None
+    ) -> tuple[Any, Any]:
+        low, high = self.state.interval(*self.cells, level, min_count, signal)
+        # An observed value has noise too.
+        table = self.new.table if signal is None else emptied(self.new.table)
         return filled_like(table, low, {}), filled_like(table, high, {})
 
     def statuses(self, min_count: int) -> Any:

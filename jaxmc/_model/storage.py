@@ -78,6 +78,7 @@ _METHODS = {"weighted": Convex, "pattern": Convex, "gaussian": Gaussian}
 # These fields are stored under other names than their own, or not at all.
 _STORED_AS = {
     "observed": "seen",
+    "places": "rows.places",
     "penalty.intercept": "penalty.flat",
     "penalty.offset_variance": "penalty.offset",
     "calibration.coefficients": "calibration.thinness",

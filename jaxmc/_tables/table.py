@@ -350,6 +350,15 @@ def filled_like(
     return _assembled(table, estimates, {**typed, **levels}, changed)
 
 
+def emptied(table: Table) -> Table:
+    """Return the table for `filled_like` to replace all its entries, by floats."""
+    frame = table.frame.copy()
+    for k in np.flatnonzero(table.roles == NUMBER).tolist() * table.is_dense:
+        frame.isetitem(k, as_matrix(frame.iloc[:, [k]])[:, 0])
+    entries = table.entries.subset(np.zeros(len(table.entries.values), bool))
+    return table._replace(frame=frame, entries=entries)
+
+
 def statuses_like(table: Table, statuses: np.ndarray, levels: Mapping[int, Any]) -> Any:
     """Return the source's labels around its numbers' statuses, which are overwritten.
 

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxmc._tables.columns import TIME
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.ids import as_ids
+from jaxmc._tables.table import Table
 from jaxmc._tables.times import spelled_values
 
 # A grid has at most this many places for each line. A higher ratio would follow sparser
@@ -76,6 +78,21 @@ def find_timeline(ids: pd.Index) -> Timeline:
         # Months, and days around a change of the clocks, differ a little in length.
         return Timeline(calendar, float(gaps[np.abs(gaps - base) < base / 2].mean()))
     return Timeline()
+
+
+def time_column(table: Table) -> tuple:
+    """Return the label of a column that orders the rows, unless their ids are dates."""
+    if find_timeline(table.entries.row_ids).calendar in ("position", "number"):
+        for label in table.frame.columns[np.flatnonzero(table.roles == TIME)]:
+            if find_timeline(row_times(table, (label,))) != Timeline():
+                return (label,)
+    return ()
+
+
+def row_times(table: Table, column: tuple) -> pd.Index:
+    """Return the cells of a `time_column` if the table has it, and else the ids."""
+    found = np.flatnonzero(table.frame.columns.isin(column))
+    return pd.Index(table.column(found[0])) if len(found) else table.entries.row_ids
 
 
 def _gives_order(calendar: str, times: np.ndarray) -> bool:

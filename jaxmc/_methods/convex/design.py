@@ -25,7 +25,8 @@ from jaxmc._observations import Observations
 from jaxmc._tables.entries import Entries
 from jaxmc._tables.features import Encoding, fit_encoding, positions_in
 from jaxmc._tables.seasons import find_seasons, grid_size
-from jaxmc._tables.timelines import Timeline, find_timeline
+from jaxmc._tables.table import Table
+from jaxmc._tables.timelines import Timeline, find_timeline, row_times, time_column
 from jaxmc._terms.blocks import Block, DenseBlock, PlacedBlock, waves
 from jaxmc._terms.concave import Log
 from jaxmc._terms.datafits import Huber
@@ -73,6 +74,7 @@ class Order(NamedTuple):
     places: np.ndarray
     fills_grid: bool  # whether places without a line are holes too, as for entries
     seasons: tuple[float, ...]
+    column: tuple  # as `time_column` gives it
 
 
 class Grid(NamedTuple):
@@ -109,7 +111,7 @@ class Design(NamedTuple):
         return side.positions >= 0
 
 
-def make_design(standard: Entries, options: FitOptions, is_table: bool) -> Design:
+def make_design(standard: Entries, options: FitOptions, table: Table) -> Design:
     """Gather the loss and the features, whose tables have been checked."""
     row = _description("row_features", options.row_features, standard.row_ids)
     col = _description("col_features", options.col_features, standard.col_ids)
@@ -119,7 +121,9 @@ def make_design(standard: Entries, options: FitOptions, is_table: bool) -> Desig
     )
     order = None
     if (axis := options.ordered_axis) is not None:
-        timeline = find_timeline(ids := (standard.row_ids, standard.col_ids)[axis])
+        column = () if axis else time_column(table)
+        ids = standard.col_ids if axis else row_times(table, column)
+        timeline = find_timeline(ids)
         places, seasons = timeline.places(ids), options.seasons
         if seasons is None:
             seasons = find_seasons(standard, axis, places, timeline)
@@ -128,7 +132,7 @@ def make_design(standard: Entries, options: FitOptions, is_table: bool) -> Desig
                 f"The season {max(seasons):g} is longer than the series, which spans "
                 f"{places.max():,} steps. Give its length in steps, or leave it out."
             )
-        order = Order(axis, timeline, places, not is_table, seasons)
+        order = Order(axis, timeline, places, not table.is_dense, seasons, column)
     return Design(loss_of(options.loss), uses_pattern, bases, (row, col), order)
 
 

@@ -57,7 +57,10 @@ def side_prior(
         with in_numpy():
             seasons = seasons_of(values, named_seasons(design.order))
         order = OrderPrior(
-            *numbers, *design.order.timeline, cast(np.ndarray | None, seasons)
+            *numbers,
+            *design.order.timeline,
+            cast(np.ndarray | None, seasons),
+            design.order.column,
         )
         prior = prior._replace(order=order)
     return prior, np.vstack([means, 0 * means[0]]) - counts @ means / counts.sum()

@@ -24,7 +24,7 @@ def with_times(
     share. A new line gets the expectation of the second. Without any, this is None.
     """
     ids, timeline = wanted[~wanted.isin(side.ids)].unique(), order.timeline
-    if ids.empty or np.count_nonzero(side.counts) < 2:
+    if ids.empty or order.column or np.count_nonzero(side.counts) < 2:
         return None
     times, all_times = timeline.times(ids), timeline.times(side.ids)
     ids, times = ids[np.isfinite(times)], times[np.isfinite(times)]

@@ -49,7 +49,6 @@ class Convex(Fitted):
     prior: RowPrior = RowPrior()
     short_rows: ShortRows | None = None  # ordered rows have their neighbours instead
     col_order: OrderPrior | None = None
-    new_places: np.ndarray | None = None  # of the ordered lines, after `with_times`
 
     @one_thread()
     def solve(self, new: NewRows, known: Rows) -> Rows:
@@ -71,9 +70,13 @@ class Convex(Fitted):
             means += pattern_features(standard, 0) @ prior.pattern
         if (short := self.short_rows) is not None:
             means += np.outer(short.share(standard.counts()[0]), short.shift)
-        solved = _reweighted(standard, self, means) if len(standard.values) else means
+        places = prior.order and prior.order.places_of(new.table)
+        solved = means
+        if len(standard.values):
+            solved = _reweighted(standard, self, means, places)
         blocks = np.where(is_described & (blocks == NO_BLOCK), 0, blocks)
-        return Rows(make_axis(ids, np.vstack([solved, unknown]), counts, blocks))
+        axis = make_axis(ids, np.vstack([solved, unknown]), counts, blocks)
+        return Rows(axis, places=places)
 
     def estimate(self, rows: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         means = self.on_data_scale(self.standardised(rows, i, j), j)
@@ -108,23 +111,22 @@ class Convex(Fitted):
         if (widening := self.calibration.widening) is None:
             return 1.0
         axis = int(widening.along)
-        places = np.append(self.places(axis, (rows.axis, self.cols)[axis].ids), 0)
+        places = np.append(self.places(axis, rows), 0)
         known, wanted = ((x[1 - axis], places[x[axis]]) for x in (seen, (i, j)))
         return widening.of(distances(known, wanted))
 
-    def places(self, axis: int, ids: pd.Index) -> np.ndarray:
+    def places(self, axis: int, rows: Rows) -> np.ndarray:
+        ids = (rows.axis, self.cols)[axis].ids
         if (order := (self.prior.order, self.col_order)[axis]) is None:
             return np.arange(len(ids))
-        return (
-            order.timeline.places(ids) if self.new_places is None else self.new_places
-        )
+        return order.timeline.places(ids) if rows.places is None else rows.places
 
     def with_times(
         self, rows: Rows, row_ids: pd.Index, col_ids: pd.Index
     ) -> tuple[Self, Rows]:
         order = self.prior.order
         if order and (found := forecast.with_times(rows.axis, order, row_ids)):
-            return dataclasses.replace(self, new_places=found[1]), Rows(found[0])
+            return self, Rows(found[0], places=found[1])
         order = self.col_order
         if not (order and (found := forecast.with_times(self.cols, order, col_ids))):
             return self, rows
@@ -132,10 +134,9 @@ class Convex(Fitted):
         return dataclasses.replace(
             self,
             cols=found[0],
-            new_places=found[1],
             scaling=ColumnScaling(*(x[like] for x in self.scaling)),
             domain=self.domain.take(like),
-        ), rows
+        ), rows._replace(places=found[1])
 
     @property
     def orders_rows(self) -> bool:
@@ -177,13 +178,15 @@ class ConvexReplicate(NamedTuple):
             noise = rng.standard_normal(means.shape)
         else:
             axis = int(widening.along)
-            places = model.places(axis, (rows.axis, model.cols)[axis].ids)
+            places = model.places(axis, rows)
             noise = widening.noise(places, means.shape, rng)
         factors = model.widening(rows, new.entries[:2], i, j)
         return model.with_held_out_errors(rows, i, j, means, noise, factors), no_levels
 
 
-def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarray:
+def _reweighted(
+    entries: Entries, model: Convex, means: np.ndarray, places: np.ndarray | None
+) -> np.ndarray:
     """Solve the rows by reweighted least squares. For squares, one step is exact."""
     loss, cols = model.loss, model.cols
     design = np.column_stack([cols.factors, np.ones(len(cols.factors))])
@@ -196,7 +199,7 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
 
     estimates = at_means = products(means) + cols.offsets[entries.cols]
     given, x = 1 if entries.weights is None else entries.weights, means
-    unit, places = loss.unit_of_steps(entries.values), model.places(0, entries.row_ids)
+    unit = loss.unit_of_steps(entries.values)
     for _ in range(_MAX_STEPS):
         weights, targets = loss.linearised(estimates, entries.values)
         working = entries._replace(values=targets - at_means, weights=given * weights)
@@ -218,7 +221,7 @@ def _reweighted(entries: Entries, model: Convex, means: np.ndarray) -> np.ndarra
 
 
 def _regressed(
-    entries: Entries, design: np.ndarray, model: Convex, places: np.ndarray
+    entries: Entries, design: np.ndarray, model: Convex, places: np.ndarray | None
 ) -> np.ndarray:
     """Return each row's departure from its prior mean, by weighted ridge regression."""
     penalty, order, counts = model.penalty, model.prior.order, entries.counts()[0]
@@ -227,7 +230,7 @@ def _regressed(
     variances = np.where(is_factor, 1 / ridges[:, None], penalty.offset_variance)
     if (short := model.short_rows) is not None:
         variances[:, -1] /= 1 + short.share(counts) * short.excess
-    if order is None:
+    if order is None or places is None:
         return Regression(entries, design, np.sqrt(variances)).row_by_row()
     waves = order.waves(places)
     own = np.zeros((len(waves.amplitudes), design.shape[1]))

@@ -12,7 +12,8 @@ from jaxmc._host.warnings import warn
 from jaxmc._methods.convex.regression import Waves
 from jaxmc._tables.features import Encoding, labelled_features, positions_in
 from jaxmc._tables.seasons import grid_size
-from jaxmc._tables.timelines import Timeline
+from jaxmc._tables.table import Table
+from jaxmc._tables.timelines import Timeline, row_times
 
 
 class TablePrior(NamedTuple):
@@ -65,10 +66,15 @@ class OrderPrior(NamedTuple):
     calendar: str = Timeline().calendar
     step: float = Timeline().step
     seasons: np.ndarray | None = None
+    column: tuple = ()  # the label of the one that holds the times, if the ids do not
 
     @property
     def timeline(self) -> Timeline:
         return Timeline(self.calendar, self.step)
+
+    def places_of(self, table: Table) -> np.ndarray:
+        """Return the places of a table's rows."""
+        return self.timeline.places(row_times(table, self.column))
 
     def waves(self, places: np.ndarray) -> Waves:
         """Return the features on a grid that holds these places."""

@@ -103,7 +103,7 @@ def fit_convex(
         )
 
     with precision_for(standard), one_thread():
-        design = make_design(standard, options, table.is_dense)
+        design = make_design(standard, options, table)
         data, held_out = encode(standard, standard, loss.is_in_data_units), None
         if validation is not None:
             held_out = encode(
@@ -148,9 +148,8 @@ def fit_convex(
     figures = _figures(tuned, data.unit, rows.factors.shape[1])
     weighted = table._replace(entries=table.entries._replace(weights=entries.weights))
     replicate = functools.partial(_replicate, weighted, options, model, figures)
-    return Fit(
-        model, Rows(rows), is_scaled, errors, figures, replicate, entries.weights
-    )
+    own_rows = Rows(rows, places=prior.order and prior.order.places_of(table))
+    return Fit(model, own_rows, is_scaled, errors, figures, replicate, entries.weights)
 
 
 def _replicate(
