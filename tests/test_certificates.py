@@ -26,6 +26,8 @@ PROGRAMS = [
     Program("penalized", None, "huber", "sparse", F32, "ck"),
     Program("penalized", None, "poisson", "dense", F64, "c", WIDE),
     Program("penalized", None, "poisson", "sparse", F32, "or"),
+    Program("penalized", "admm", "squared", "dense", F32, "oc"),
+    Program("scaled", "admm", "squared", "sparse", F64, "oc", WIDE),
     Program("scaled", "admm", "squared", "dense", F32, "o"),
     Program("scaled", "admm", "squared", "sparse", F64, "", WIDE),
     Program("scaled", "factored", "squared", "dense", F64, "ok"),

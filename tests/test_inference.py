@@ -3,11 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from cases import LAYOUTS, case, relative_error, slow, with_empty_lines
 from numpy.testing import assert_allclose
 
 import jaxmc
+from jaxmc._cli import main
 
 C = case(noise=0.2)
 EVERY = np.arange(24)[:, None], np.arange(16)
@@ -208,3 +210,43 @@ def test_one_very_noisy_row_is_no_component():
     noisy[5] += 3 * np.random.default_rng(1).normal(size=200)
     sol = fitted(obs.with_values(noisy), 2.0)
     assert sol.rank == 2 and relative_error(sol.to_dense(), truth) < 0.1
+
+
+@pytest.mark.parametrize("method", ["gaussian", "weighted"])
+def test_a_models_noiseless_intervals_hold_the_truth_closely(method):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 60))
+    is_hole = rng.random(truth.shape) < 0.5
+    table = np.where(is_hole, np.nan, truth + 0.5 * rng.normal(size=truth.shape))
+    model = jaxmc.fit(table, method=method)
+    low, high = model.transform_interval(table, noiseless=True)
+    is_covered = (low <= truth) & (truth <= high)
+    assert 0.87 < is_covered[is_hole].mean() < 0.97
+    assert is_covered[~is_hole].mean() > is_covered[is_hole].mean() - 0.02
+    needed = np.quantile(abs(model.transform(table) - truth)[is_hole], 0.9)
+    assert np.mean((high - low)[is_hole] / 2) < 1.3 * needed
+    by_id = model.predict_interval(
+        *np.indices(truth.shape).reshape(2, -1), noiseless=True
+    )
+    np.testing.assert_allclose(by_id, [low.ravel(), high.ravel()], atol=0.02)
+
+
+def test_the_command_gives_noiseless_intervals_for_a_whole_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    truth = 50 + 5 * rng.normal(size=(80, 2)) @ rng.normal(size=(2, 12))
+    table = pd.DataFrame((truth + 2 * rng.normal(size=truth.shape)).round().astype(int))
+    table.add_prefix("x").to_csv("in.csv", index=False)
+    flags = ["in.csv", "-o", "out.csv", "--noiseless", "--quiet", "--no-cache"]
+    assert main(["complete", *flags]) == 1
+    assert main(["complete", *flags, "--interval", "0.9"]) == 0
+    low, high = (pd.read_csv(f"out.{x}.csv").to_numpy() for x in ("low", "high"))
+    assert np.mean((low <= truth) & (truth <= high)) > 0.85
+    assert np.mean(high - low) < 2 * 1.645 * 2
+
+
+def test_noiseless_intervals_need_a_noise_level():
+    counts = np.random.default_rng(0).poisson(3, (20, 8))
+    model = jaxmc.fit(counts, loss="poisson", lam=5, mix=0, offsets=1)
+    with pytest.raises(ValueError, match="Noiseless intervals need the noise level"):
+        model.predict_interval(0, 0, noiseless=True)

@@ -304,3 +304,36 @@ def test_a_season_fills_outages_and_forecasts(tmp_path):
 def test_a_season_that_cannot_be_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         jaxmc.fit(waves()[1], **options)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_column_of_times_orders_the_rows_as_an_index_does(as_text, tmp_path):
+    table = pd.DataFrame(waves()[1], MONTHS.rename("month")).add_prefix("x").iloc[KEPT]
+    table.iloc[[3, 11, 20]] = np.nan
+    table = table.sample(frac=1, random_state=0)
+    frame = table.reset_index()
+    frame = frame.astype({"month": str}) if as_text else frame
+    model = jaxmc.fit(frame, ordered="rows")
+    wanted = jaxmc.complete(table, ordered="rows")
+    assert_allclose(model.transform(frame).iloc[:, 1:], wanted)
+    assert_allclose(
+        model.predict(np.arange(33), "x0"),
+        waves()[0][KEPT][np.argsort(np.argsort(table.index)), 0],
+        atol=0.1,
+    )
+    model.save(tmp_path / "model", rows=True)
+    loaded = jaxmc.load(tmp_path / "model")
+    assert_allclose(loaded.transform(frame).iloc[:, 1:], wanted, atol=0.01)
+    cells = np.arange(33), "x0"
+    assert_allclose(loaded.predict_interval(*cells), model.predict_interval(*cells))
+
+
+def test_a_season_is_found_to_the_step_in_sparse_noisy_series():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        values = np.sin(np.arange(1500) * np.pi / 50)[:, None] ** 9
+        values = values + 0.3 * rng.normal(size=(1500, 30))
+        i, j = np.nonzero(rng.random(values.shape) < 0.15)
+        entries = number_entries(i, j, values[i, j], (pd.RangeIndex(1500), None))
+        timeline = find_timeline(entries.row_ids)
+        assert find_seasons(entries, 0, np.arange(1500), timeline) == (100,)

@@ -6,6 +6,7 @@ table, a column and a row. The position −1 stands for an unknown id.
 
 import abc
 import dataclasses
+import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -165,6 +166,11 @@ class Fitted(abc.ABC):
             for x in self.calibration.draw(counts, is_undetermined, noise, widening)
         )
         return self.domain.for_drawing().drawn(means, spreads, means + errors, j)
+
+
+def digest(*arrays: np.ndarray) -> bytes:
+    """Return what `Rows.digest` holds for these arrays of the rows."""
+    return hashlib.sha256(b"".join(x.tobytes() for x in arrays)).digest()
 
 
 class Replicate(Protocol):

@@ -6,6 +6,7 @@ array, not even by ``+=``, and it takes its loops from `loops`.
 """
 
 import contextlib
+import importlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
@@ -33,6 +34,8 @@ class _Library(threading.local):
     def __getattr__(self, name: str) -> object:
         if not self.is_numpy:
             return getattr(jnp, name)
+        if name == "fft":  # NumPy's takes six times as long in float32
+            return importlib.import_module("scipy.fft")
         return _where if name == "where" else getattr(np, name)
 
 

@@ -174,8 +174,8 @@ def solve_penalized(
             matrix of this shape; or a matrix, which stands for the whole estimate.
         solver: ``"factored"``, ``"admm"`` or your own `jaxmc.solvers.Solver`; by
             default the one that is faster for the problem. All reach the same optimum,
-            with the same certificate. ADMM takes no features, cell weights or other
-            losses, and the factored solver takes no constraint.
+            with the same certificate. ADMM takes no features or other losses, and
+            the factored solver takes no constraint.
         derivative_steps: The most steps for each linear solve of a derivative.
         check_derivative: Whether to find ``sol.derivative_status``, which says why a
             derivative is NaN. It costs about as much as a gradient.

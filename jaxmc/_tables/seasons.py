@@ -49,11 +49,20 @@ def find_seasons(
     # The first dip that is deep enough has its bottom less than half a season on.
     begin = int(np.argmax(depths >= _NEARLY * depths.max()))
     near = lags[begin : begin + lags[begin] // 2 + 1]
-    first = float(near[np.nanargmin(variogram[near])])
+    first = _sharpened(variogram, int(near[np.nanargmin(variogram[near])]))
     multiples = first * np.arange(2, min(_MAX_MULTIPLE, longest // first) + 1)
     dips = _dip(variogram, multiples, first)
     has_second = dips.min(initial=1) < _DIP
     return (first, float(multiples[dips.argmin()])) if has_second else (first,)
+
+
+def _sharpened(variogram: np.ndarray, season: int) -> float:
+    """Return the best length near it by their multiples, where an error adds up."""
+    reach = season // 20 + 1
+    near = np.arange(max(season - reach, 2), season + reach + 1)
+    turns = np.arange(1, min(_MAX_MULTIPLE, len(variogram) // 2 // near[-1]) + 1)
+    sums = np.nan_to_num(variogram[near[:, None] * turns], nan=2).sum(axis=1)
+    return float(near[sums.argmin()] if len(turns) > 1 else season)
 
 
 def _dip(

@@ -42,6 +42,9 @@ IN_DATA_UNITS = ("lam", "delta", SCALE)
 _MAX_CELLS_PER_ENTRY = 32
 # From nearly absent to dominant. A wider range is flat at its ends.
 _MIN_SCALE, _MAX_SCALE = 0.01, 100.0
+# Here a line's own part is a thousandth of its variance. Across gaps, a solve's steps
+# grow in proportion to this scale.
+_MAX_ORDER_SCALE = 30.0
 # Where the search starts: the pattern holds at most a tenth of a line's variance. A
 # higher start is nearer for a telling pattern, but its solves take more steps.
 _PATTERN_SCALE = 0.3
@@ -225,7 +228,7 @@ def search_start(design: Design, data: Encoded, fixed: dict[str, float]) -> Valu
             )
         if design.order and design.order.axis == axis:
             size = int(design.order.places.max()) + 1
-            start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_SCALE, 1.0)
+            start[f"{side}_order"] = positive(3.0, _MIN_SCALE, _MAX_ORDER_SCALE, 1.0)
             # Midway, in ratio, between one line and all of them.
             start[f"{side}_order_length"] = positive(size**0.5, 0.3, 10.0 * size, 1.0)
             start[f"{side}_order_smoothness"] = positive(1.4, 0.7, 4.0, 0.35)

@@ -15,7 +15,7 @@ import pandas as pd
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import NO_BLOCK, make_axis
-from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
+from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows, digest
 from jaxmc._methods.convex import forecast
 from jaxmc._methods.convex.priors import OrderPrior, RowPrior
 from jaxmc._methods.convex.regression import Regression
@@ -56,6 +56,11 @@ class Convex(Fitted):
         if new.features is not None and prior.table is None:
             raise ValueError(NO_ROW_FEATURES)
         self.loss.check(new.entries)
+        places = prior.order and prior.order.places_of(new.table)
+        # Ordered rows are solved together, which can take as long as their fit.
+        is_own = new.features is None and ids.equals(known.axis.ids)
+        if is_own and known.digest == ordered_digest(new.entries, places) != b"":
+            return known
         entries, counts, blocks = self.placed(new.entries)
         standard = self.scaling.standardised(entries)
 
@@ -70,7 +75,6 @@ class Convex(Fitted):
             means += pattern_features(standard, 0) @ prior.pattern
         if (short := self.short_rows) is not None:
             means += np.outer(short.share(standard.counts()[0]), short.shift)
-        places = prior.order and prior.order.places_of(new.table)
         solved = means
         if len(standard.values):
             solved = _reweighted(standard, self, means, places)
@@ -182,6 +186,12 @@ class ConvexReplicate(NamedTuple):
             noise = widening.noise(places, means.shape, rng)
         factors = model.widening(rows, new.entries[:2], i, j)
         return model.with_held_out_errors(rows, i, j, means, noise, factors), no_levels
+
+
+def ordered_digest(entries: Entries, places: np.ndarray | None) -> bytes:
+    """Return the digest of rows at these places, if they have any."""
+    cells = (x.astype(float) for x in entries[:3])
+    return b"" if places is None else digest(places, *cells)
 
 
 def _reweighted(

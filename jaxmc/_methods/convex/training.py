@@ -26,7 +26,12 @@ from jaxmc._methods.convex.encoding import (
 from jaxmc._methods.convex.fitted_priors import side_prior
 from jaxmc._methods.convex.held_out_errors import held_out_errors
 from jaxmc._methods.convex.holdout import axis_of_gaps, empty_axes
-from jaxmc._methods.convex.model import Convex, ConvexReplicate, RowPenalty
+from jaxmc._methods.convex.model import (
+    Convex,
+    ConvexReplicate,
+    RowPenalty,
+    ordered_digest,
+)
 from jaxmc._methods.convex.priors import RowPrior
 from jaxmc._methods.convex.propensity import inverse_propensities
 from jaxmc._methods.convex.selection import has_offsets, select_fit
@@ -148,7 +153,8 @@ def fit_convex(
     figures = _figures(tuned, data.unit, rows.factors.shape[1])
     weighted = table._replace(entries=table.entries._replace(weights=entries.weights))
     replicate = functools.partial(_replicate, weighted, options, model, figures)
-    own_rows = Rows(rows, places=prior.order and prior.order.places_of(table))
+    places = prior.order and prior.order.places_of(table)
+    own_rows = Rows(rows, None, ordered_digest(table.entries, places), places)
     return Fit(model, own_rows, is_scaled, errors, figures, replicate, entries.weights)
 
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import hashlib
 
 import numpy as np
 
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import NO_BLOCK, make_axis
-from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows
+from jaxmc._methods.base import NO_ROW_FEATURES, Fitted, NewRows, Rows, digest
 from jaxmc._methods.gaussian.ensemble import Ensemble, estimate
 from jaxmc._methods.gaussian.levels import discriminated
 from jaxmc._methods.gaussian.leverage import Leverage
@@ -184,7 +183,3 @@ def with_unknown_row(ensemble: Ensemble, working: np.ndarray) -> tuple[np.ndarra
         return estimate(
             ensemble, np.vstack([working, np.full(working.shape[1], np.nan)])
         )
-
-
-def digest(working: np.ndarray) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(working).data).digest()

@@ -12,7 +12,7 @@ from jaxmc._host.progress import progress_bar
 from jaxmc._host.threads import one_thread
 from jaxmc._host.warnings import warn
 from jaxmc._methods.axes import NO_BLOCK, FittedAxis, find_blocks, make_axis
-from jaxmc._methods.base import Fit, NewRows, Rows
+from jaxmc._methods.base import Fit, NewRows, Rows, digest
 from jaxmc._methods.calibration import Calibration
 from jaxmc._methods.gaussian import em
 from jaxmc._methods.gaussian.drawing import GaussianReplicate
@@ -20,7 +20,7 @@ from jaxmc._methods.gaussian.ensemble import EXACT_VARIANCE, estimate
 from jaxmc._methods.gaussian.factors import MIN_COLUMNS, first_factors, select_factors
 from jaxmc._methods.gaussian.held_out_errors import calibrated, held_out_errors
 from jaxmc._methods.gaussian.leverage import fit_leverage
-from jaxmc._methods.gaussian.model import Gaussian, digest, with_unknown_row
+from jaxmc._methods.gaussian.model import Gaussian, with_unknown_row
 from jaxmc._methods.gaussian.posterior import FactorPosterior, Posterior, posterior_of
 from jaxmc._methods.gaussian.predictors import find_predictors, indicators
 from jaxmc._methods.gaussian.relations import Relations, find_relations
