@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import subprocess
 import sys
 
@@ -11,7 +12,8 @@ import jax
 IN_FLOAT64 = ("solvers", "rank", "choice", "tuning", "studies", "features", "sweeps")
 IN_FLOAT64 += ("toolkit", "scale")
 PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "ranking", "losses")
-PARTS += ("panels",)
+# This one needs files that no package has: see panel_data.
+PARTS += ("panels",) * ("JAXMC_PANELS" in os.environ)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -92,10 +92,15 @@ def design(outcome, policy):
     return Design(signal, noise, logit.fit().fittedvalues)
 
 
-def diff_diff(method, panels, timeout=None, **options):
+def diff_diff(estimator, panels, timeout=None, **options):
     """The peer's average effect for each panel."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         pd.concat(dict(enumerate(panels)), names=["panel", "row"]).to_csv(file.name)
-        command = [*rivals.COMMANDS["panels"], file.name, method, json.dumps(options)]
+        command = [
+            *rivals.COMMANDS["panels"],
+            file.name,
+            estimator,
+            json.dumps(options),
+        ]
         output = subprocess.check_output(command, timeout=timeout)
     return np.array(output.split(), float)

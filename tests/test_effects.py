@@ -196,8 +196,8 @@ def test_a_trend_before_the_treatment_is_a_reason_for_doubt():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("starts", "treated_noise"),
-    [((9,), 1), ((9,) * 5, 1), ((9,) * 8, 3), ((6, 8, 10) * 5, 1)],
-    ids=["one", "five", "noisier", "most, staggered"],
+    [((9,), 1), ((9,) * 5, 1), ((9,), 5), ((9,) * 8, 3), ((6, 8, 10) * 5, 1)],
+    ids=["one", "five", "one noisier", "eight noisier", "most, staggered"],
 )
 def test_intervals_cover(starts, treated_noise):
     found = []

@@ -24,6 +24,7 @@ CALENDARS = {
     "business month ends": MONTHS + pd.offsets.BMonthEnd(0),
     "periods": MONTHS.to_period(),
     "quarters": pd.period_range("2001Q1", periods=36, freq="Q").astype(str),
+    "Q1 2001": pd.period_range("2001Q1", periods=36, freq="Q").strftime("Q%q %Y"),
     "20011": pd.period_range("2001Q1", periods=36, freq="Q").strftime("%Y%q"),
     "years": pd.date_range("1990-01-01", periods=36, freq="YS"),
     "half months": pd.date_range("2020-01-01", periods=36, freq="SMS"),

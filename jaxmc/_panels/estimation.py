@@ -15,7 +15,7 @@ from jaxmc._panels.covariates import coefficients
 from jaxmc._panels.panel import Panel
 from jaxmc._panels.result import Effects, half_width
 from jaxmc._panels.tuning import tuned_kernel
-from jaxmc._panels.uncertainty import Totals, standard_errors, totals
+from jaxmc._panels.uncertainty import Totals, excess_noise, standard_errors, totals
 
 # By default there are as many placebos as take this many fits, within these bounds.
 _PLACEBO_FITS, _FEWEST_PLACEBOS, _MOST_PLACEBOS = 400, 20, 50
@@ -71,11 +71,14 @@ def estimate(
         for x in drawn(affordable if count is None else count)
     ]
     share = _sdid_share(both, steps) if share is None else share
+    # SDID's misfit shows the noise best, since TROP can fit a unit's own.
+    own = summed(actual, found, since)
+    excess = excess_noise(own[1], [x[1] for x in both], steps)
     early = assignments.backdated(panel, is_by_cell)
     effect, backdated, *placebos = (
         of_trop.blended(of_sdid, share)
         for of_trop, of_sdid in (
-            summed(actual, found, since),
+            own,
             summed(
                 early, fit(early, trop.ROUGH), np.where(early.treated, since, np.nan)
             ),
@@ -83,7 +86,7 @@ def estimate(
         )
     )
     controls = len(assignments.controls(panel))
-    errors, freedom = standard_errors(effect, placebos, steps, controls)
+    errors, freedom = standard_errors(effect, placebos, steps, controls, excess)
 
     estimates, of_units, of_periods = (
         (1 - share) * x[0] + share * x[1] for x in found[:3]

@@ -40,13 +40,17 @@ def totals(effects: np.ndarray, since: np.ndarray, steps: np.ndarray) -> Totals:
 
 
 def standard_errors(
-    actual: Totals, placebos: Sequence[Totals], steps: np.ndarray, controls: int
+    actual: Totals,
+    placebos: Sequence[Totals],
+    steps: np.ndarray,
+    controls: int,
+    excess: float,
 ) -> tuple[np.ndarray, int]:
     """Return those of the means, and their degrees of freedom; NaN if nothing tells.
 
     A mean of n treated units against c controls has the variance v/n + v/c. Placebos
-    give v. The first term rises to the treated units' own spread if that is larger, as
-    it is if they are noisier than the controls or differ in their effects.
+    give v. The first term is multiplied by the `excess_noise`, and is at least the
+    spread between the treated units' effects.
     """
     each = [
         x.means**2 / (x.inverse_units + 1 / (controls - len(x.sums))) for x in placebos
@@ -57,8 +61,28 @@ def standard_errors(
     freedom = min(controls - 1, len(placebos))
     if max(freedom + 1, 1) < min(treated, _FEW_CONTROLS):
         v, freedom = np.fmax(v, spread / actual.inverse_units), treated - 1
-    own = np.fmax(v * actual.inverse_units, spread)
+    if excess > 1:  # the relative errors of two estimated variances add up
+        changes = int(actual.counts[:, :-1][:, steps < 0].sum()) - treated
+        freedom = max(freedom * changes // max(freedom + changes, 1), 1)
+    own = np.fmax(excess * v * actual.inverse_units, spread)
     return np.sqrt(own + v / max(controls, 1)), max(freedom, 0)
+
+
+def excess_noise(
+    actual: Totals, placebos: Sequence[Totals], steps: np.ndarray
+) -> float:
+    """Return how much noisier than placebos the treated units were before, from 1."""
+    usual = np.nansum([_roughness(x, steps) for x in placebos]) / max(len(placebos), 1)
+    # Up to twice the usual variance may be chance.
+    return (
+        float(np.fmax(_roughness(actual, steps) / usual - 1, 1)) if usual > 0 else 1.0
+    )
+
+
+def _roughness(totals: Totals, steps: np.ndarray) -> float:
+    """The mean square change of the units' misfit from one period to the next."""
+    changes = np.diff((totals.sums / totals.counts)[:, :-1][:, steps < 0])
+    return np.nansum(changes**2) / np.isfinite(changes).sum()
 
 
 def _spread(actual: Totals, steps: np.ndarray) -> np.ndarray:

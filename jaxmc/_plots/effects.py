@@ -13,7 +13,7 @@ from jaxmc._plots.panels import given_axes
 def effects(result: Effects, *, ax: Sequence[Axes] | None = None) -> Figure | SubFigure:
     """The treated units' mean outcome and counterfactual, and below them the effect.
 
-    Left of the treatment, the effect is the misfit, and the band that of placebos.
+    Left of the treatment, the effect is the misfit. Noise explains the gray band.
     The open circles are what the method finds if it is told that the treatment began
     earlier. If those are far from zero, the effect on the right may be a misfit too.
 
@@ -42,7 +42,7 @@ def effects(result: Effects, *, ax: Sequence[Axes] | None = None) -> Figure | Su
     lower.plot(before.effect, color="gray", label="misfit before treatment")
     usual = before.high - before.effect
     lower.fill_between(
-        before.index, -usual, usual, color="0.92", label="95% of placebos"
+        before.index, -usual, usual, color="0.92", label="95% range of noise"
     )
     if before.backdated.notna().any():
         circles = {"color": "C3", "fillstyle": "none"}
@@ -56,5 +56,6 @@ def effects(result: Effects, *, ax: Sequence[Axes] | None = None) -> Figure | Su
     lower.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     for one in upper, lower:
         one.axvline(-0.5, color="black", linewidth=0.8, linestyle=":")
-        one.legend(frameon=False)
+    upper.legend(frameon=False)
+    lower.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     return upper.figure

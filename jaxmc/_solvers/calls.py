@@ -118,6 +118,7 @@ def _with_derivative(
     found = automatically_sharded(solve, *jax.lax.stop_gradient((problem, settings)))
     if (status := concrete(found.status)) is not None and status != Status.CONVERGED:
         warn(f"The solve did not converge. {Status(int(status)).message}")
+    widths = stages.traced_caps(widths, problem.obs) if status is None else widths
     given = Method(widths, takes_collapse=True), problem, accuracy
     dtype = found.left.dtype
     sol = differentiable(*given, found._replace(dual=on_device(found.dual, dtype)))

@@ -1,6 +1,7 @@
 """Raise the rank cap while it binds, so that a low rank is solved cheaply."""
 
 import functools
+import math
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -37,6 +38,9 @@ _CAPS = (20, 60, 124, 252, 508)
 SPARSE_MAX_RANK = 128
 # Up to this many sparse entries, the first cap saves less than it takes to compile.
 _MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
+# Up to this many cells, a second cap takes as long to compile as it saves in hundreds
+# of solves. At five times as many, it pays within thirty.
+_MAX_CELLS_OF_ONE_WIDTH = 2**14
 # A trial point is abandoned once a cap this wide binds. A wider one would waste fewer
 # trials, but compile solvers that the final fit does not need.
 _TRIAL_CAP = _CAPS[1]
@@ -55,6 +59,11 @@ def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     if max_rank is not None:
         return (min(*obs.shape, max_rank),)
     return _up_to(_last_cap(obs, SPARSE_MAX_RANK), _CAPS[:3:2], ratio=4)
+
+
+def traced_caps(caps: tuple[int, ...], obs: Observations) -> tuple[int, ...]:
+    """Those that are worth compiling when all of them have to be."""
+    return caps[-1:] if math.prod(obs.shape) <= _MAX_CELLS_OF_ONE_WIDTH else caps
 
 
 def search_caps(
@@ -147,6 +156,7 @@ def solve_unpadded(
     """
     is_traced = _is_traced((solver, problem, init, effort))
     caps = caps if solver.gains_from_caps else caps[-1:]
+    caps = traced_caps(caps, problem.obs) if is_traced else caps
     dtype, size = problem.obs.values.dtype, 0 if is_traced else _size_to_widen(problem)
     eps = np.finfo(dtype).eps
     if size < _MAX_FLOAT32_SIZE:

@@ -15,6 +15,7 @@ _DAY_FORMATS = (
     *("%b %d, %Y", "%B %d, %Y"),
 )
 _QUARTER = r"^(\d{4})[- ]?[Qq]([1-4])$"
+_QUARTER_FIRST = r"^[Qq]([1-4])[- /]?(\d{4})$"
 _MONTH_FORMATS = ("%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y/%m", "%YM%m")
 # The cells that tell whether text is dates. More take longer and seldom tell otherwise.
 _SAMPLE = 1000
@@ -62,7 +63,7 @@ def spelled_values(ids: pd.Index) -> pd.Series:
         return numbers
     times, is_unclear = read_dates(text)
     if times.count() < len(text):
-        months = text.str.replace(
+        months = text.str.replace(_QUARTER_FIRST, r"\2Q\1", regex=True).str.replace(
             _QUARTER, lambda x: f"{x[1]}/{3 * int(x[2]) - 2}", regex=True
         )
         readings = (_parsed(months, x) for x in _MONTH_FORMATS)
