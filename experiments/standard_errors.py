@@ -6,7 +6,7 @@ from output import publish
 
 import jaxmc
 
-SHAPE, RANK, SHARE, NOISE, SEEDS, ROWS = (200, 150), 4, 0.35, 0.5, 20, 50
+SHAPE, RANK, SHARE, NOISE, SEEDS, ROWS = (200, 150), 4, 0.35, 0.5, 20, 200
 # The sampling's exponent, the spread of the lines' log noise, and a missing corner.
 DESIGNS = {
     "even": (0.0, 0.0, False),
