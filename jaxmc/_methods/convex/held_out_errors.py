@@ -102,18 +102,19 @@ def held_out_errors(
     is_clear = fit > (-np.inf if loss.limit is None else loss.limit + (loss.sigma or 0))
     kept = is_clear | (is_clear.sum() < _MIN_CLEAR_CELLS)
     if along is not None:
-        # Errors can differ along the axis, so they are taken from where the holes are.
-        is_like = kept & np.concatenate([_beside_holes(x, along[0]) for x, _ in fits])
+        # Errors differ between times and series, so take them from where the holes are.
+        is_like = kept & np.concatenate([_beside_holes(x) for x, _ in fits])
         kept = is_like if is_like.sum() >= _MIN_LIKE_CELLS else kept
     scores, null_errors, rows, cols = (x[kept] for x in (scores, *others))
     cells = along and Located(along[0], *_located(parts, *along)[:, kept])
     return held_out, calibrate(scores, null_errors, rows, cols, cells)
 
 
-def _beside_holes(split: Split, axis: int) -> np.ndarray:
-    """Return whether some line has a hole at each wanted cell's place on the axis."""
-    counts = split.entries.counts()
-    return (counts[axis] < np.count_nonzero(counts[1 - axis]))[split.wanted[axis]]
+def _beside_holes(split: Split) -> np.ndarray:
+    """Return whether each wanted cell's row or column has a hole."""
+    (rows, cols), wanted = split.entries.counts(), split.wanted
+    in_row, in_col = rows < np.count_nonzero(cols), cols < np.count_nonzero(rows)
+    return in_row[wanted.rows] | in_col[wanted.cols]
 
 
 def _located(
