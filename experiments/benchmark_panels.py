@@ -18,7 +18,7 @@ print(np.sqrt(np.nanmean((jaxmc.complete(table, ordered="rows") - truth) ** 2)))
 # As many as Prop 99 has placebos.
 REPLICATES = 38
 # The peer is stopped after this many times our time.
-PATIENCE = 20
+PATIENCE = 15
 
 
 def effects(folder):

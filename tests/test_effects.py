@@ -223,6 +223,15 @@ def test_too_few_units_give_an_estimate_and_say_why_it_has_no_interval():
     assert 0 < effects(long(y, d)).standard_error < np.inf
 
 
+def test_a_panel_without_noise_a_far_outlier_and_a_long_gap_are_all_certified():
+    y, d = planted(starts=(58, 50), shape=(8, 60))
+    found = effects(long(y[:, :1] + y[:1] + d, d), placebos=2)
+    assert found.average == pytest.approx(1, abs=1e-9) and found.gap <= 1e-8
+    y[0, 2:58], y[1] = np.nan, y[1] + 1e4
+    found = effects(long(y + 50 * d, d), placebos=2, time_decay=5, unit_decay=1)
+    assert found.average == pytest.approx(50, abs=10) and found.gap <= 1e-6
+
+
 def test_two_periods_give_the_difference_in_differences():
     y, d = planted(starts=(1,) * 4, shape=(10, 2))
     found = effects(long(y, d), lam=np.inf, unit_decay=0)
@@ -298,7 +307,7 @@ def test_a_fault_in_the_table_is_named(message):
         ({"method": "did"}, "method must be one of"),
         ({"method": "sdid", "lam": 1}, "takes none"),
         ({"lam": 0}, "lam must be finite and positive"),
-        ({"time_decay": 500}, "Pass smaller decays"),
+        ({"time_decay": 500}, "next to no weight"),
         ({"covariates": "y"}, "different columns"),
         ({"placebos": 10**6}, "at most"),
     ],

@@ -17,8 +17,7 @@ class Counterfactuals(NamedTuple):
     estimates: np.ndarray  # NaN for the units that are not treated
     of_units: np.ndarray  # weights, summed over the treated cells
     of_periods: np.ndarray
-    gap: float
-    converged: bool
+    gap: float  # the largest
 
 
 def counterfactuals(
@@ -33,11 +32,11 @@ def counterfactuals(
     units, periods = given.treated.shape
     estimates = np.full((2, units, periods), np.nan)
     of_units, of_periods = np.zeros((2, units)), np.zeros((2, periods))
-    gap, converged = 0.0, True
+    gap = 0.0
     for block in reversed(given.blocks):
         fit = BlockFit(frame, given, block)
         sol = fit.solve(kernel, effort)
-        gap, converged = max(gap, float(sol.gap)), converged and bool(sol.converged)
+        gap = float(np.maximum(gap, sol.gap))
         whole, (by_unit, by_period) = fit.estimate(sol), fit.weights(kernel)
         can_lend = fit.known[:, block.cols].any(axis=1)
         by_period = by_period * fit.known[block.rows].any(axis=0)
@@ -51,4 +50,4 @@ def counterfactuals(
             of_units[k] += fit.wanted.sum() * part.of_units / part.of_units.sum()
             of_periods[k] += fit.wanted.sum() * part.of_periods / part.of_periods.sum()
         on_fit()
-    return Counterfactuals(estimates, of_units, of_periods, gap, converged)
+    return Counterfactuals(estimates, of_units, of_periods, gap)

@@ -70,4 +70,4 @@ def _unexplained(
     def left_of(cells: np.ndarray) -> np.ndarray:
         return cells - local.change(local.solve(local.pulled_back(cells), 1e-10))
 
-    return np.array([left_of(x) for x in columns]), scale * left_of(local.residual)
+    return np.array([left_of(x) for x in columns]), scale * local.residual

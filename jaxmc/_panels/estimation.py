@@ -21,6 +21,8 @@ from jaxmc._panels.uncertainty import Totals, excess_noise, standard_errors, tot
 _PLACEBO_FITS, _FEWEST_PLACEBOS, _MOST_PLACEBOS = 400, 20, 50
 # This catches a mistake before it runs for hours.
 _MAX_BLOCKS = 2000
+# Rounding can stop a fit short of its target. Up to this gap that shows in no result.
+_MAX_GAP = 1e-6
 
 
 class Options(NamedTuple):
@@ -61,7 +63,7 @@ def estimate(
     kernel = tuned_kernel(frame, to_tune, fixed, share is None, on_fit)
     fit = functools.partial(counterfactuals, frame, kernel, share != 0, on_fit)
     found = fit(actual, trop.PROVED)
-    if not found.converged:
+    if not found.gap <= _MAX_GAP:
         warn(
             f"A fit stopped at a duality gap of {found.gap:.1e}, since its weights "
             "span too many digits. Pass a larger lam, or smaller decays."

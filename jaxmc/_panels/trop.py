@@ -25,8 +25,17 @@ from jaxmc._terms.offsets import fit_offsets
 
 # Above λ_max for data of any likely range, over their `Frame.scale`.
 NO_LOW_RANK = 1e12
-_LEAST_RIDGE = 1e-100  # its square must be a float
-# The error of the estimate is a few thousandths of the noise at the first gap.
+# Of the largest outcome.
+_ROUNDING = 1e-11
+# A unit's or a period's weight falls by at most this exponent. Beyond, a far outlier or
+# a long gap would leave a level without any weight.
+_MAX_FALL = 25.0
+# Over the weight of the last period before a block. A ridge that followed a line with
+# less weight than this would keep the gap from its tolerance.
+_LEAST_TOTAL = 1e-2
+# The exponent at the last period before a block. The weights' squares must be floats.
+_MAX_EDGE = 200.0
+# For placebos, whose solves then err by about a hundredth of the noise.
 ROUGH = Effort(np.float64(5e-4), np.int32(1000), is_rough=np.True_)
 PROVED = Effort(np.float64(1e-8), np.int32(20_000))
 
@@ -48,16 +57,26 @@ class Frame(NamedTuple):
     is_by_cell: bool
     length: float  # of a treatment, on average over the units, in periods
 
+    @property
+    def reach(self) -> float:
+        """The lag of the last period before a block."""
+        return self.length / 2 + 1
+
 
 def frame(panel: Panel, is_by_cell: bool) -> Frame:
     known = panel.observed & ~panel.treated
-    obs = entries(panel.outcome, known)
-    mean, row, col = fit_offsets(obs, np.full(2, 1e-6))
-    levels = mean + row[:, None] + col
+    levels = np.zeros(known.shape)
+    for _ in range(2):  # the second takes what the ridge has left
+        obs = entries(panel.outcome - levels, known)
+        mean, row, col = fit_offsets(obs, np.full(2, 1e-7))
+        levels = levels + mean + row[:, None] + col
     rest = np.where(known, panel.outcome - levels, np.nan)
+    rounding = _ROUNDING * np.abs(panel.outcome[known]).max()
+    if np.nanmax(np.abs(rest)) <= rounding:  # no gap could be proved on that alone
+        levels = np.where(known, panel.outcome, levels)
     changes = np.diff(rest)
     changes = rest if np.isnan(changes).all() else changes
-    scale = max(np.sqrt(np.nanmean(changes**2)), 1e-9 * np.abs(obs.values).max())
+    scale = max(np.sqrt(np.nanmean(changes**2)), rounding)
     spells = assignment(panel, panel.treated, False).blocks
     spans, sizes = [_span(panel, x) for x in spells], [len(x.rows) for x in spells]
     length = float(np.average(spans, weights=sizes))
@@ -92,20 +111,22 @@ class BlockFit:
 
     def weights(self, kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
         """Return the weights of the units and of the periods."""
-        of_units = np.exp(-kernel.unit_decay * self.distances)
-        return of_units, np.exp(-kernel.time_decay * self.lags)
+        if (edge := kernel.time_decay * self.frame.reach) > _MAX_EDGE:
+            raise ValueError(
+                f"Under a time_decay of {kernel.time_decay:g}, the periods before the "
+                "treatment have next to no weight. Pass a smaller one."
+            )
+        of_units = np.minimum(kernel.unit_decay * self.distances, _MAX_FALL)
+        of_periods = np.minimum(kernel.time_decay * self.lags, edge + _MAX_FALL)
+        return np.exp(-of_units), np.exp(-of_periods)
 
     def problem(self, kernel: Kernel, effort: Effort) -> Problem:
         weights = np.outer(*self.weights(kernel)) * self.known
         lam = min(kernel.lam / self.frame.scale / 2, NO_LOW_RANK)
         # The core's offsets bear a ridge. This one moves them less than the gap does.
         totals = (weights.sum(k)[self.wanted.any(k)].min() for k in (0, 1))
-        ridge = float(effort.tol) ** 0.8 * min(lam, *totals) / 4
-        if ridge < _LEAST_RIDGE:
-            raise ValueError(
-                f"Under {kernel}, the cells that a treated unit is compared on have "
-                "next to no weight. Pass smaller decays, or a larger lam."
-            )
+        least = _LEAST_TOTAL * np.exp(-kernel.time_decay * self.frame.reach)
+        ridge = float(effort.tol) ** 0.8 * min(lam, max(min(totals), least)) / 4
         return penalized(self.obs, lam, cell_weights=weights[self.known], offsets=ridge)
 
     def solve(

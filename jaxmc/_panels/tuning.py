@@ -55,16 +55,17 @@ def tuned_kernel(
 
     solutions, far = solved(box.start, None), np.where(box.free, _LONG_WINDOW, 0)
     targets = [_target(*x, is_blended) for x in zip(fits, solutions, strict=True)]
-    if far.any() and square(others := solved(far, None)) < _FAR_SHARE * square(
-        solutions
-    ):
+    others = solved(far, None) if far.any() else solutions
+    if square(others) < _FAR_SHARE * square(solutions):
         box, solutions = box._replace(start=far), others
     search = initial_search(box, None)
     for _ in range(_MAX_EVALUATIONS):
         if (loss := np.sqrt(square(solutions))) == 0:
             return kernel_at(search.point)
         parts = zip(fits, solutions, targets, strict=True)
-        gradient = sum(_gradient(*x, search.point, box, kernel_at) for x in parts)
+        gradient = np.sum(
+            [_gradient(*x, search.point, box, kernel_at) for x in parts], 0
+        )
         found = Evaluation(
             loss=loss,
             gradient=gradient / (2 * loss),
@@ -105,7 +106,7 @@ def _space(
     the last period before a block, so that it need not move with the time decay. Each
     is expected within about a step of its start, which steadies a search on few units.
     """
-    reach = frame.length / 2 + 1
+    reach = frame.reach
     lam = 1.5 * frame.scale * math.sqrt(max(frame.levels.shape))
     rate = 5 / (reach + 2.5)
     # The mean of many units needs many controls, so their weights must fall slowly.
