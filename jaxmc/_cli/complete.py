@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxmc._cli import columns, reading
+from jaxmc._cli import columns, file_flags
 from jaxmc._cli.interruption import ending_at_once
 from jaxmc._cli.refusals import check_flags, given_options
 from jaxmc._files.entries import EntryFile, read_entries, read_pairs
@@ -75,7 +75,7 @@ def _entries_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
     ordered = 0 if saved and saved._state.fitted.orders_rows else ordered
     entries = EntryFile(pd.Series(dtype=str), pd.Series(dtype=str), np.zeros(0))
     if args.file:
-        own = reading.of_file(args, _dialect(args, saved))
+        own = file_flags.of_file(args, _dialect(args, saved))
         entries = read_entries(args.file, names, own, ordered, args.cell_weights)
     options = _options(args) | columns.entry_options(said, entries.cols)
     options["missing_values"] = entries.missing_values
@@ -107,7 +107,7 @@ def _entries_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
 
 
 def _table_job(args: argparse.Namespace, saved: Model | None) -> Outcome:
-    dialect = reading.of_file(args, _dialect(args, saved))._replace(
+    dialect = file_flags.of_file(args, _dialect(args, saved))._replace(
         has_bare_rows=bool(args.row_features)
     )
     is_ordered = saved._state.fitted.orders_rows if saved else args.ordered == "rows"
@@ -223,7 +223,7 @@ def _dialect(args: argparse.Namespace, saved: Model | None) -> Dialect:
     """Return the flags that hold for every file, with a saved model's markers."""
     known = saved._state.missing_values.get(None, ()) if saved else ()
     missing = (*args.missing, *map(text_id, known))
-    return reading.of_all_files(args)._replace(
+    return file_flags.of_all_files(args)._replace(
         missing=missing, totals=not args.no_totals
     )
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from jaxmc._cli import complete, reading
+from jaxmc._cli import complete, file_flags
 from jaxmc._files.entries import PROPENSITY
 from jaxmc._methods.options import DEFAULT_TOL
 from jaxmc._tables.columns import NUMBER, ROLES
@@ -56,14 +56,14 @@ def add_to(commands: Any) -> None:
     )
     add(
         "--labels",
-        type=reading.names,
+        type=file_flags.names,
         default=[],
         metavar="COLUMNS",
         help="short for --column NAME=label, for each of these",
     )
     add(
         "--categories",
-        type=reading.names,
+        type=file_flags.names,
         default=[],
         metavar="COLUMNS",
         help="likewise for categories; with features, it names columns of those; "
@@ -87,7 +87,8 @@ def add_to(commands: Any) -> None:
         "repeat it for each",
     )
 
-    add = parser.add_argument_group("output").add_argument
+    output = parser.add_argument_group("output")
+    add = output.add_argument
     add("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     add("--save", type=Path, metavar="FILE", help="save the model")
     add(
@@ -120,12 +121,7 @@ def add_to(commands: Any) -> None:
         default=None,
         help="give binary and whole-number columns such values, and fill categories",
     )
-    add(
-        "--escape-formulas",
-        action=argparse.BooleanOptionalAction,
-        help="in text files, put ' before labels that a spreadsheet would take for "
-        "formulas (default: if they come from .xlsx or .parquet)",
-    )
+    file_flags.add_escape_flag(output)
     add("--quiet", action="store_true", help="show no progress bar or report")
 
     add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
@@ -190,7 +186,7 @@ def add_to(commands: Any) -> None:
     of_header = (
         "whether FILE has one and, with --entries, the files of pairs and of validation"
     )
-    add = reading.add_flags(parser, of_header).add_argument
+    add = file_flags.add_flags(parser, of_header).add_argument
     add("--no-totals", action="store_true", help="a row of sums is data too")
 
 
@@ -204,7 +200,7 @@ def _seasons(text: str) -> list[float] | None:
 
 
 def _entry_names(text: str) -> list[str]:
-    names = reading.names(text)
+    names = file_flags.names(text)
     if len(names) not in (2, 3) or len(set(names)) != len(names):
         raise argparse.ArgumentTypeError("give three columns, such as user,item,rating")
     return names

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxmc._cli import reading
+from jaxmc._cli import file_flags
 from jaxmc._cli.interruption import ending_at_once
 from jaxmc._files.grids import Dialect
 from jaxmc._files.panels import read_long_table
@@ -44,14 +44,15 @@ def add_to(commands: argparse._SubParsersAction) -> None:
         add(f"--{name}", required=True, metavar="COLUMN", help=meaning)
     add(
         "--covariates",
-        type=reading.names,
+        type=file_flags.names,
         action="extend",
         default=[],
         metavar="COLUMNS",
         help="columns of numbers that also move the outcome, such as price,income",
     )
 
-    add = parser.add_argument_group("output").add_argument
+    output = parser.add_argument_group("output")
+    add = output.add_argument
     add(
         "-o",
         "--output",
@@ -68,12 +69,7 @@ def add_to(commands: argparse._SubParsersAction) -> None:
     add(
         "--plot", type=Path, metavar="FILE", help=f"a figure, in {', '.join(_PICTURES)}"
     )
-    add(
-        "--escape-formulas",
-        action=argparse.BooleanOptionalAction,
-        help="in text files, put ' before units that a spreadsheet would take for "
-        "formulas (default: if they come from .xlsx or .parquet)",
-    )
+    file_flags.add_escape_flag(output)
     add("--quiet", action="store_true", help="show no progress bar or summary")
 
     add = parser.add_argument_group("fitting (what is not fixed is tuned)").add_argument
@@ -85,7 +81,7 @@ def add_to(commands: argparse._SubParsersAction) -> None:
     add("--placebos", type=int, metavar="N", help="for the standard errors")
     add("--seed", type=int, help="draws the placebos")
 
-    reading.add_flags(parser, "whether FILE has one").add_argument(
+    file_flags.add_flags(parser, "whether FILE has one").add_argument(
         "--missing",
         action="append",
         default=[],
@@ -116,7 +112,7 @@ def run(args: argparse.Namespace) -> None:
 def _checked_dialect(args: argparse.Namespace) -> Dialect:
     """Refuse what could not be written, before any file is read."""
     static_count("--skip-rows", args.skip_rows, least=0)
-    dialect = reading.of_file(args, reading.of_all_files(args))
+    dialect = file_flags.of_file(args, file_flags.of_all_files(args))
     paths = args.output, args.counterfactual, args.plot
     check_outputs([x for x in paths if x], [args.file])
     if args.quiet and not any(paths):

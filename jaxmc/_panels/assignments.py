@@ -23,7 +23,10 @@ class Assignment(NamedTuple):
 
 
 def assignment(panel: Panel, treated: np.ndarray, is_by_cell: bool) -> Assignment:
-    """A block is a spell of the units with one history of treatment, or one cell."""
+    """Return the assignment that treats these cells, and group them into blocks.
+
+    A block is a spell of the units with one history of treatment, or else one cell.
+    """
     hidden, rows = treated | panel.treated, np.flatnonzero(treated.any(axis=1))
     scored = panel.observed & estimable(panel.observed & ~hidden)
     scored &= (treated & scored).any(axis=1)[:, None] & (treated | ~hidden)
@@ -45,17 +48,13 @@ def controls(panel: Panel) -> np.ndarray:
     return np.flatnonzero(~panel.treated.any(axis=1) & is_compared)
 
 
-def placebo_size(panel: Panel) -> int:
-    """Return how many controls a placebo treats. At least half of them stay."""
-    return min(int(panel.treated.any(axis=1).sum()), len(controls(panel)) // 2)
-
-
 def placebos(
     panel: Panel, count: int, rng: np.random.Generator, is_by_cell: bool
 ) -> Iterator[Assignment]:
-    """Give controls the histories of treated units. All controls take turns."""
+    """Yield assignments that give controls, in turn, the treated units' histories."""
     histories = panel.treated[panel.treated.any(axis=1)]
-    size, units, turns = placebo_size(panel), controls(panel), list[int]()
+    units, turns = controls(panel), list[int]()
+    size = min(len(histories), len(units) // 2)  # at least half stay untreated
     if size == 1 and len(np.unique(histories, axis=0)) == 1:
         count = min(count, len(units))  # further ones would be repeats
     for _ in range(count if size else 0):
@@ -67,7 +66,10 @@ def placebos(
 
 
 def backdated(panel: Panel, is_by_cell: bool) -> Assignment:
-    """Treat the last periods before each start: as many as follow, or a third."""
+    """Return the assignment that treats the last periods before each unit's start.
+
+    They are as many as its treatment lasts, and at most about a third of those before.
+    """
     starts, lengths = panel.treated.argmax(axis=1), panel.treated.sum(axis=1)
     before = starts[:, None] - np.arange(len(panel.times))
     reach = np.minimum(lengths, (starts + 1) // 3)

@@ -12,7 +12,7 @@ from jaxmc._solvers.stages import Effort
 
 
 class Counterfactuals(NamedTuple):
-    """The first three have TROP's part and then SDID's along their first axis."""
+    """Estimates and weights, with TROP's and then SDID's along their first axis."""
 
     estimates: np.ndarray  # NaN for the units that are not treated
     of_units: np.ndarray  # weights, summed over the treated cells
@@ -28,7 +28,10 @@ def counterfactuals(
     given: Assignment,
     effort: Effort,
 ) -> Counterfactuals:
-    """A unit's untreated periods get the estimates of the fit for its first block."""
+    """Fit each block of an assignment, and return both methods' estimates.
+
+    A unit's untreated periods get the estimates of the fit for its first block.
+    """
     units, periods = given.treated.shape
     estimates = np.full((2, units, periods), np.nan)
     of_units, of_periods = np.zeros((2, units)), np.zeros((2, periods))

@@ -23,7 +23,7 @@ _DAMPING = 1e-3
 
 
 def coefficients(panel: Panel, actual: Assignment) -> np.ndarray:
-    """Return them from the untreated cells; NaN where those cannot tell."""
+    """Return the covariates' coefficients; NaN where untreated cells cannot tell."""
     known = panel.observed & ~panel.treated
     columns = panel.covariates[:, known]
     columns = columns - columns.mean(axis=1, keepdims=True)

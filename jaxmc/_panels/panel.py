@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from jaxmc._host.warnings import warn
+from jaxmc._methods.axes import NO_BLOCK, find_blocks
 from jaxmc._tables.containers import as_frame
 from jaxmc._tables.dtypes import as_matrix, holds_numbers
+from jaxmc._tables.entries import Entries
 from jaxmc._tables.ids import folded, text_id, warn_of_twins
 from jaxmc._tables.timelines import find_timeline, time_values
 
-# Every fit works on all cells, and a panel of this size takes some minutes.
+# Each of the hundreds of fits works on all cells.
 MAX_CELLS = 5_000_000
 _TREATMENTS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
@@ -105,10 +105,9 @@ def read_panel(table: object, names: Names) -> Panel:
 
 def estimable(known: np.ndarray) -> np.ndarray:
     """Return the cells whose unit and period a chain of ``known`` cells connects."""
-    links = scipy.sparse.coo_array(known)
-    graph = scipy.sparse.block_array([[None, links], [links.T, None]])
-    parts = connected_components(graph, directed=False)[1]
-    return parts[: len(known), None] == parts[len(known) :]
+    (i, j), (units, periods) = np.nonzero(known), map(pd.RangeIndex, known.shape)
+    rows, cols = find_blocks(Entries(i, j, np.ones(len(i)), units, periods))
+    return (rows[:, None] == cols) & (cols != NO_BLOCK)
 
 
 def _columns(frame: pd.DataFrame, names: Names) -> pd.DataFrame:

@@ -12,9 +12,6 @@ from jaxmc._methods.calibration import check_level
 
 T = TypeVar("T", float, np.ndarray)
 
-# A backdated effect outside this interval around zero is a reason for doubt.
-_DOUBT_LEVEL = 0.95
-
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Effects:
@@ -102,7 +99,7 @@ class Effects:
     def _backdating(self) -> str:
         if math.isnan(self.backdated):
             return "unknown: there are too few periods before the treatment"
-        half = half_width(self.standard_error, self.degrees_of_freedom, _DOUBT_LEVEL)
+        half = self.interval()[1] - self.average
         is_doubtful = abs(self.backdated) > max(half, 1e-6 * abs(self.average))
         doubt = ". That is beyond the noise, so doubt the average" * is_doubtful
         return f"{self._shown(self.backdated)}, where the truth is 0{doubt}"

@@ -61,7 +61,10 @@ def _plain_mix(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _ridged_mix(columns: np.ndarray, target: np.ndarray, ridge: float) -> np.ndarray:
-    """`_plain_mix` under a ridge, by the dual, whose size is free of the columns."""
+    """Return the mix of the columns nearest to the target, under a ridge penalty.
+
+    It solves the dual problem, whose size does not grow with the number of columns.
+    """
     misfit = _differences(columns, target)
     misfit = misfit / (np.sqrt(max(ridge, 1e-8 * np.sum(misfit**2))) or 1)
 

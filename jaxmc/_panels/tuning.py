@@ -160,7 +160,7 @@ def _gradient(
     box: Coordinates,
     kernel_at: Callable[[np.ndarray], Kernel],
 ) -> np.ndarray:
-    """Return that of `_errors` in the point, through the optimum."""
+    """Return the gradient of a fit's squared errors in the search's point."""
 
     def problem(x: np.ndarray) -> Problem:
         return fit.problem(kernel_at(x), ROUGH)

@@ -46,7 +46,7 @@ def standard_errors(
     controls: int,
     excess: float,
 ) -> tuple[np.ndarray, int]:
-    """Return those of the means, and their degrees of freedom; NaN if nothing tells.
+    """Return the mean effects' standard errors, or NaN, and degrees of freedom.
 
     A mean of n treated units against c controls has the variance v/n + v/c. Placebos
     give v. The first term is multiplied by the `excess_noise`, and is at least the
@@ -71,7 +71,7 @@ def standard_errors(
 def excess_noise(
     actual: Totals, placebos: Sequence[Totals], steps: np.ndarray
 ) -> float:
-    """Return how much noisier than placebos the treated units were before, from 1."""
+    """Return the factor, at least 1, for treated units noisier than the placebos."""
     usual = np.nansum([_roughness(x, steps) for x in placebos]) / max(len(placebos), 1)
     # Up to twice the usual variance may be chance.
     return (

@@ -135,7 +135,7 @@ def _rhs(view: Layout, w: Array, x: Pair, tau: Array) -> Array:
 
 
 def _gain(problem: Problem, w: Array, tau: Array, lam: Array) -> Array:
-    """The next multiplier over `_rhs`."""
+    """Return each cell's factor from the step's right-hand side to its multiplier."""
     if (weights := problem.cell_weights) is None:
         return 1 / (tau + lam * w**2)
     return divide(weights, tau * weights + lam * w**2)

@@ -62,7 +62,7 @@ def rank_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
 
 
 def traced_caps(caps: tuple[int, ...], obs: Observations) -> tuple[int, ...]:
-    """Those that are worth compiling when all of them have to be."""
+    """Return the rank caps for traced input, which compiles every one of them."""
     return caps[-1:] if math.prod(obs.shape) <= _MAX_CELLS_OF_ONE_WIDTH else caps
 
 

@@ -1,4 +1,4 @@
-"""The flags that say how a file is read, which the commands share."""
+"""The flags that say how a file is read or written, which the commands share."""
 
 import argparse
 import io
@@ -19,6 +19,15 @@ def add_flags(
     add("--header", action=argparse.BooleanOptionalAction, help=of_header)
     add("--sheet", metavar="NAME", help="of an .xlsx FILE (default: the first)")
     return group
+
+
+def add_escape_flag(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--escape-formulas",
+        action=argparse.BooleanOptionalAction,
+        help="in text files, put ' before labels that a spreadsheet would take for "
+        "formulas (default: if they come from .xlsx or .parquet)",
+    )
 
 
 def of_all_files(args: argparse.Namespace) -> Dialect:
