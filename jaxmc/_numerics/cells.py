@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 
+from jaxmc._host import threads
+
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array
 
@@ -13,13 +15,19 @@ if TYPE_CHECKING:
 # The limit in all is on their memory.
 _MAX_DENSE_CELLS_PER_ENTRY, _MAX_DENSE_CELLS = 12, 2**22
 # The numbers gathered at once. They stay in the cache; fewer take more Python calls.
-_CHUNK = 2**16
+_CHUNK = 2**18
+# The fewest columns for a thread, since each one passes over all the indices.
+_MIN_SLAB = 12
 
 Matrix: TypeAlias = "np.ndarray | csr_array"
 
 
 class Cells:
-    """Distinct cells of a matrix, in row-major order."""
+    """Distinct cells of a matrix, in row-major order.
+
+    Large sparse products are shared among the cores. Each sum keeps its order,
+    so that no digit depends on the number of cores.
+    """
 
     def __init__(
         self, rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]
@@ -65,20 +73,46 @@ class Cells:
             else matrix.reshape(self.shape)
         )
 
+    def product(
+        self, cells: np.ndarray, thin: np.ndarray, is_transposed: bool
+    ) -> np.ndarray:
+        """Return the `matrix` times ``thin``."""
+        matrix, width = self.matrix(cells, is_transposed), thin[:1].size
+        count = min(threads.count_for(len(cells) * width), width // _MIN_SLAB)
+        if count < 2 or self._is_dense:
+            return matrix @ thin
+        result = np.empty((matrix.shape[0], width), np.result_type(cells, thin))
+
+        def multiply(k: int) -> None:
+            slab = slice(k * width // count, (k + 1) * width // count)
+            result[:, slab] = matrix @ thin[:, slab]
+
+        threads.in_parallel(multiply, count)
+        return result
+
     def sample(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Return ``left @ right.T`` at the cells."""
         if self._is_dense:
             return (left @ right.T).take(self._flat)
+        # A solver's spare columns are zero, and would be gathered all the same.
+        width = 1 + np.flatnonzero(right.any(axis=0)).max(initial=0)
+        left, right = left[:, :width], right[:, :width]
         if self.shape[0] > self.shape[1]:
             left, right = right, left
         owners, partners, places = self._tiles
-        own, right = left.take(owners, 0)[:, :, None], np.ascontiguousarray(right)
-        step = max(_CHUNK // max(right.shape[1] * partners.shape[1], 1), 1)
-        products = [
-            right.take(partners[k : k + step], 0, mode="clip") @ own[k : k + step]
-            for k in range(0, max(len(owners), 1), step)
-        ]
-        return np.concatenate(products).take(places)
+        left, right = map(np.ascontiguousarray, (left[:, :, None], right))
+        result = np.empty((*partners.shape, 1), np.result_type(left, right))
+        step = max(_CHUNK // (width * partners.shape[1]), 1)
+        count = threads.count_for(len(places) * width)
+
+        def multiply(k: int) -> None:
+            for start in range(k * step, len(owners), count * step):
+                part = slice(start, start + step)
+                gathered = right.take(partners[part], 0, mode="clip")
+                np.matmul(gathered, left.take(owners[part], 0), out=result[part])
+
+        threads.in_parallel(multiply, count)
+        return result.take(places)
 
     @functools.cached_property
     def _templates(self) -> "tuple[csr_array, csc_array]":

@@ -78,8 +78,8 @@ class CompressedEntries(Observations):
 
     def _product(self, cells: Array, thin: Array, is_transposed: bool) -> Array:
         if self.cells.longest[is_transposed] <= _MAX_FLOAT32_LINE:
-            return self.cells.matrix(cells, is_transposed) @ thin
-        product = self.cells.matrix(cells.astype(float), is_transposed) @ thin
+            return self.cells.product(cells, thin, is_transposed)
+        product = self.cells.product(cells.astype(float), thin, is_transposed)
         return product.astype(np.result_type(cells, thin))
 
 
