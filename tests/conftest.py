@@ -94,8 +94,8 @@ def compiled(monkeypatch):
     """Sends even the smallest problems to XLA."""
     from jaxmc._solvers import uncompiled
 
-    monkeypatch.setattr(uncompiled, "MAX_SOLVE_SIZE", 0)
-    monkeypatch.setattr(uncompiled, "MAX_SEARCH_SIZE", 0)
+    monkeypatch.setattr(uncompiled, "MAX_SIZE", 0)
+    monkeypatch.setattr("jaxmc._methods.convex.encoding.MAX_NUMPY_ENTRIES", 0)
 
 
 @pytest.fixture(params=["numpy", pytest.param("compiled", marks=pytest.mark.slow)])

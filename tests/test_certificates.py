@@ -9,7 +9,6 @@ from weak_duality import Terms, true_gap
 
 import jaxmc
 from jaxmc import Status, datafits
-from jaxmc._solvers import uncompiled
 
 F32, F64, LONG = "float32", "float64", (3000, 4)
 # Each loss, problem, solver, layout, dtype and term meets each of the others.
@@ -52,8 +51,7 @@ def test_no_gap_is_below_the_true_one(program):
     assert converged >= 2  # lest all the gaps be trivial
 
 
-def test_a_long_column_in_float32_leaves_the_gap_true_in_numpy(monkeypatch):
-    monkeypatch.setattr(uncompiled, "MAX_SOLVE_SIZE", 10**6)
+def test_a_long_column_in_float32_leaves_the_gap_true_in_numpy():
     rng = np.random.default_rng(0)
     mask = rng.random((200_000, 30)) < np.r_[1, np.full(29, 0.01)]
     data = np.float32(0.3) * np.outer(*(rng.choice([-1.0, 1], n) for n in mask.shape))

@@ -42,7 +42,9 @@ def first_search(monkeypatch, examine, **options):
 
         def at(point):
             values = tuner.params_at(space, point)
-            sol = host.solve_on_host(search, values, fold[0], fold[2], None, "final")
+            sol = host.solve_on_host(
+                search, values, fold[0], fold[2], None, is_final=True
+            )
             assert sol.converged
             return tuner.evaluation(search, space, point, fold, sol)
 
@@ -69,12 +71,12 @@ def test_the_gradient_in_numpy_matches_central_differences(name, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", [slow("weights"), slow("features")])
-def test_both_libraries_evaluate_a_search_alike(name, monkeypatch):
+def test_both_libraries_evaluate_a_search_alike(name, monkeypatch, request):
     def evaluation():
         return first_search(monkeypatch, lambda at, point: at(point), **FITS[name])
 
     found = evaluation()
-    monkeypatch.setattr(uncompiled, "MAX_SEARCH_SIZE", 0)
+    request.getfixturevalue("compiled")
     expected = evaluation()
     assert isinstance(expected.gradient, jax.Array) and found.rank == expected.rank
     assert found.loss == pytest.approx(float(expected.loss), rel=1e-6)
@@ -155,11 +157,13 @@ def test_what_needs_jax_or_a_device_stays_out_of_numpy():
         pass
 
     x = jnp.ones(4)
-    assert uncompiled.suits_numpy(4, (x, jaxmc.datafits.Huber(1.0)), np.ones(9))
-    assert not uncompiled.suits_numpy(3, x) and not uncompiled.suits_numpy(4, Own(1.0))
-    assert not uncompiled.suits_numpy(4, jax.device_put(x, jax.devices()[0]))
-    assert not jax.jit(lambda: uncompiled.suits_numpy(4, x))()
-    assert not jax.vmap(lambda y: uncompiled.suits_numpy(4, x, y))(x).any()
+    assert uncompiled.suits_numpy((x, jaxmc.datafits.Huber(1.0)), np.ones(2**22))
+    assert not uncompiled.suits_numpy(
+        np.ones(uncompiled.MAX_SIZE + 1)
+    ) and not uncompiled.suits_numpy(Own(1.0))
+    assert not uncompiled.suits_numpy(jax.device_put(x, jax.devices()[0]))
+    assert not jax.jit(lambda: uncompiled.suits_numpy(x))()
+    assert not jax.vmap(lambda y: uncompiled.suits_numpy(x, y))(x).any()
 
 
 def test_the_choice_of_library_holds_for_one_thread():

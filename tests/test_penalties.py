@@ -203,7 +203,7 @@ def test_tuning_the_scale_beats_the_tuned_nuclear_norm():
 def test_a_compiled_search_tunes_the_scale_as_numpy_does(monkeypatch):
     c, key = case(noise=0.3, share=0.8), jax.random.key(0)
     first = jaxmc.tune(key, c.obs(), penalty="log", offsets=True)
-    monkeypatch.setattr(jaxmc._solvers.uncompiled, "MAX_SEARCH_SIZE", 0)
+    monkeypatch.setattr(jaxmc._solvers.uncompiled, "MAX_SIZE", 0)
     second = jaxmc.tune(key, c.obs(), penalty="log", offsets=True)
     assert second.loss == pytest.approx(first.loss, rel=0.02)
     np.testing.assert_allclose(second.path["scale"][:2], first.path["scale"][:2], 0.05)

@@ -12,7 +12,7 @@ from cases import case, relative_error, slow
 import jaxmc
 from jaxmc import plots
 from jaxmc._observations.splitting import fold, shuffled_positions
-from jaxmc._solvers import driver, stages
+from jaxmc._solvers import driver
 from jaxmc._solvers.start import zero_solution
 from jaxmc._tuning import host, hyperparameters, search
 
@@ -279,30 +279,38 @@ def diagonal(rank):
 
 
 def test_the_host_tries_only_the_caps_that_it_needs(caps_tried):
-    def solve(rank, init=None, role="final", **options):
+    def solve(rank, init=None, trial_cap=None, **options):
         caps_tried.clear()
         tuner, params = jaxmc.Tuner(**options), jaxmc.Params(1.0)._asdict()
-        return host.solve_on_host(tuner, params, diagonal(rank), None, init, role)
+        return host.solve_on_host(tuner, params, diagonal(rank), None, init, trial_cap)
 
     sol = solve(100.0)
     first, last = caps_tried
     assert first < 100 <= last < 200 and sol.left.shape[1] == last and sol.steps == 14
     assert solve(300.0, sol).converged and caps_tried[0] == last
     assert len(caps_tried) == 3 and caps_tried[1] < 300 <= caps_tried[2]
-    assert not solve(300.0, role="trial").converged and caps_tried == [first]
+    assert not solve(300.0, trial_cap=first).converged and caps_tried == [first]
+    assert not solve(300.0, trial_cap=last).converged and caps_tried == [first, last]
     assert not solve(300.0, max_rank=200).converged and caps_tried == [first, 200]
 
 
 @pytest.mark.slow
 def test_a_trial_abandoned_at_a_cap_is_no_failure_and_no_limit(monkeypatch):
     uncapped, outcomes = tune(), []
-    monkeypatch.setattr(stages, "_TRIAL_CAP", 6)
+    monkeypatch.setattr(host, "FIRST_TRIAL_CAP", 6)
     monkeypatch.setattr(host, "search_caps", lambda *_: (6, 30))
-    monkeypatch.setattr(host, "warn_of_outcome", lambda x, *_: outcomes.extend(x))
+    monkeypatch.setattr(
+        "jaxmc._tuning.tune.warn_of_outcome", lambda x, *_: outcomes.extend(x)
+    )
     tuned = tune()
     assert jaxmc.Status.RANK_CAPPED in tuned.history.status
     assert set(outcomes) == {jaxmc.Status.CONVERGED}
     assert tuned.loss == pytest.approx(uncapped.loss, rel=1e-3)
+
+
+def test_a_rank_that_proves_of_use_raises_the_trials_cap_by_one_step():
+    caps = [host.cap_beyond(rank) for rank in (0, 30, 60, 124, 252, 508)]
+    assert caps == [60, 60, 124, 252, 508, None]
 
 
 def test_traced_input_compiles_every_cap_and_runs_those_it_needs(caps_tried):

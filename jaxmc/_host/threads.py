@@ -46,8 +46,6 @@ def count_for(work: int) -> int:
 
 def in_parallel(task: Callable[[int], None], count: int) -> None:
     """Call ``task`` with each number below ``count``, all at the same time."""
-    if count == 1:
-        return task(0)
     # Each thread has its own handling of inf and NaN.
     handling = np.geterr()
 

@@ -1,8 +1,5 @@
 """`debias` and `standard_error`, as users call them."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +10,6 @@ from jaxmc._host.warnings import warn
 from jaxmc._inference import variances
 from jaxmc._inference.refit import refit
 from jaxmc._numerics.arrays import as_float, on_device
-from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_indices, concrete, static_count
 from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
@@ -21,10 +17,8 @@ from jaxmc._problems.making import checked_problem
 from jaxmc._problems.objectives import FixedRank
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status
-from jaxmc._solvers import uncompiled
 from jaxmc._solvers.calls import checked_estimate, no_gap
-
-T = TypeVar("T")
+from jaxmc._solvers.uncompiled import in_quicker_library
 
 # The work grows with the square of the factors' width. So a concrete solution is tried
 # at widths that double from the first, and a traced one is cut to the second.
@@ -69,7 +63,7 @@ def debias(obs: Observations, sol: Solution, rank: int | None = None) -> Solutio
     width = width if rank is None else min(max(rank, 1), full)
     while True:
         wanted = np.int32(-1 if rank is None else rank)
-        found = _in_quicker_library(refit, problem, sol._resized(width), wanted)
+        found = in_quicker_library(refit, problem, sol._resized(width), wanted)
         values = concrete(found.singular_values)
         if rank is not None or values is None or width == most or values[-1] == 0:
             break
@@ -126,14 +120,12 @@ def standard_error(
         form = as_float(form).astype(obs.values.dtype)
         if (given := concrete(form)) is not None and not np.isfinite(given).all():
             raise ValueError("form must be finite, but holds inf or NaN.")
-        errors, is_fitted = _in_quicker_library(variances.of_form, problem, sol, form)
+        errors, is_fitted = in_quicker_library(variances.of_form, problem, sol, form)
     elif form is None and rows is not None and cols is not None:
         check_indices("rows", rows, obs.shape[0])
         check_indices("cols", cols, obs.shape[1])
         cells = jnp.broadcast_arrays(jnp.asarray(rows, int), jnp.asarray(cols, int))
-        errors, is_fitted = _in_quicker_library(
-            variances.of_cells, problem, sol, *cells
-        )
+        errors, is_fitted = in_quicker_library(variances.of_cells, problem, sol, *cells)
     else:
         raise TypeError("Give either rows and cols, or form.")
     if (holds := concrete(is_fitted)) is not None and not holds:
@@ -161,14 +153,3 @@ def _checked(obs: Observations, sol: Solution) -> tuple[Problem, Solution]:
     assert isinstance(checked, Solution)
     # The dual point is not needed, and has the shape of one layout.
     return problem, checked._replace(dual=checked.objective)
-
-
-def _in_quicker_library(
-    function: Callable[..., T], problem: Problem, *args: object
-) -> T:
-    if not uncompiled.suits_numpy(uncompiled.MAX_SEARCH_SIZE, problem, args):
-        return function(problem, *args)
-    small = uncompiled.compressed_problem(problem)[0], *uncompiled.to_numpy(args)
-    with in_numpy():
-        found = function(*small)
-    return jax.device_put(jax.tree.map(np.asarray, found))

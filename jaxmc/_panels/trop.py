@@ -132,7 +132,7 @@ class BlockFit:
     def solve(
         self, kernel: Kernel, effort: Effort, init: Solution | None = None
     ) -> Solution:
-        problem, caps = self.problem(kernel, effort), search_caps(self.obs, None, ADMM)
+        problem, caps = self.problem(kernel, effort), search_caps(self.obs, None)
         return solve_unpadded(ADMM, caps, problem, init, effort)
 
     def estimate(self, sol: Solution) -> np.ndarray:

@@ -21,7 +21,7 @@ from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import Observations
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status, default_tol
-from jaxmc._solvers import fixed_rank, stages, uncompiled
+from jaxmc._solvers import fixed_rank, stages
 from jaxmc._solvers.choice import Chosen
 from jaxmc._solvers.start import from_matrix, zero_solution
 from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
@@ -82,7 +82,7 @@ def solve_fixed_rank(
 
     def solve(problem: Problem, settings: tuple) -> Solution:
         init, tol, steps = settings
-        if suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem, settings):
+        if suits_numpy(problem, settings):
             problem, data = compressed_problem(problem)
             small = problem, data.start(init), np.asarray(tol), np.asarray(steps)
             with in_numpy():

@@ -8,11 +8,10 @@ from jaxmc._numerics.arrays import (
     as_float,
     divide,
     norm,
-    on_device,
     root,
     standard_normal,
 )
-from jaxmc._numerics.backend import in_numpy, is_numpy, xp
+from jaxmc._numerics.backend import xp
 from jaxmc._numerics.checks import check_number, static_count
 from jaxmc._numerics.programs import program
 from jaxmc._numerics.settings import core_settings
@@ -23,9 +22,8 @@ from jaxmc._problems.objectives import Penalized, Scaled
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution
 from jaxmc._problems.units import standardise
-from jaxmc._solvers import uncompiled
 from jaxmc._solvers.null_fit import offsets_alone
-from jaxmc._solvers.uncompiled import compressed_problem, suits_numpy
+from jaxmc._solvers.uncompiled import in_quicker_library
 from jaxmc._terms.datafits import DataFit
 from jaxmc._terms.features import FeaturesLike
 from jaxmc._terms.penalty import Penalty
@@ -94,12 +92,7 @@ def lambda_max(
         datafit=datafit,
         penalty=penalty,
     )
-    if is_numpy() or not suits_numpy(uncompiled.MAX_SOLVE_SIZE, problem):
-        return _lambda_max(problem)
-    problem = compressed_problem(problem)[0]
-    with in_numpy():
-        largest = _lambda_max(problem)
-    return on_device(largest, obs.values.dtype)
+    return in_quicker_library(_lambda_max, problem)
 
 
 @program()
@@ -118,7 +111,8 @@ def _lambda_max(problem: Problem) -> Array:
         largest = divide(largest, root(problem.n_observed * loss / 2))
     else:
         largest = largest * units.data
-    return xp.where(valid, largest / units.row / units.col / units.slope, xp.nan)
+    largest = xp.where(valid, largest / units.row / units.col / units.slope, xp.nan)
+    return largest.astype(problem.obs.values.dtype)
 
 
 @core_settings

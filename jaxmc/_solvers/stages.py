@@ -21,14 +21,11 @@ from jaxmc._numerics.settings import core_settings
 from jaxmc._observations import DenseObservations, Observations
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.solution import Solution, Status
-from jaxmc._solvers import driver, gains, uncompiled
+from jaxmc._solvers import driver, gains
 from jaxmc._solvers.choice import Chosen
 from jaxmc._solvers.driver import Limits
 from jaxmc._solvers.start import zero_solution
-from jaxmc._solvers.uncompiled import (
-    compressed_problem,
-    suits_numpy,
-)
+from jaxmc._solvers.uncompiled import compressed_problem, most_steps, suits_numpy
 from jaxmc._terms.features import NO_FEATURES, Features
 
 # More caps would waste fewer columns in a step, but each costs a compilation. With the
@@ -41,9 +38,9 @@ _MAX_ENTRIES_TO_SKIP_FIRST_CAP = 1_000_000
 # Up to this many cells, a second cap takes as long to compile as it saves in hundreds
 # of solves. At five times as many, it pays within thirty.
 _MAX_CELLS_OF_ONE_WIDTH = 2**14
-# A trial point is abandoned once a cap this wide binds. A wider one would waste fewer
-# trials, but compile solvers that the final fit does not need.
-_TRIAL_CAP = _CAPS[1]
+# At first, a trial point is abandoned once a cap this wide binds. A wider one would
+# waste fewer trials, but compile solvers that the final fit does not need.
+FIRST_TRIAL_CAP = _CAPS[1]
 _CURED_BY_FLOAT64 = Status.PRECISION_FLOOR, Status.OVERFLOW
 # Features of this size hardly ever get a certificate in float32, so it is not tried.
 _MAX_FLOAT32_SIZE = 1e4
@@ -66,16 +63,19 @@ def traced_caps(caps: tuple[int, ...], obs: Observations) -> tuple[int, ...]:
     return caps[-1:] if math.prod(obs.shape) <= _MAX_CELLS_OF_ONE_WIDTH else caps
 
 
-def search_caps(
-    obs: Observations, max_rank: int | None, solver: Chosen
-) -> tuple[int, ...]:
+def search_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     """The caps for concrete input, which compiles only those that it reaches."""
     last = last_search_cap(obs, max_rank)
     if is_numpy():
-        return _up_to(last, (_TRIAL_CAP,) if solver.widens_in_numpy else _CAPS, ratio=2)
+        return _up_to(last, _CAPS, ratio=2)
     is_sparse = not isinstance(obs, DenseObservations)
     skips_first = is_sparse and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
     return _up_to(last, _CAPS[skips_first:], ratio=2)
+
+
+def cap_beyond(rank: int) -> int | None:
+    """Return the cap for trials once this rank has proved of use; None for no cap."""
+    return next((cap for cap in _CAPS if cap >= max(2 * rank, FIRST_TRIAL_CAP)), None)
 
 
 def last_search_cap(obs: Observations, max_rank: int | None) -> int:
@@ -102,8 +102,8 @@ def cold_start(
 class Effort(NamedTuple):
     tol: ArrayLike
     max_steps: ArrayLike
-    # For a search on the host: whether to stop short of the wide caps, and of a proof.
-    is_trial: bool = False
+    # For a search on the host: a cap to give up at, and whether to skip the proof.
+    trial_cap: int | None = None
     is_rough: np.bool_ | None = None
 
     def limits(self, steps: ArrayLike, is_provisional: bool, eps: ArrayLike) -> Limits:
@@ -122,9 +122,9 @@ def solve(
     """`solve_unpadded`, in NumPy if that is quicker, and as wide as the last cap."""
     spent = 0
     inputs = problem, init, tol, max_steps
-    if solver.suits_numpy and suits_numpy(uncompiled.MAX_SOLVE_SIZE, *inputs):
+    if solver.suits_numpy and suits_numpy(*inputs):
         small, data = compressed_problem(problem)
-        budget = np.minimum(np.asarray(max_steps), np.int32(uncompiled.MAX_SOLVE_STEPS))
+        budget = np.minimum(np.asarray(max_steps), np.int32(most_steps(small.obs)))
         start, effort = data.start(init), Effort(np.asarray(tol), budget)
         with in_numpy():
             found = solve_unpadded(solver, caps, small, start, effort)._resized(
@@ -202,16 +202,18 @@ def _concrete_stages(
     rank = 0 if init is None else np.count_nonzero(init.singular_values)
     if init is None and not is_numpy():  # so that cold and warm solves compile once
         sol = zero_solution(problem.obs, caps[0])
-    if is_numpy() and solver.widens_in_numpy and not effort.is_trial:
-        caps = caps[-1:]
-    for cap in (x for x in caps if x >= min(rank, caps[-1])):
+    enough = min(max(effort.trial_cap or caps[-1], rank), caps[-1])
+    last = next(cap for cap in caps if cap >= enough)
+    tried = [cap for cap in caps if min(rank, last) <= cap <= last]
+    if is_numpy() and solver.widens_in_numpy:
+        tried = tried[-1:]
+    for cap in tried:
         limits = effort.limits(budget - spent, cap < caps[-1], eps)
         sol = sol and problem.fitting(sol)
         start = sol and sol._resized(min(cap, sol.left.shape[1]) if is_numpy() else cap)
         sol = driver.solve(problem, start, limits, cap, solver)
         spent = spent + np.int32(int(sol.steps))
-        is_abandoned = effort.is_trial and cap >= _TRIAL_CAP
-        if is_abandoned or concrete(sol.status) != Status.RANK_CAPPED:
+        if concrete(sol.status) != Status.RANK_CAPPED:
             break
     assert sol is not None
     if is_numpy():  # which widens float32 on meeting an integer array

@@ -1,11 +1,13 @@
 """The way into NumPy and back, for concrete problems too small to compile for."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 
 from jaxmc._numerics import xla
+from jaxmc._numerics.backend import in_numpy, is_numpy
 from jaxmc._numerics.programs import is_staged
 from jaxmc._observations import Layout, Observations
 from jaxmc._observations.compressed import compressed
@@ -14,13 +16,12 @@ from jaxmc._problems.solution import Solution
 
 T = TypeVar("T")
 
-# Up to this many numbers in an array, a solve in NumPy takes a hundredth of the time to
-# compile one. A higher limit would speed more first calls, and slow their repeats.
-MAX_SOLVE_SIZE = 2**16
-# A solve that needs more steps goes on in XLA, since they would outlast the compiling.
-MAX_SOLVE_STEPS = 5000
-# The size for a search, which would also compile a gradient, and is seldom repeated.
-MAX_SEARCH_SIZE = 2**21
+# Up to this many numbers in an array, a first call and a repeat together take less time
+# in NumPy than compiled. A higher limit would suit one call, and slow its repeats.
+MAX_SIZE = 2**21
+# A solve goes on in XLA after so many steps, or steps times entries, since more of them
+# would outlast the compiling.
+MAX_SOLVE_STEPS, _MAX_SOLVE_WORK = 5000, 2**27
 # A search begins again in XLA after this many steps, if it has so few rows and columns
 # that Python takes most of their time. Fewer steps would compile for searches that are
 # about to end, and more delay the others.
@@ -42,12 +43,17 @@ def counted_steps(sol: Solution) -> int:
     )
 
 
-def suits_numpy(max_size: int, data: object, *others: object) -> bool:
-    """Whether no array of ``data`` is larger, and nothing needs JAX or a device."""
+def most_steps(obs: Observations) -> int:
+    """Return the steps that a solve takes in NumPy, before it goes on in XLA."""
+    return min(MAX_SOLVE_STEPS, _MAX_SOLVE_WORK // max(obs.values.size, 1))
+
+
+def suits_numpy(data: object, *others: object) -> bool:
+    """Whether the arrays of ``data`` are small, and nothing needs JAX or a device."""
     parts = jax.tree.leaves(data, lambda x: hasattr(x, "suits_numpy"))
     return (
         all(map(_is_plain, jax.tree.leaves((data, others))))
-        and all(np.size(x) <= max_size for x in jax.tree.leaves(data))
+        and all(np.size(x) <= MAX_SIZE for x in jax.tree.leaves(data))
         # A user's own loss, penalty or operator is written in JAX.
         and all(getattr(x, "suits_numpy", True) for x in parts)
         and xla.is_cpu()
@@ -113,3 +119,15 @@ def compressed_problem(problem: Problem) -> tuple[Problem, Compression]:
     return terms._replace(
         obs=data.obs, cell_weights=data.cells(problem.cell_weights)
     ), data
+
+
+def in_quicker_library(
+    function: Callable[..., T], problem: Problem, *args: object
+) -> T:
+    """Call a function of a problem, whose other arguments and result hold no cells."""
+    if is_numpy() or not suits_numpy(problem, args):
+        return function(problem, *args)
+    small = compressed_problem(problem)[0], *to_numpy(args)
+    with in_numpy():
+        found = function(*small)
+    return jax.device_put(jax.tree.map(np.asarray, found))

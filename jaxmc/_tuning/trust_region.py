@@ -39,6 +39,15 @@ class _Model(NamedTuple):
     hessian: Array
     radius: Array
     evaluations: Array
+    earlier_hessian: Array | None = None  # from a search on like data
+
+
+def continued(model: _Model, earlier: _Model) -> _Model:
+    """Return a new model that takes its curvature from a search on like data.
+
+    So its first step is a Newton step, and none is needed if the start is good.
+    """
+    return model._replace(earlier_hessian=earlier.hessian)
 
 
 def trust_region(
@@ -79,7 +88,8 @@ def trust_region(
         decrease = -(model.gradient @ step + step @ model.hessian @ step / 2)
         is_short = xp.all(xp.abs(step) < _PLATEAU_STEP, where=has_plateaus)
         is_small = decrease < xp.maximum(resolution, _DECREASE_TOL)
-        is_done = is_small & is_short & (model.evaluations > 1)
+        has_curvature = (model.evaluations > 1) | (model.earlier_hessian is not None)
+        is_done = is_small & is_short & has_curvature
         is_done = is_done | (decrease < _STRICT_DECREASE_TOL)
         return xp.where(is_done, 0, (model.point + step) * scale - params), model
 
@@ -93,14 +103,18 @@ def _first_model(
 
     The first of those is the strength of the penalty, which λ holds as the others move.
     """
+    model = model._replace(
+        point=point, value=value, gradient=gradient, evaluations=model.evaluations + 1
+    )
+    if model.earlier_hessian is not None:
+        return model._replace(hessian=model.earlier_hessian)
     is_lam = xp.arange(len(point)) == 0
     others = xp.where(is_lam, 0, divide(strength, strength[0]))
     sizes = xp.abs(gradient - gradient[0] * others)
     curvatures = xp.maximum(sizes, xp.max(sizes) / _MAX_FIRST_CONDITION) / _FIRST_STEP
     least = _LEAST_CURVATURE * strength[0] ** 2 * (is_lam & (gradient > 0))
     change = xp.eye(len(point), dtype=point.dtype) + is_lam[:, None] * others
-    hessian = change.T * xp.maximum(curvatures, least) @ change
-    return _Model(point, value, gradient, hessian, model.radius, model.evaluations + 1)
+    return model._replace(hessian=change.T * xp.maximum(curvatures, least) @ change)
 
 
 def _bfgs_update(model: _Model, point: Array, value: Array, gradient: Array) -> _Model:
@@ -126,7 +140,7 @@ def _bfgs_update(model: _Model, point: Array, value: Array, gradient: Array) -> 
     radius = xp.select([~is_better, is_accurate], [length / 2, grown], model.radius)
     previous = model.point, model.value, model.gradient
     best = select(is_better, (point, value, gradient), previous)
-    return _Model(*best, hessian, radius, model.evaluations + 1)
+    return _Model(*best, hessian, radius, model.evaluations + 1, model.earlier_hessian)
 
 
 def _minimiser_in_box(model: _Model, low: Array, high: Array) -> Array:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -36,8 +36,9 @@ from jaxmc._tuning import shapes
 from jaxmc._tuning.by_risk import ByRisk
 from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.evaluation import Fold
-from jaxmc._tuning.history import History
-from jaxmc._tuning.host import search_on_host, solve_on_host
+from jaxmc._tuning.history import History, warn_of_outcome
+from jaxmc._tuning.host import Outcome, search_on_host, solve_on_host
+from jaxmc._tuning.search import Search
 from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
 from jaxmc._tuning.terms import Terms, Values, with_constants
 from jaxmc._tuning.tuner import (
@@ -50,6 +51,9 @@ from jaxmc._tuning.tuner import (
 )
 from jaxmc._tuning.uncompiled import are_few, compressed_search
 from jaxmc._tuning.validation import Loss, Params, as_values
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,7 +193,7 @@ def tune(
     needs_jax = loss or optimizer or risk or not are_few(as_dict(start))
     needs_jax = needs_jax or not choose_solver(problem, solver).suits_numpy
     tuned, terms = None, with_constants(terms)
-    if not needs_jax and suits_numpy(uncompiled.MAX_SEARCH_SIZE, (problem, splits)):
+    if not needs_jax and suits_numpy((problem, splits)):
         with contextlib.suppress(uncompiled.Outgrown):
             tuned = _in_numpy(
                 search, compressed_search(obs, splits, constants, terms), family
@@ -230,6 +234,7 @@ def tune_on_folds(
     max_evaluations: int = MAX_EVALUATIONS,
     progress: bool = False,
     score: Score = evaluation,
+    earlier: Search | None = None,
 ) -> tuple[Tuned, list[Solution]]:
     """The result of `tune`, and the fit to each training part at the best point.
 
@@ -237,7 +242,41 @@ def tune_on_folds(
     ``tol`` are those of the refit.
     """
     growth = lambda_ratio(obs, folds[0].train, tuner.scaled)
-    fixed = {k: x for k, x in given.items() if x is not None and not _is_switch(k, x)}
+    fixed = _fixed(given)
+    with one_thread(), tuning_bar(progress) as bar:
+        best, loss, fits, history, path, statuses, search = search_folds(
+            folds, given, tuner, start, growth, bar, max_evaluations, score, earlier
+        )
+        warn_of_outcome(statuses, float(search.best_loss), bool(search.done))
+        bar.set_description_str("Refitting")
+        best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
+        sol = refit(_checked_tuner(tuner, ()), best, obs, terms, fits[0], tol)
+    # A fixed mix is reported as it was given, not as the data's dtype rounded it.
+    best["mix"] = fixed.get("mix", best["mix"])
+    chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
+    params = jax.device_get(best) | chosen
+    return Tuned(
+        **chosen, solution=sol, loss=loss, history=history, params=params, path=path
+    ), fits
+
+
+def tuning_bar(is_shown: bool) -> "tqdm":
+    return progress_bar(is_shown, desc="Tuning", unit=" fits", leave=False)
+
+
+def search_folds(
+    folds: list[Fold],
+    given: Values,
+    tuner: Tuner,
+    start: Start,
+    growth: float,
+    bar: "tqdm",
+    max_evaluations: int = MAX_EVALUATIONS,
+    score: Score = evaluation,
+    earlier: Search | None = None,
+) -> Outcome:
+    """Search without a refit. A given λ is ``growth`` times that of the folds."""
+    fixed = _fixed(given)
     start = _first_values(start, given, fixed, growth)
     tuner = _checked_tuner(tuner, tuple(fixed))
     limit = static_count("max_evaluations", max_evaluations)
@@ -246,23 +285,7 @@ def tune_on_folds(
         bar.set_postfix(rank=rank, refresh=False)
         bar.update()
 
-    with (
-        one_thread(),
-        progress_bar(progress, desc="Tuning", unit=" fits", leave=False) as bar,
-    ):
-        best, loss, fits, history, path = search_on_host(
-            tuner, folds, score, start, limit, show
-        )
-        bar.set_description_str("Refitting")
-        best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
-        sol = refit(tuner, best, obs, terms, fits[0], tol)
-    # A fixed mix is reported as it was given, not as the data's dtype rounded it.
-    best["mix"] = fixed.get("mix", best["mix"])
-    chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
-    params = jax.device_get(best) | chosen
-    return Tuned(
-        **chosen, solution=sol, loss=loss, history=history, params=params, path=path
-    ), fits
+    return search_on_host(tuner, folds, score, start, limit, show, earlier)
 
 
 def refit(
@@ -275,7 +298,7 @@ def refit(
 ) -> Solution:
     """Return the certified fit, under a solver's limits and not a search's."""
     final = dataclasses.replace(tuner, tol=tol, max_steps=MAX_STEPS)
-    sol = solve_on_host(final, params, obs, terms, init, "final")
+    sol = solve_on_host(final, params, obs, terms, init, is_final=True)
     if not sol.converged:
         where = "" if np.isnan(sol.gap) else f" at a gap of {sol.gap:.1e}"
         warn(f"The refit stopped{where}. {sol.message}")
@@ -287,9 +310,13 @@ def lambda_ratio(obs: Observations, other: Observations, scaled: bool) -> float:
     return (int(obs.count) / int(other.count)) ** (-0.5 if scaled else 0.5)
 
 
-def _is_switch(name: str, value: Any) -> bool:
-    """True or False turns the offsets on or off, and fixes nothing."""
-    return name == "offsets" and isinstance(value, bool)
+def _fixed(given: Values) -> Values:
+    """Return the values that are fixed. A bool only turns the offsets on or off."""
+    return {
+        name: x
+        for name, x in given.items()
+        if x is not None and not (name == "offsets" and isinstance(x, bool))
+    }
 
 
 def _first_values(

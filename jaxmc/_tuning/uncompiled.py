@@ -9,7 +9,6 @@ from jaxmc._numerics.backend import in_numpy
 from jaxmc._observations import Observations
 from jaxmc._observations.splitting import Split
 from jaxmc._observations.weights import checked_cell_weights, checked_weights
-from jaxmc._solvers import uncompiled
 from jaxmc._solvers.uncompiled import (
     Compression,
     Outgrown,
@@ -71,9 +70,7 @@ def _converted(
         if key in parts:
             parts[key] = checked(parts[key], obs)
     # NumPy's gradient takes the weights of the held-out cells for constants.
-    if "held_out_weights" in parts or not suits_numpy(
-        uncompiled.MAX_SEARCH_SIZE, parts
-    ):
+    if "held_out_weights" in parts or not suits_numpy(parts):
         raise Outgrown
     weights = data.cells(parts.pop("cell_weights", None))
     return to_numpy(parts) | ({} if weights is None else {"cell_weights": weights})

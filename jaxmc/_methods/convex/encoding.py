@@ -23,7 +23,9 @@ T = TypeVar("T")
 # Float64 allows a smaller λ, and up to this many entries it costs little more.
 _MAX_FLOAT64_ENTRIES = 50_000
 # Up to this many entries NumPy is done before an accelerator has compiled the search.
-_MAX_NUMPY_BESIDE_ACCELERATOR = 300_000
+# On a CPU it stays ahead, since its factors are no wider than the rank needs. There the
+# limit is on its memory, which is the larger.
+_MAX_NUMPY_BESIDE_ACCELERATOR, MAX_NUMPY_ENTRIES = 300_000, 2**25
 # The dense layout works on every cell, but without gathers. It is the faster with up to
 # this many cells in all, or to an entry.
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5
@@ -84,7 +86,7 @@ def precision_for(entries: Entries) -> contextlib.AbstractContextManager[object]
 
 def in_quicker_library(entries: Entries, fit: Callable[[], T], suits_numpy: bool) -> T:
     """Return ``fit()``, from NumPy unless its entries or its steps are too many."""
-    most = uncompiled.MAX_SEARCH_SIZE if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
+    most = MAX_NUMPY_ENTRIES if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
     if suits_numpy and len(entries.values) <= most:
         with contextlib.suppress(uncompiled.Outgrown), in_numpy():
             return fit()

@@ -18,17 +18,30 @@ from jaxmc._methods.convex.held_out_errors import (
     with_own_scaling,
 )
 from jaxmc._methods.convex.holdout import held_out_masks
+from jaxmc._methods.convex.sampling import sample_of
 from jaxmc._methods.options import FitOptions
+from jaxmc._numerics import xla
+from jaxmc._numerics.backend import in_numpy
 from jaxmc._numerics.checks import check_number
 from jaxmc._observations import Observations
 from jaxmc._problems.solution import Solution
 from jaxmc._solvers.calls import MAX_STEPS
 from jaxmc._solvers.scales import lambda_max
+from jaxmc._solvers.stages import FIRST_TRIAL_CAP
 from jaxmc._tables.entries import Entries
 from jaxmc._tuning.evaluation import Fold
 from jaxmc._tuning.host import solve_on_host
+from jaxmc._tuning.search import Search
+from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values, solver_arguments
-from jaxmc._tuning.tune import Tuned, lambda_ratio, refit, tune_on_folds
+from jaxmc._tuning.tune import (
+    Tuned,
+    lambda_ratio,
+    refit,
+    search_folds,
+    tune_on_folds,
+    tuning_bar,
+)
 from jaxmc._tuning.tuner import Tuner
 
 # The gap of the search's solves with features, on thin data or from so many entries,
@@ -41,6 +54,37 @@ _NO_LOW_RANK = 1e12
 _ABOVE_LAMBDA_MAX = 1.01
 
 
+class _Setting(NamedTuple):
+    """What the folds of a search are made from."""
+
+    data: Encoded
+    validation: Encoded | None
+    design: Design
+    options: FitOptions
+
+    def whole(self, entries: Entries) -> tuple[Observations, Terms | None]:
+        part = self.data.part(entries)
+        return part.obs, tuning_terms(self.design, self.data, part)
+
+    def split_at(self, mask: np.ndarray) -> Split:
+        split = plain_split(self.data.entries, mask)
+        if not self.options.scale:
+            return split
+        return with_own_scaling(split, self.design.loss, has_offsets(self.options))
+
+    def fold(self, split: Split) -> Fold:
+        data, validation, design, _ = self
+        known, wanted = map(split.scaling.standardised, (split.known, split.wanted))
+        if isinstance(split.held_out, Entries):
+            train, held_out = data.part(known), (validation or data).part(wanted)
+        else:
+            train = data.part(known, ~split.held_out)
+            held_out = data.part(wanted, split.held_out)
+        return Fold(
+            train.obs, held_out.obs, tuning_terms(design, data, train, held_out)
+        )
+
+
 class _Task(NamedTuple):
     """A search, and the observations and terms of the fit that follows it."""
 
@@ -49,6 +93,10 @@ class _Task(NamedTuple):
     folds: list[Fold]
     start: Values
     options: FitOptions
+    earlier: Search | None = None
+
+    def given(self, lam: float | None, mix: float | None) -> Values:
+        return {"lam": lam, "mix": mix, "offsets": self.options.offsets}
 
     def tune(
         self, lam: float | None, mix: float | None
@@ -56,11 +104,12 @@ class _Task(NamedTuple):
         return tune_on_folds(
             *self.whole,
             self.folds,
-            {"lam": lam, "mix": mix, "offsets": self.options.offsets},
+            self.given(lam, mix),
             self.tuner,
             start=self.start,
             tol=self.options.final_tol,
             progress=self.options.progress,
+            earlier=self.earlier,
         )
 
 
@@ -80,27 +129,7 @@ def select_fit(
     if validation is not None and options.folds is not None:
         raise ValueError("Give validation or folds, but not both.")
     is_thin = thin.is_thin(data.entries)
-
-    def whole(entries: Entries) -> tuple[Observations, Terms | None]:
-        part = data.part(entries)
-        return part.obs, tuning_terms(design, data, part)
-
-    def split_at(mask: np.ndarray) -> Split:
-        split = plain_split(data.entries, mask)
-        if not options.scale:
-            return split
-        return with_own_scaling(split, design.loss, has_offsets(options))
-
-    def fold(split: Split) -> Fold:
-        known, wanted = map(split.scaling.standardised, (split.known, split.wanted))
-        if isinstance(split.held_out, Entries):
-            train, held_out = data.part(known), (validation or data).part(wanted)
-        else:
-            train = data.part(known, ~split.held_out)
-            held_out = data.part(wanted, split.held_out)
-        return Fold(
-            train.obs, held_out.obs, tuning_terms(design, data, train, held_out)
-        )
+    setting = _Setting(data, validation, design, options)
 
     def losses(fits: list[Solution]) -> np.ndarray:
         scored = zip(splits, jax.device_get(fits), strict=True)
@@ -108,7 +137,7 @@ def select_fit(
 
     if validation is None:
         masks, rescored = held_out_masks(data, design, options)
-        splits = [split_at(mask) for mask in masks]
+        splits = [setting.split_at(mask) for mask in masks]
     else:
         splits, rescored = [plain_split(data.entries, validation.entries)], []
     is_large = len(data.entries.values) > _MIN_ROUGH_ENTRIES
@@ -119,7 +148,10 @@ def select_fit(
         # ADMM has the cheaper steps, but needs many more of them on large data.
         solver="factored" if is_large or is_thin else None,
     )
-    task = _Task(tuner, whole(data.entries), list(map(fold, splits)), start, options)
+    folds = list(map(setting.fold, splits))
+    task = _Task(tuner, setting.whole(data.entries), folds, start, options)
+    if options.lam is None:
+        task = _begun_on_sample(task, setting)
     # Features let thin lines share their factors, at scales that only a search finds.
     is_doubtful = is_thin and options.lam is None and not design.has_features
     lam = None if options.lam is None else options.lam / data.unit
@@ -127,14 +159,40 @@ def select_fit(
         _tuned_if_thin(task, losses) if is_doubtful else task.tune(lam, options.mix)
     )
     if rescored:
-        splits = [split_at(mask) for mask in rescored]
-        fits = [_refit(task, tuned, fold(split), fits[0]) for split in splits]
+        splits = [setting.split_at(mask) for mask in rescored]
+        fits = [_refit(task, tuned, setting.fold(split), fits[0]) for split in splits]
     sol = tuned.solution
     if full_weights is not None:
-        heavy = whole(data.entries._replace(weights=full_weights))
+        heavy = setting.whole(data.entries._replace(weights=full_weights))
         sol = refit(tuner, tuned.params, *heavy, None, options.final_tol)
     tuned = dataclasses.replace(tuned, solution=jax.device_get(sol))
     return tuned, list(zip(splits, jax.device_get(fits), strict=True))
+
+
+def _begun_on_sample(task: _Task, setting: _Setting) -> _Task:
+    """Return the task with the start and the curvature that a sample's search finds."""
+    data, _, design, options = setting
+    # Otherwise the sample would be compiled for, or leave an accelerator waiting.
+    suits_numpy = design.loss.own is None and xla.is_cpu()
+    if not (suits_numpy and (sample := sample_of(data.entries, design, options.seed))):
+        return task
+    data = dataclasses.replace(data, entries=sample.entries)
+    options = dataclasses.replace(options, folds=None)
+    small = _Setting(data, None, sample.design, options)
+    with in_numpy(), tuning_bar(options.progress) as bar:
+        masks, _ = held_out_masks(data, sample.design, options)
+        folds = [small.fold(small.split_at(mask)) for mask in masks]
+        given = task.given(None, options.mix)
+        found = search_folds(folds, given, task.tuner, task.start, 1, bar)
+    if not np.isfinite(found.loss):
+        return task
+    start = dict(found.params)
+    for name, own in task.start.items():
+        if isinstance(own, Hyperparameter):  # which rounding may have put out of bounds
+            first = np.clip(start[name], own.low, own.high)
+            start[name] = dataclasses.replace(own, start=first)
+    start["lam"] = start["lam"] * sample.growth
+    return task._replace(start=start, earlier=found.search)
 
 
 def has_offsets(options: FitOptions) -> bool:
@@ -154,7 +212,7 @@ def _tuned_if_thin(
         for share in thin.SHARES if largest > 0 else ():
             params = tuned.params | {"lam": share * largest}
             fits = [
-                solve_on_host(loose, params, train, terms, init, "trial")
+                solve_on_host(loose, params, train, terms, init, FIRST_TRIAL_CAP)
                 for (train, _, terms), init in zip(task.folds, fits, strict=True)
             ]
             yield losses(fits)
@@ -177,4 +235,4 @@ def _refit(task: _Task, tuned: Tuned, fold: Fold, init: Solution) -> Solution:
     lam = tuned.lam * lambda_ratio(fold.train, task.whole[0], scaled=False)
     tuner = dataclasses.replace(task.tuner, max_steps=MAX_STEPS)
     params = tuned.params | {"lam": lam}
-    return solve_on_host(tuner, params, fold.train, fold.terms, init, "search")
+    return solve_on_host(tuner, params, fold.train, fold.terms, init)
