@@ -10,6 +10,7 @@ import pytest
 from cases import TALL, case, parameter_for, relative_error, solve
 
 import jaxmc
+from jaxmc._derivative import hessian
 from jaxmc import Status
 from jaxmc._problems.objectives import Bounded, Exact, Penalized, Scaled
 from jaxmc._terms.datafits import Huber, Squared
@@ -278,3 +279,16 @@ def test_a_member_of_a_batch_takes_the_steps_that_it_would_alone(solver):
         and len({*alone.steps.tolist()}) > 3
     )
     np.testing.assert_allclose(batch.to_dense(), alone.to_dense(), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_batch_of_gradients_is_right_where_only_some_members_need_blocks(monkeypatch):
+    def error(lam):
+        sol = jaxmc.solve_penalized(c.obs(), lam, tol=1e-10)
+        return jnp.mean((sol.to_dense() - c.truth) ** 2)
+
+    monkeypatch.setattr(hessian, "_MAX_CHEAP_WORK", 0)
+    c, lams = case((23, 19), noise=0.3), jnp.array([0.02, 1.0, 4.0])
+    errors = jax.jit(jax.vmap(error))
+    expected = (errors(lams * 1.0001) - errors(lams * 0.9999)) / (2e-4 * lams)
+    np.testing.assert_allclose(jax.vmap(jax.grad(error))(lams), expected, 2e-3)

@@ -12,7 +12,7 @@ from jaxmc._derivative.gauge import gauge
 from jaxmc._numerics.arrays import divide, magnitude, root
 from jaxmc._numerics.backend import stop_gradient, xp
 from jaxmc._numerics.cg import add, conjugate_gradients, inner
-from jaxmc._numerics.loops import when
+from jaxmc._numerics.loops import in_turn, when
 from jaxmc._problems import smooth
 from jaxmc._problems.problem import Problem
 from jaxmc._problems.smooth import Point
@@ -24,7 +24,7 @@ _CORE_WEIGHT = 0.3
 # inverting the blocks takes lines · width³ operations. Up to that many it is done at
 # once. Beyond, it is done if the diagonal has not succeeded in about the same time,
 # and if the blocks hold no more than so many numbers.
-_MAX_CHEAP_WORK, _DIAGONAL_STEPS, _MAX_BLOCK_NUMBERS = 2**26, 150, 2**26
+_MAX_CHEAP_WORK, _DIAGONAL_STEPS, _MAX_BLOCK_NUMBERS = 2**22, 150, 2**26
 
 
 class Coupling(NamedTuple):
@@ -148,14 +148,17 @@ class Hessian:
                 "stop" if rough else "go on",
             )
 
+        def diagonal_first() -> tuple[Point, Array]:
+            answer, solved = attempt(False, xp.minimum(steps, _DIAGONAL_STEPS))
+            left = xp.where(solved, 0, steps - _DIAGONAL_STEPS)
+            second = functools.partial(attempt, True, left)
+            return when(left > 0, second, (answer, solved))
+
         work = (len(rhs.a) + len(rhs.b)) * len(self.values) ** 3
         has_blocks = self.fits_blocks and not rough
         if not has_blocks or work <= _MAX_CHEAP_WORK:
             answer, solved = attempt(has_blocks, steps)
-        else:
-            answer, solved = attempt(False, xp.minimum(steps, _DIAGONAL_STEPS))
-            left = xp.where(solved, 0, steps - _DIAGONAL_STEPS)
-            second = functools.partial(attempt, True, left)
-            answer, solved = when(left > 0, second, (answer, solved))
+        else:  # In lockstep, a whole batch would invert blocks for one member's sake.
+            answer, solved = in_turn(diagonal_first)
         answer = self.with_gauge_part(answer, rhs)
         return jax.tree.map(lambda x: x * size, answer), solved

@@ -88,7 +88,7 @@ def any_member(holds: Array) -> Array:
 
 def in_turn(compute: Callable[[], T]) -> T:
     """``compute()``, which vmap runs member by member on a single CPU device."""
-    if not xla.is_cpu() or jax.device_count() > 1:
+    if is_numpy() or not xla.is_cpu() or jax.device_count() > 1:
         return compute()
     # What it closes over must become arguments, or vmap could not see their axes.
     traced, shapes = jax.make_jaxpr(compute, return_shape=True)()

@@ -29,7 +29,7 @@ from jaxmc._numerics.arrays import (
 from jaxmc._numerics.backend import xp
 from jaxmc._numerics.cg import add, conjugate_gradients, inner
 from jaxmc._numerics.linalg import qr, thin_svd
-from jaxmc._numerics.loops import cond, fori_loop, while_loop
+from jaxmc._numerics.loops import cond, fori_loop, in_turn, while_loop
 from jaxmc._numerics.programs import program
 from jaxmc._observations import Observations
 from jaxmc._observations.weights import Weights
@@ -107,10 +107,13 @@ def solve(
     left, right = (
         xp.where(is_valid, x, 0) / xp.sqrt(unit) for x in (init.left, init.right)
     )
-    end = while_loop(
-        lambda state: (state.status == Status.MAX_STEPS) & (state.steps < max_steps),
-        lambda state: _step(problem, state, tol, rank),
-        _first_state(problem, row * left, col * right),
+    # In lockstep, each step would wait for the longest linear solve of the batch.
+    end = in_turn(
+        lambda: while_loop(
+            lambda x: (x.status == Status.MAX_STEPS) & (x.steps < max_steps),
+            lambda x: _step(problem, x, tol, rank),
+            _first_state(problem, row * left, col * right),
+        )
     )
     factors = weighting.expand(end.at.a[:, :rank], end.at.b[:, :rank])
     residual, count = cells.residual(cells.sample(*factors)), problem.n_observed
