@@ -11,7 +11,8 @@ import jax
 # The parts on the workflow run as a new user finds JAX, and the others in float64.
 IN_FLOAT64 = ("solvers", "rank", "choice", "tuning", "studies", "features", "sweeps")
 IN_FLOAT64 += ("toolkit", "scale")
-PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "ranking", "losses")
+PARTS = (*IN_FLOAT64, "tables", "imputation", "cold", "ratings", "fits")
+PARTS += ("ranking", "losses")
 # This one needs files that no package has: see panel_data.
 PARTS += ("panels",) * ("JAXMC_PANELS" in os.environ)
 

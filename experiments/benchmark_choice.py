@@ -7,7 +7,7 @@ import benchmark_solvers
 import instances
 import numpy as np
 from output import publish
-from timing import warm_seconds
+from timing import compiled_for, warm_seconds
 
 import jaxmc
 
@@ -35,7 +35,9 @@ def problems():
 def main():
     rows = []
     for work, obs, lam, options in problems():
-        solve = functools.partial(jaxmc.solve_penalized, obs, lam, **options)
+        solve = functools.partial(
+            jaxmc.solve_penalized, compiled_for(obs), lam, **options
+        )
         rows.append(row := {"work": work})
         for solver in ("admm", "factored"):
             took, compiling, sol = warm_seconds(

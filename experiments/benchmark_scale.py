@@ -15,7 +15,7 @@ import numpy as np
 import rivals
 from output import publish
 from processes import in_new_process
-from timing import cold_seconds, seconds, warm_seconds
+from timing import cold_seconds, compiled_for, seconds, warm_seconds
 
 import jaxmc
 
@@ -40,6 +40,7 @@ def solve(path, mix, dtype):
     jax.config.update("jax_enable_x64", dtype == "float64")
     preparing, obs = seconds(lambda: jaxmc.observe_entries(*read_ratings(path)))
     weights = jaxmc.smoothed_weights(jaxmc.marginals(obs), mix)
+    obs = compiled_for(obs)
     options = {"weights": weights, "tol": TOL, "max_rank": MAX_RANK}
     took, compiling, sol = cold_seconds(
         lambda: jaxmc.solve_penalized(obs, LAMBDAS[mix], **options)

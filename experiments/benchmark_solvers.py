@@ -1,22 +1,29 @@
 """The solvers against the textbook method, softImpute and cmfrec."""
 
+import functools
+
 import instances
+import jax
 import movielens
 import numpy as np
 import rivals
 from output import publish
-from timing import warm_seconds
+from timing import seconds, warm_seconds
 
 import jaxmc
 
 
 def ours(solve, obs, tol, **options):
     """The timings, and the solution. Float32 goes to its own default gap, 1e-4."""
-    warm, compiling, sol = warm_seconds(lambda: solve(obs, tol=tol, **options), 15)
+    first, _ = seconds(lambda: solve(obs, tol=tol, **options))
+    plain, _, _ = warm_seconds(lambda: solve(obs, tol=tol, **options), 3)
+    jitted = jax.jit(functools.partial(solve, **options))
+    warm, compiling, sol = warm_seconds(lambda: jitted(obs, tol=tol), 15)
     single = obs.with_values(np.asarray(obs.values, np.float32))
-    warm32, _, sol32 = warm_seconds(lambda: solve(single, **options))
+    warm32, _, sol32 = warm_seconds(lambda: jitted(single))
     assert sol.converged and sol32.converged
     timings = {"seconds": warm, "compile": compiling, "float32": warm32}
+    timings |= {"without jit": plain, "its first call": first}
     return timings | {"steps": int(sol.steps), "rank": int(sol.rank)}, sol
 
 
@@ -26,13 +33,13 @@ def layouts(matrix, seen):
     return entries, {"dense": dense, "sparse": sparse}
 
 
-def row(work, timings, against, seconds):
-    ratio = seconds / timings["seconds"]
+def row(work, timings, against, peer):
+    ratio = peer / timings["seconds"]
     return {
         "work": work,
         **timings,
         "against": against,
-        "peer": seconds,
+        "peer": peer,
         "ratio": ratio,
     }
 

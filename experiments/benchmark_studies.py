@@ -36,20 +36,23 @@ def race(n, count):
         yield row | {"compile": compiling, "gain": rates[-1] / rates[0]}
 
 
-def batch_against_loop(n, count, max_rank):
+def batch_against_loop(n, count, max_rank, solver):
     """In float32. The loop calls a jitted function, and waits only at its end."""
-    solve, gradient, arguments = small_study(count, (n, n), max_rank)
+    solve, gradient, arguments = small_study(count, (n, n), max_rank, solver=solver)
     each = [[x[k] for x in arguments] for k in range(count)]
     for work, function in (("solve", solve), ("gradient", gradient)):
         one, batch = jax.jit(function), jax.jit(jax.vmap(function))
         loop, _, _ = warm_seconds(lambda f=one: [f(*x) for x in each])
         took, compiling, _ = warm_seconds(functools.partial(batch, *arguments))
-        row = {"size": n, "max_rank": max_rank, "work": work, "compile": compiling}
+        row = {"solver": solver, "size": n, "max_rank": max_rank, "work": work}
+        row["compile"] = compiling
         yield row | {"loop": loop / count, "vmap": took / count, "gain": loop / took}
 
 
 def main():
-    sizes = (20, 256, None), (60, 64, None), (60, 64, 12)
+    sizes = [(20, 256, None, "admm"), (60, 64, None, "admm"), (60, 64, 12, "admm")]
+    sizes += [(20, 256, None, "factored"), (60, 64, 12, "factored")]
+    sizes += [(20, 256, None, "solve_rank"), (60, 64, None, "solve_rank")]
     publish(
         "benchmark_batches", [x for size in sizes for x in batch_against_loop(*size)]
     )

@@ -10,7 +10,7 @@ import numpy as np
 import optuna
 from output import publish
 from threadpoolctl import threadpool_limits
-from timing import seconds, warm_seconds
+from timing import compiled_for, seconds, warm_seconds
 
 import jaxmc
 
@@ -50,8 +50,9 @@ def gradient_cost(work, loss, arguments):
 class Surface:
     """The validation loss over λ / λ_max and the mix, solved with warm starts."""
 
-    def __init__(self, obs, least, offsets, caps):
+    def __init__(self, obs, least, offsets, caps, is_compiled=False):
         self.train, self.held_out = jaxmc.split(KEY, obs, 0.2)
+        self.solved = compiled_for(self.train) if is_compiled else self.train
         self.least, self.offsets, self.caps, self.last = least, offsets, caps, None
         weights = jaxmc.smoothed_weights(jaxmc.marginals(self.train), 0.5)
         self.unit = float(
@@ -65,7 +66,7 @@ class Surface:
         for cap in (cap for cap in self.caps if cap > rank or cap == self.caps[-1]):
             loss, self.last = jaxmc.validation_loss(
                 params,
-                self.train,
+                self.solved,
                 self.held_out,
                 tol=TOL,
                 max_rank=cap,
@@ -140,5 +141,7 @@ def main():
             for i, m in enumerate(instances.tuning_problems())
         ]
         single = ratings.with_values(np.asarray(ratings.values, np.float32))
-        rows.append(race("MovieLens", Surface(single, 1 / 3, 5.0, (60,)), False))
+        # So many solves of this size repay their compilation.
+        surface = Surface(single, 1 / 3, 5.0, (60,), is_compiled=True)
+        rows.append(race("MovieLens", surface, False))
     publish("benchmark_tuning", rows)

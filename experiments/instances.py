@@ -33,7 +33,7 @@ def noisy_counts(seed, shape, rank, noise, exponent, rate):
     return truth, np.where(seen, truth + noise * rng.standard_normal(shape), np.nan)
 
 
-def small_study(count, shape, max_rank=None, dtype=np.float32):
+def small_study(count, shape, max_rank=None, dtype=np.float32, solver=None):
     """A solve, the gradient of its error in λ, and ``count`` problems for them.
 
     Each has rank 2 and noise 0.2, and half of its cells are observed.
@@ -45,7 +45,10 @@ def small_study(count, shape, max_rank=None, dtype=np.float32):
     lams = np.full(count, 0.15 * np.sqrt(np.divide(shape, 2)).sum(), dtype)
 
     def solve(lam, data, truth):
-        return jaxmc.solve_penalized(jaxmc.observe(data), lam, max_rank=max_rank)
+        obs = jaxmc.observe(data)
+        if solver == "solve_rank":
+            return jaxmc.solve_rank(obs, 2)
+        return jaxmc.solve_penalized(obs, lam, max_rank=max_rank, solver=solver)
 
     def error(lam, data, truth):
         return ((solve(lam, data, truth).to_dense() - truth) ** 2).mean()

@@ -5,6 +5,11 @@ import time
 import jax
 
 
+def compiled_for(obs):
+    """The observations on a device, where a solver compiles whatever their size."""
+    return jax.device_put(obs, jax.devices()[0])
+
+
 def seconds(function):
     """The time of one call, and its result."""
     start = time.perf_counter()

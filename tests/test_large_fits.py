@@ -28,7 +28,7 @@ def test_products_are_right_and_alike_on_any_number_of_cores(shape, monkeypatch)
         return cells.sample(left, right), *by_lines
 
     monkeypatch.setattr(threads, "_MIN_WORK", 1)
-    monkeypatch.setattr("jaxmc._numerics.cells._CHUNK", 2**12)
+    monkeypatch.setattr("jaxmc._numerics.cells._THREADS_CHUNK", 2**12)
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=shape) * (mask := rng.random(shape) < 0.05)
     cells, values = Cells.of(mask), matrix[mask]

@@ -10,8 +10,8 @@ import pytest
 from cases import TALL, case, parameter_for, relative_error, solve
 
 import jaxmc
-from jaxmc._derivative import hessian
 from jaxmc import Status
+from jaxmc._derivative import hessian
 from jaxmc._problems.objectives import Bounded, Exact, Penalized, Scaled
 from jaxmc._terms.datafits import Huber, Squared
 

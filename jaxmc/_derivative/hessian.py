@@ -150,7 +150,7 @@ class Hessian:
 
         def diagonal_first() -> tuple[Point, Array]:
             answer, solved = attempt(False, xp.minimum(steps, _DIAGONAL_STEPS))
-            left = xp.where(solved, 0, steps - _DIAGONAL_STEPS)
+            left = xp.where(solved, 0, steps)
             second = functools.partial(attempt, True, left)
             return when(left > 0, second, (answer, solved))
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 # The limit in all is on their memory.
 _MAX_DENSE_CELLS_PER_ENTRY, _MAX_DENSE_CELLS = 12, 2**22
 # The numbers gathered at once. They stay in the cache; fewer take more Python calls.
-_CHUNK = 2**18
+# Threads take more, since they wait for each other at each call.
+_CHUNK, _THREADS_CHUNK = 2**16, 2**18
 # The fewest columns for a thread, since each one passes over all the indices.
 _MIN_SLAB = 12
 
@@ -102,8 +103,9 @@ class Cells:
         owners, partners, places = self._tiles
         left, right = map(np.ascontiguousarray, (left[:, :, None], right))
         result = np.empty((*partners.shape, 1), np.result_type(left, right))
-        step = max(_CHUNK // (width * partners.shape[1]), 1)
         count = threads.count_for(len(places) * width)
+        chunk = _CHUNK if count == 1 else _THREADS_CHUNK
+        step = max(chunk // (width * partners.shape[1]), 1)
 
         def multiply(k: int) -> None:
             for start in range(k * step, len(owners), count * step):

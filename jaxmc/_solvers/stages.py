@@ -65,12 +65,9 @@ def traced_caps(caps: tuple[int, ...], obs: Observations) -> tuple[int, ...]:
 
 def search_caps(obs: Observations, max_rank: int | None) -> tuple[int, ...]:
     """The caps for concrete input, which compiles only those that it reaches."""
-    last = last_search_cap(obs, max_rank)
-    if is_numpy():
-        return _up_to(last, _CAPS, ratio=2)
-    is_sparse = not isinstance(obs, DenseObservations)
-    skips_first = is_sparse and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
-    return _up_to(last, _CAPS[skips_first:], ratio=2)
+    is_tiled = not (is_numpy() or isinstance(obs, DenseObservations))
+    skips_first = is_tiled and obs.values.size <= _MAX_ENTRIES_TO_SKIP_FIRST_CAP
+    return _up_to(last_search_cap(obs, max_rank), _CAPS[skips_first:], ratio=2)
 
 
 def cap_beyond(rank: int) -> int | None:

@@ -250,7 +250,7 @@ def tune_on_folds(
         warn_of_outcome(statuses, float(search.best_loss), bool(search.done))
         bar.set_description_str("Refitting")
         best["lam"] = fixed.get("lam", np.asarray(best["lam"]).item() * growth)
-        sol = refit(_checked_tuner(tuner, ()), best, obs, terms, fits[0], tol)
+        sol = refit(_checked(tuner), best, obs, terms, fits[0], tol)
     # A fixed mix is reported as it was given, not as the data's dtype rounded it.
     best["mix"] = fixed.get("mix", best["mix"])
     chosen: Any = {name: _as_floats(best[name]) for name in Params._fields}
@@ -278,7 +278,7 @@ def search_folds(
     """Search without a refit. A given λ is ``growth`` times that of the folds."""
     fixed = _fixed(given)
     start = _first_values(start, given, fixed, growth)
-    tuner = _checked_tuner(tuner, tuple(fixed))
+    tuner = dataclasses.replace(_checked(tuner), fixed=tuple(fixed))
     limit = static_count("max_evaluations", max_evaluations)
 
     def show(rank: int) -> None:
@@ -331,11 +331,10 @@ def _first_values(
     return first
 
 
-def _checked_tuner(tuner: Tuner, fixed: tuple[str, ...]) -> Tuner:
-    if tuner.max_rank is not None:
-        max_rank = static_count("max_rank", tuner.max_rank)
-        tuner = dataclasses.replace(tuner, max_rank=max_rank)
-    return dataclasses.replace(tuner, fixed=fixed)
+def _checked(tuner: Tuner) -> Tuner:
+    if tuner.max_rank is None:
+        return tuner
+    return dataclasses.replace(tuner, max_rank=static_count("max_rank", tuner.max_rank))
 
 
 def _as_floats(value: Any) -> Any:
