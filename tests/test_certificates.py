@@ -51,17 +51,18 @@ def test_no_gap_is_below_the_true_one(program):
     assert converged >= 2  # lest all the gaps be trivial
 
 
-def test_a_long_column_in_float32_leaves_the_gap_true_in_numpy():
-    rng = np.random.default_rng(0)
-    mask = rng.random((200_000, 30)) < np.r_[1, np.full(29, 0.01)]
+@pytest.mark.usefixtures("library")
+@pytest.mark.parametrize(("rows", "solver"), [(10_000, "admm"), (200_000, "factored")])
+def test_a_long_column_in_float32_leaves_the_gap_true(rows, solver):
+    rng, lam = np.random.default_rng(0), 20 * (rows / 200_000) ** 0.5
+    mask = rng.random((rows, 30)) < np.r_[1, np.full(29, 0.01)]
     data = np.float32(0.3) * np.outer(*(rng.choice([-1.0, 1], n) for n in mask.shape))
     c = Case(data, data, mask, jaxmc.Weights(*map(np.ones, mask.shape)))
-    obs = c.obs("sparse", F32)
-    sol = jaxmc.solve_penalized(obs, 20.0, solver="factored", max_steps=60)
+    sol = jaxmc.solve_penalized(c.obs("sparse", F32), lam, solver=solver, max_steps=60)
     y = c.scatter(sol.dual)
     x = np.asarray(sol.left, float) @ np.asarray(sol.right, float).T
-    primal = np.sum((x - data)[mask] ** 2) / 2 + 20 * np.linalg.norm(x, "nuc")
-    assert np.linalg.norm(y, 2) <= 20
+    primal = np.sum((x - data)[mask] ** 2) / 2 + lam * np.linalg.norm(x, "nuc")
+    assert np.linalg.norm(y, 2) <= lam
     assert 1 - np.sum(y * (data - y / 2)) / primal <= float(sol.gap) < 1e-3
 
 

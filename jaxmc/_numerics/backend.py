@@ -8,6 +8,7 @@ array, not even by ``+=``, and it takes its loops from `loops`.
 import contextlib
 import importlib
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
@@ -28,6 +29,27 @@ def _where(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(condition, x, y)
 
 
+def _sum(x: np.ndarray, axis: int | None = None, **options: object) -> object:
+    """NumPy adds rows in sequence, which in float32 loses enough to falsify a gap."""
+    add: Callable[..., np.ndarray] = np.sum
+    if axis == 0 and x.dtype == np.float32:
+        return add(x, 0, np.float64, **options).astype(x.dtype)
+    return add(x, axis, **options)
+
+
+def _norm(x: np.ndarray, axis: int | None = None) -> object:
+    if axis == 0 and x.dtype == np.float32:
+        return np.sqrt(np.sum(x * x, 0, np.float64)).astype(x.dtype)
+    return np.linalg.norm(x, axis=axis)
+
+
+_IN_PLACE_OF_NUMPYS = {
+    "where": _where,
+    "sum": _sum,
+    "linalg": types.SimpleNamespace(**vars(np.linalg) | {"norm": _norm}),
+}
+
+
 class _Library(threading.local):
     is_numpy = False
 
@@ -36,7 +58,7 @@ class _Library(threading.local):
             return getattr(jnp, name)
         if name == "fft":  # NumPy's takes six times as long in float32
             return importlib.import_module("scipy.fft")
-        return _where if name == "where" else getattr(np, name)
+        return _IN_PLACE_OF_NUMPYS.get(name) or getattr(np, name)
 
 
 _library = _Library()
