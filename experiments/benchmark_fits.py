@@ -32,5 +32,5 @@ def fit(millions, has_sample):
 
 
 def main():
-    runs = (1, True), (1, False), (3, True), (3, False), (10, True)
+    runs = (1, True), (1, False), (3, True), (3, False)
     publish("benchmark_fits", [in_new_process(fit, *run) for run in runs])

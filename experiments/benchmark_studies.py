@@ -40,7 +40,10 @@ def batch_against_loop(n, count, max_rank, solver):
     """In float32. The loop calls a jitted function, and waits only at its end."""
     solve, gradient, arguments = small_study(count, (n, n), max_rank, solver=solver)
     each = [[x[k] for x in arguments] for k in range(count)]
-    for work, function in (("solve", solve), ("gradient", gradient)):
+    works = {"solve": solve} | (
+        {} if solver == "solve_rank" else {"gradient": gradient}
+    )
+    for work, function in works.items():
         one, batch = jax.jit(function), jax.jit(jax.vmap(function))
         loop, _, _ = warm_seconds(lambda f=one: [f(*x) for x in each])
         took, compiling, _ = warm_seconds(functools.partial(batch, *arguments))

@@ -134,6 +134,26 @@ def test_the_search_goes_on_where_the_sample_misleads(searches, monkeypatch):
     assert len(searches) == 2 and found < 1.1 * error() < 0.02
 
 
+def test_a_start_at_too_small_a_lambda_is_abandoned_at_the_cap(searches, monkeypatch):
+    def solve(tuner, params, obs, terms, init, trial_cap):
+        sol = solve_on_host(tuner, params, obs, terms, init, trial_cap)
+        ranks.extend([int(sol.rank)] * len(searches))
+        return sol
+
+    def misleading(*args):
+        return sampling.sample_of(*args)._replace(growth=0.05)
+
+    solve_on_host, ranks = host.solve_on_host, []
+    monkeypatch.setattr(host, "solve_on_host", solve)
+    monkeypatch.setattr(host, "FIRST_TRIAL_CAP", 20)
+    monkeypatch.setattr(host, "cap_beyond", lambda _: 20)
+    monkeypatch.setattr(selection, "sample_of", misleading)
+    entries, hidden, truth, _ = planted(0.5)
+    model = jaxmc.fit_entries(*entries, method="weighted")
+    assert ranks[0] == max(ranks) == 20
+    assert np.std(model.predict(*hidden) - truth) < 0.5
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_sample_keeps_whole_lines_and_their_features(axis, searches, monkeypatch):
     def intercept(entries, design, seed):

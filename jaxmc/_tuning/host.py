@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     path: Values  # every hyperparameter, at each evaluation
     statuses: np.ndarray  # as in the history, but an abandoned trial is no failure
     search: Search
+    trial_cap: int | None  # the last one
 
 
 # A search's loose gap must also be small against the loss and the penalty on their own.
@@ -90,7 +91,7 @@ def search_on_host(
     start: Start,
     max_evaluations: int,
     on_evaluation: Callable[[int], None],
-    earlier: Search | None,
+    earlier: Outcome | None,
 ) -> Outcome:
     """Repeat the tuner's step. ``on_evaluation`` is told the rank after each.
 
@@ -106,10 +107,10 @@ def search_on_host(
     best_fits, best_loss = fits, math.inf
     # A binding cap is answered by a larger λ, which needs no wider solver, until a
     # capped fit beats the best one, and so shows that a higher rank is of use.
-    has_trials = "lam" not in tuner.fixed
-    trial_cap = FIRST_TRIAL_CAP if has_trials and earlier is None else None
+    trial_cap = None if "lam" in tuner.fixed else FIRST_TRIAL_CAP
     if earlier is not None:
-        model = continued(search.optimiser_state, earlier.optimiser_state)
+        trial_cap = earlier.trial_cap
+        model = continued(search.optimiser_state, earlier.search.optimiser_state)
         search = search._replace(optimiser_state=model)
     last_cap, statuses = last_search_cap(folds[0].train, tuner.max_rank), []
     spent, lines = 0, sum(folds[0].train.shape)
@@ -132,8 +133,7 @@ def search_on_host(
         records.append({"params": params, "scores": scores})
         is_abandoned = status == Status.RANK_CAPPED and int(mean.rank) < last_cap
         statuses.append(Status.CONVERGED if is_abandoned and trial_cap else status)
-        is_of_use = is_abandoned and float(mean.loss) < best_loss < math.inf
-        if is_of_use or (has_trials and earlier is not None and len(records) == 1):
+        if is_abandoned and float(mean.loss) < best_loss < math.inf:
             trial_cap = cap_beyond(int(mean.rank))
         # Until a fit has been scored, the latest is the best there is.
         if float(search.best_loss) < best_loss or not math.isfinite(best_loss):
@@ -144,4 +144,4 @@ def search_on_host(
     history = History(path["lam"], path["mix"], path["offsets"], **columns["scores"])
     outcomes = np.array(statuses) if math.isfinite(best_loss) else history.status
     best, loss = params_at(space, search.best), float(search.best_held_out)
-    return Outcome(best, loss, best_fits, history, path, outcomes, search)
+    return Outcome(best, loss, best_fits, history, path, outcomes, search, trial_cap)

@@ -38,7 +38,6 @@ from jaxmc._tuning.callbacks import with_callers_promotion
 from jaxmc._tuning.evaluation import Fold
 from jaxmc._tuning.history import History, warn_of_outcome
 from jaxmc._tuning.host import Outcome, search_on_host, solve_on_host
-from jaxmc._tuning.search import Search
 from jaxmc._tuning.splits import HELD_OUT_FRACTION, make_splits
 from jaxmc._tuning.terms import Terms, Values, with_constants
 from jaxmc._tuning.tuner import (
@@ -234,7 +233,7 @@ def tune_on_folds(
     max_evaluations: int = MAX_EVALUATIONS,
     progress: bool = False,
     score: Score = evaluation,
-    earlier: Search | None = None,
+    earlier: Outcome | None = None,
 ) -> tuple[Tuned, list[Solution]]:
     """The result of `tune`, and the fit to each training part at the best point.
 
@@ -244,7 +243,7 @@ def tune_on_folds(
     growth = lambda_ratio(obs, folds[0].train, tuner.scaled)
     fixed = _fixed(given)
     with one_thread(), tuning_bar(progress) as bar:
-        best, loss, fits, history, path, statuses, search = search_folds(
+        best, loss, fits, history, path, statuses, search, _ = search_folds(
             folds, given, tuner, start, growth, bar, max_evaluations, score, earlier
         )
         warn_of_outcome(statuses, float(search.best_loss), bool(search.done))
@@ -273,7 +272,7 @@ def search_folds(
     bar: "tqdm",
     max_evaluations: int = MAX_EVALUATIONS,
     score: Score = evaluation,
-    earlier: Search | None = None,
+    earlier: Outcome | None = None,
 ) -> Outcome:
     """Search without a refit. A given λ is ``growth`` times that of the folds."""
     fixed = _fixed(given)

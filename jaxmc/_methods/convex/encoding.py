@@ -25,7 +25,7 @@ _MAX_FLOAT64_ENTRIES = 50_000
 # Up to this many entries NumPy is done before an accelerator has compiled the search.
 # On a CPU it stays ahead, since its factors are no wider than the rank needs. There the
 # limit is on its memory, which is the larger.
-_MAX_NUMPY_BESIDE_ACCELERATOR, MAX_NUMPY_ENTRIES = 300_000, 2**25
+_MAX_NUMPY_BESIDE_ACCELERATOR, MAX_NUMPY_ENTRIES = 300_000, 2**24
 # The dense layout works on every cell, but without gathers. It is the faster with up to
 # this many cells in all, or to an entry.
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5

@@ -30,8 +30,7 @@ from jaxmc._solvers.scales import lambda_max
 from jaxmc._solvers.stages import FIRST_TRIAL_CAP
 from jaxmc._tables.entries import Entries
 from jaxmc._tuning.evaluation import Fold
-from jaxmc._tuning.host import solve_on_host
-from jaxmc._tuning.search import Search
+from jaxmc._tuning.host import Outcome, solve_on_host
 from jaxmc._tuning.space import Hyperparameter
 from jaxmc._tuning.terms import Terms, Values, solver_arguments
 from jaxmc._tuning.tune import (
@@ -93,7 +92,7 @@ class _Task(NamedTuple):
     folds: list[Fold]
     start: Values
     options: FitOptions
-    earlier: Search | None = None
+    earlier: Outcome | None = None
 
     def given(self, lam: float | None, mix: float | None) -> Values:
         return {"lam": lam, "mix": mix, "offsets": self.options.offsets}
@@ -192,7 +191,7 @@ def _begun_on_sample(task: _Task, setting: _Setting) -> _Task:
             first = np.clip(start[name], own.low, own.high)
             start[name] = dataclasses.replace(own, start=first)
     start["lam"] = start["lam"] * sample.growth
-    return task._replace(start=start, earlier=found.search)
+    return task._replace(start=start, earlier=found)
 
 
 def has_offsets(options: FitOptions) -> bool:
