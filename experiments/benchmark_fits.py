@@ -1,4 +1,4 @@
-"""Default fits of millions of ratings, with and without a first search on a sample."""
+"""The default fit of a million ratings, with and without a first search on a sample."""
 
 import resource
 import time
@@ -12,11 +12,10 @@ import jaxmc
 from jaxmc._methods.convex import selection
 
 
-def fit(millions, has_sample):
+def fit(has_sample):
     if not has_sample:
         selection.sample_of = lambda *_: None
-    shape = 7000 * millions, 1000 * millions
-    entries = instances.power_law_ratings(millions * 1_100_000, shape)
+    entries = instances.power_law_ratings(1_100_000, (7000, 1000))
     is_test = np.arange(len(entries[0])) % 11 == 0
     *pairs, values = (x[is_test] for x in entries)
     entries = [x[~is_test] for x in entries]
@@ -27,10 +26,8 @@ def fit(millions, has_sample):
     row["peak GiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     row["RMSE"] = np.sqrt(np.mean((model.predict(*pairs) - values) ** 2))
     row |= {"rank": model.report.rank, "converged": model.report.converged}
-    print(row, flush=True)
     return row
 
 
 def main():
-    runs = (1, True), (1, False), (3, True), (3, False)
-    publish("benchmark_fits", [in_new_process(fit, *run) for run in runs])
+    publish("benchmark_fits", [in_new_process(fit, x) for x in (True, False)])
