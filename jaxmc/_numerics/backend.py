@@ -30,7 +30,10 @@ def _where(condition: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _sum(x: np.ndarray, axis: int | None = None, **options: object) -> object:
-    """NumPy adds rows in sequence, which in float32 loses enough to falsify a gap."""
+    """Return `numpy.sum`, with float32 rows added in float64.
+
+    NumPy adds rows in sequence, which in float32 loses enough to falsify a gap.
+    """
     add: Callable[..., np.ndarray] = np.sum
     if axis == 0 and x.dtype == np.float32:
         return add(x, 0, np.float64, **options).astype(x.dtype)

@@ -124,7 +124,10 @@ def compressed_problem(problem: Problem) -> tuple[Problem, Compression]:
 def in_quicker_library(
     function: Callable[..., T], problem: Problem, *args: object
 ) -> T:
-    """Call a function of a problem, whose other arguments and result hold no cells."""
+    """Return ``function(problem, *args)``, from NumPy if the problem suits that.
+
+    Neither ``args`` nor the result may hold cells, whose order differs there.
+    """
     if is_numpy() or not suits_numpy(problem, args):
         return function(problem, *args)
     small = compressed_problem(problem)[0], *to_numpy(args)

@@ -274,7 +274,10 @@ def search_folds(
     score: Score = evaluation,
     earlier: Outcome | None = None,
 ) -> Outcome:
-    """Search without a refit. A given λ is ``growth`` times that of the folds."""
+    """Return the best hyperparameters for the folds, without a refit.
+
+    A λ in ``given`` is for all the data, and is divided by ``growth`` for the folds.
+    """
     fixed = _fixed(given)
     start = _first_values(start, given, fixed, growth)
     tuner = dataclasses.replace(_checked(tuner), fixed=tuple(fixed))

@@ -25,9 +25,9 @@ class Sample(NamedTuple):
 
 
 def sample_of(entries: Entries, design: Design, seed: int) -> Sample | None:
-    """Return random lines of the side whose lines are the shorter; None if of no use.
+    """Return a sample to begin a search on, or None if one would save too little.
 
-    Each keeps all its entries, and so tells as much as it does in the whole.
+    It holds random rows with all their entries, or columns if those are the shorter.
     """
     count = len(entries.values)
     if design.order is not None or _MAX_SHARE * count < _ENTRIES:
