@@ -152,6 +152,18 @@ def test_a_long_search_begins_again_in_xla(monkeypatch):
     assert libraries == [True, False] * 2
 
 
+def test_a_fit_without_the_memory_for_numpy_is_compiled(monkeypatch):
+    def search(*_):
+        raise Found(backend.is_numpy())
+
+    monkeypatch.setattr("jaxmc._methods.convex.training.select_fit", search)
+    for size, is_numpy in ((600, True), (200, False)):
+        capacity = size * C.mask.sum()
+        monkeypatch.setattr("jaxmc._host.memory.host_memory", lambda x=capacity: x)
+        with pytest.raises(Found, match=str(is_numpy)):
+            jaxmc.fit_entries(*np.nonzero(C.mask), C.data[C.mask], method="weighted")
+
+
 def test_what_needs_jax_or_a_device_stays_out_of_numpy():
     class Own(jaxmc.datafits.Huber):
         pass

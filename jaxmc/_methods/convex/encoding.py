@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from jaxmc._host import memory
 from jaxmc._numerics import xla
 from jaxmc._numerics.arrays import float64
 from jaxmc._numerics.backend import in_numpy, is_numpy
@@ -26,6 +27,8 @@ _MAX_FLOAT64_ENTRIES = 50_000
 # On a CPU it stays ahead, since its factors are no wider than the rank needs. There the
 # limit is on its memory, which is the larger.
 _MAX_NUMPY_BESIDE_ACCELERATOR, MAX_NUMPY_ENTRIES = 300_000, 2**24
+# NumPy's peak memory at a high rank. A fit that lacks so much is compiled instead.
+_NUMPY_BYTES_PER_ENTRY = 500
 # The dense layout works on every cell, but without gathers. It is the faster with up to
 # this many cells in all, or to an entry.
 _MAX_DENSE_CELLS, _MAX_DENSE_CELLS_PER_ENTRY = 50_000, 5
@@ -87,6 +90,7 @@ def precision_for(entries: Entries) -> contextlib.AbstractContextManager[object]
 def in_quicker_library(entries: Entries, fit: Callable[[], T], suits_numpy: bool) -> T:
     """Return ``fit()``, from NumPy unless its entries or its steps are too many."""
     most = MAX_NUMPY_ENTRIES if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
+    most = min(most, memory.capacity() // _NUMPY_BYTES_PER_ENTRY)
     if suits_numpy and len(entries.values) <= most:
         with contextlib.suppress(uncompiled.Outgrown), in_numpy():
             return fit()
