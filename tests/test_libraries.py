@@ -152,6 +152,15 @@ def test_a_long_search_begins_again_in_xla(monkeypatch):
     assert libraries == [True, False] * 2
 
 
+def test_a_high_rank_is_found_in_few_rounds():
+    data = np.random.default_rng(0).standard_normal((300, 260))
+    values = np.linalg.svd(data, compute_uv=False)
+    lam = values[219:221].mean()
+    sol = jaxmc.solve_penalized(jaxmc.observe(data), lam, solver="factored")
+    assert sol.converged and sol.steps < 100  # growing by quarters takes 135
+    np.testing.assert_allclose(sol.singular_values[:220], values[:220] - lam, atol=1e-2)
+
+
 def test_a_fit_without_the_memory_for_numpy_is_compiled(monkeypatch):
     def search(*_):
         raise Found(backend.is_numpy())

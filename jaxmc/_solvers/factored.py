@@ -162,7 +162,9 @@ def _fitted(state: _State, max_width: int) -> _State:
     """The state with as many candidates as its rank calls for. NumPy allows that."""
     _, values, v, _, ritz_values = state.spectrum
     rank, (n, old) = int(np.count_nonzero(values)), v.shape
-    wanted = max(_MIN_CANDIDATES, int(_CANDIDATE_SHARE * rank))
+    # If every candidate has entered, the rank may be far higher, so the width doubles.
+    share = 1 if rank == old else _CANDIDATE_SHARE
+    wanted = max(_MIN_CANDIDATES, int(share * rank))
     width = min(rank + wanted, max_width)
     is_near = abs(old - width) <= wanted // 2 and rank < old
     if state.is_first or old == width or (is_near and width < max_width):

@@ -87,7 +87,9 @@ def precision_for(entries: Entries) -> contextlib.AbstractContextManager[object]
     return float64() if is_few else contextlib.nullcontext()
 
 
-def in_quicker_library(entries: Entries, fit: Callable[[], T], suits_numpy: bool) -> T:
+def fit_in_quicker_library(
+    entries: Entries, fit: Callable[[], T], suits_numpy: bool
+) -> T:
     """Return ``fit()``, from NumPy unless its entries or its steps are too many."""
     most = MAX_NUMPY_ENTRIES if xla.is_cpu() else _MAX_NUMPY_BESIDE_ACCELERATOR
     most = min(most, memory.capacity() // _NUMPY_BYTES_PER_ENTRY)

@@ -20,7 +20,7 @@ from jaxmc._methods.convex.design import (
 from jaxmc._methods.convex.encoding import (
     Encoded,
     encode,
-    in_quicker_library,
+    fit_in_quicker_library,
     precision_for,
 )
 from jaxmc._methods.convex.fitted_priors import side_prior
@@ -116,7 +116,7 @@ def fit_convex(
             )
         start = search_start(design, data, fixed or {})
         inputs = data, held_out, design, start, options, full_weights
-        tuned, fits = in_quicker_library(
+        tuned, fits = fit_in_quicker_library(
             standard, lambda: select_fit(*inputs), loss.own is None
         )
         errors, calibration = held_out_errors(
